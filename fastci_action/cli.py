@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from fastci_action.errors import UserError
 
@@ -22,11 +23,14 @@ def main(argv: Sequence[str]) -> int:
     own, passed_on = list(argv), None
     if "--" in own:
         own, passed_on = own[: own.index("--")], own[own.index("--") + 1 :]
-    arguments = _parser().parse_args(own)
+    arguments = _parser(chosen=own[0] if own else "").parse_args(own)
     arguments.passed_on = passed_on
-    # Imported late, so that each command pays only for the libraries that it uses.
-    command = f"fastci_action.commands.{arguments.command}"
-    return exit_status(lambda: importlib.import_module(command).main(arguments))
+    return exit_status(lambda: _module_of(arguments.command).main(arguments))
+
+
+def _module_of(command: str) -> ModuleType:
+    """Imported late, so that each command pays only for the libraries that it uses."""
+    return importlib.import_module(f"fastci_action.commands.{command}")
 
 
 def exit_status(job: Callable[[], int]) -> int:
@@ -47,7 +51,7 @@ def exit_status(job: Callable[[], int]) -> int:
     return 2
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fastci",
         description="Runs the tests that a change can break, on simulated GPUs if need be.",
@@ -73,8 +77,16 @@ def _parser() -> argparse.ArgumentParser:
         "Show why a test is selected, or what a line would select.",
         f"SUBJECT {pytest_args}",
     )
-    sim = command("sim", "Run any command on simulated GPUs.", "-- COMMAND")
-    comment = command("comment", "Post a report on a pull request, or update it.", "REPORT")
+    # These share no option with another command, and their modules declare their own.
+    for name, summary, tail in (
+        ("comment", "Post a report on a pull request, or update it.", "REPORT"),
+        ("sim", "Run any command on simulated GPUs.", "-- COMMAND"),
+        ("diagnose", "Find the culprit in the dumps or traces of a real job.", "DIR"),
+        ("cluster", "Size a fabric, and estimate training on it.", ""),
+    ):
+        apart = command(name, summary, tail)
+        if name == chosen:
+            _module_of(name).add_arguments(apart)
 
     for each in (plan, run):
         each.add_argument(
@@ -85,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("--no-reduce", action="store_true", help="leave workloads at full size")
     for each in (record, plan, run, explain):
         _add_suite_options(each)
-    for each in (demo, plan, run, sim):
+    for each in (demo, plan, run):
         each.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
     for each in (demo, run):
         each.add_argument("--markdown", type=Path, metavar="FILE", help="write the comment")
@@ -108,13 +120,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     explain.add_argument(
         "--base", default="HEAD", metavar="REF", help="as for plan (default: HEAD)"
-    )
-    sim.add_argument("--gpus", type=int, default=8, metavar="N", help="how many (default: 8)")
-    comment.add_argument("report", type=Path, metavar="REPORT", help="what `run --json` wrote")
-    comment.add_argument("--pull-request", type=int, required=True, metavar="NUMBER")
-    comment.add_argument("--name", default="", help="keeps this comment apart from other suites'")
-    comment.add_argument(
-        "--author", default="github-actions[bot]", help="the login that GITHUB_TOKEN posts as"
     )
     return parser
 

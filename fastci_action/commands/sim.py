@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import cluster_model
@@ -14,6 +14,11 @@ from fastci_action.project.environment import injected, project_environment
 from fastci_action.project.interpreter import find_python
 from fastci_action.project.settings import load_settings
 from fastci_action.report.files import write_json
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--gpus", type=int, default=8, metavar="N", help="how many (default: 8)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
 
 
 def main(arguments: Namespace) -> int:
