@@ -132,7 +132,15 @@ def main() -> None:
     gc.freeze()  # or a collection in a rank would copy every page
     launch = _serve(preloaded)
     forking.is_rank = True
+    _skip_preloaded_destructors()
     _run(launch, preloaded)
+
+
+def _skip_preloaded_destructors() -> None:
+    """Exit handlers run newest first, so those of libraries that the rank loads still do."""
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc._exit, None)  # is given the status
+    libc.__cxa_atexit(libc.fflush, None, None)
 
 
 def _serve(preloaded: _Preloaded) -> Launch:

@@ -65,6 +65,20 @@ def layers_give_the_values_and_gradients_of_the_cpu():
 
 
 @scenario(backend=None)
+def attention_keeps_no_matrix_of_scores():
+    query = random(1, 1, 512, 8, requires_grad=True)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    fused = F.scaled_dot_product_attention(query, query, query, is_causal=True, scale=0.5)
+    assert torch.cuda.max_memory_allocated() - before < 512 * 512
+    mask = torch.ones(512, 512, dtype=torch.bool, device="cuda").tril()
+    generic = F.scaled_dot_product_attention(query, query, query, mask, scale=0.5)
+    assert_close(fused, generic)
+    gradients = (torch.autograd.grad(each.mean(), query) for each in (fused, generic))
+    assert_close(*gradients)
+
+
+@scenario(backend=None)
 def mixed_precision_trains():
     model, scaler = nn.Linear(8, 4).cuda(), torch.GradScaler(init_scale=16)
     optimizer, data, losses = torch.optim.AdamW(model.parameters(), fused=True), random(), []

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 
 #include "call.h"
 
@@ -127,6 +129,28 @@ inline void decompose(const OperatorHandle& op, Stack* stack) {
   op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
 }
 
+// Unmasked float attention takes the CPU's fused kernel: like a GPU's, it keeps no matrix of scores.
+// Modes and subclasses have no rules for that kernel, so they see the generic route.
+// (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+inline void attend(const OperatorHandle& op, Stack* stack) {
+  auto arguments = arguments_of(op, stack);
+  auto& query = arguments[0].toTensor();
+  auto is_plain = [&](const IValue& value) {
+    auto& each = value.toTensor();
+    return !at::isTensorSubclassLike(each) && !each.is_nested() && !each._fw_grad(0).defined() &&
+           each.scalar_type() == kFloat && each.dim() == 4 && each.numel() && each.stride(3) == 1 &&
+           each.device() == query.device() && each.sizes() == query.sizes();
+  };
+  if (!at::globalContext().userEnabledFlashSDP() || !arguments[3].isNone() || arguments[4].toDouble() ||
+      !std::all_of(arguments, arguments + 3, is_plain))
+    return decompose(op, stack);
+  auto [result, _] = at::_scaled_dot_product_flash_attention_for_cpu(
+      query, arguments[1].toTensor(), arguments[2].toTensor(), 0, arguments[5].toBool(), {},
+      arguments[6].toOptional<double>());
+  torch::jit::drop(*stack, op.schema().arguments().size());
+  stack->emplace_back(std::move(result));
+}
+
 // A CUDA wheel's fused _foreach_ kernels give way to the loop, which checks each pair's devices.
 inline void loop_over_tensors(const OperatorHandle& op, Stack* stack) {
   op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
@@ -176,6 +200,10 @@ inline void take_over_kernels() {
       new auto(dispatcher.registerImpl(name, key, std::move(kernel), {}, nullptr, "fastci"));
     };
     if (op->hasKernelForDispatchKey(DispatchKey::SparseCPU)) put(DispatchKey::SparseCUDA, boxed<run_sparse_on_cpu>());
+    if (name.name == "aten::scaled_dot_product_attention") {
+      for (auto key : {DispatchKey::AutogradCUDA, DispatchKey::CUDA}) put(key, boxed<attend>());
+      continue;
+    }
     auto kernel = stand_in_for(*op);
     if (!kernel) continue;
     if (op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
