@@ -3,6 +3,7 @@
 The method is ForestColl's (Zhao et al., arXiv:2402.06787), in exact arithmetic.
 """
 
+from forestcoll._baselines import double_binary_tree, ring
 from forestcoll._schedule import Bottleneck, Collective, Phase, Schedule, Tree
 from forestcoll._solve import solve
 from forestcoll._topology import Topology, TopologyError
@@ -15,5 +16,7 @@ __all__ = [
     "Topology",
     "TopologyError",
     "Tree",
+    "double_binary_tree",
+    "ring",
     "solve",
 ]

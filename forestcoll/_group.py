@@ -1,11 +1,18 @@
 """The part of a topology that a group of GPUs may use, and whether a collective can run on it."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
+from typing import TYPE_CHECKING, Any, get_args
 
+from forestcoll._schedule import ROOTED, Collective
 from forestcoll._topology import Node, Topology, TopologyError
+
+if TYPE_CHECKING:
+    import networkx
 
 # A schedule lists at least N(N - 1) paths, so its size sets the first limit.
 MAX_GPUS = 1024
@@ -13,7 +20,37 @@ MAX_SWITCHES = 2048
 MAX_LINKS = 65536
 
 
-def restricted(topology: Topology, gpus: Iterable[Node], relay: bool) -> Topology:
+def usable_part(
+    topology: Topology | networkx.Graph[Any],
+    collective: Collective,
+    gpus: Iterable[Node] | None,
+    root: Node | None,
+    relay: bool,
+) -> tuple[Topology, dict[Node, Fraction]]:
+    """Check a request, and return the group's topology and each root's share of the buffer."""
+    if collective not in get_args(Collective):
+        raise ValueError(f"unknown collective {collective!r}: use one of {get_args(Collective)}")
+    if not isinstance(topology, Topology):
+        topology = Topology.from_networkx(topology)
+    if gpus is not None:
+        topology = _restricted(topology, gpus, relay)
+    roots = _roots(topology, collective, root)
+    for towards in (collective == "reduce",) if collective in ROOTED else (False, True):
+        _check_reach(topology, roots[0], towards=towards, dropped=gpus is not None and not relay)
+    return topology, dict.fromkeys(roots, Fraction(1, len(roots)))
+
+
+def _roots(topology: Topology, collective: Collective, root: Node | None) -> tuple[Node, ...]:
+    if root is None:
+        return topology.compute[:1] if collective in ROOTED else topology.compute
+    if collective not in ROOTED:
+        raise TopologyError(f"{collective} has no root, but {root!r} was given")
+    if root not in topology.compute:
+        raise TopologyError(f"the root {root!r} is not one of the GPUs that take part")
+    return (root,)
+
+
+def _restricted(topology: Topology, gpus: Iterable[Node], relay: bool) -> Topology:
     """Keep `gpus`. The other GPUs forward as switches do if `relay` is set, or else are dropped."""
     group, known = Counter(gpus), set(topology.compute)
     if not group:
@@ -43,7 +80,7 @@ def check_size(topology: Topology) -> None:
             )
 
 
-def check_reach(topology: Topology, root: Node, *, towards: bool, dropped: bool) -> None:
+def _check_reach(topology: Topology, root: Node, *, towards: bool, dropped: bool) -> None:
     """Check that the root reaches every GPU or, with `towards`, that every GPU reaches it."""
     onward = defaultdict(list)
     for link in topology.links:

@@ -19,11 +19,11 @@ def switch_fabrics(state: State) -> list[SwitchFabric]:
     nodes, gpu_count = range(len(state.inflow)), len(state.supply)
     neighbours = [state.inflow[node].keys() | state.outflow[node].keys() for node in nodes]
     fabrics = []
-    for switches in _components(neighbours, nodes[gpu_count:]):
+    for switches in components(neighbours, nodes[gpu_count:]):
         gpus = {node for switch in switches for node in neighbours[switch] if node < gpu_count}
         if len(gpus) < 2:
             continue
-        parts = _components(neighbours, set(nodes) - switches)
+        parts = components(neighbours, set(nodes) - switches)
         groups = [sorted(part & gpus) for part in parts if part & gpus]
         if len(groups) == 1:
             groups = [[gpu] for gpu in groups[0]]
@@ -31,7 +31,7 @@ def switch_fabrics(state: State) -> list[SwitchFabric]:
     return sorted(fabrics, key=lambda fabric: sum(map(len, fabric.groups)))
 
 
-def _components(neighbours: Sequence[set[int]], nodes: Iterable[int]) -> list[set[int]]:
+def components(neighbours: Sequence[set[int]], nodes: Iterable[int]) -> list[set[int]]:
     unseen = set(nodes)
     components = []
     for start in sorted(unseen):

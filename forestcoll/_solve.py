@@ -5,18 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import cache
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from forestcoll._forest import optimal_out_trees
-from forestcoll._group import check_reach, check_size, check_switches, restricted
-from forestcoll._schedule import Bottleneck, Collective, Path, Phase, Schedule, Tree
-from forestcoll._topology import Node, Topology, TopologyError
+from forestcoll._group import check_size, check_switches, usable_part
+from forestcoll._schedule import (
+    REDUCTIONS,
+    Bottleneck,
+    Collective,
+    Path,
+    Phase,
+    Schedule,
+    Tree,
+    idle,
+    in_turn,
+    steps_of,
+)
+from forestcoll._topology import Node, Topology
 
 if TYPE_CHECKING:
     import networkx
-
-REDUCTIONS = ("reduce-scatter", "reduce")
-_ROOTED = ("broadcast", "reduce")
 
 
 def solve(
@@ -33,43 +41,19 @@ def solve(
     `relay` lets them forward as switches do. `root` is that of a broadcast or reduce, by default
     the group's first GPU. Raises `TopologyError`, naming the node or link at fault.
     """
-    if collective not in get_args(Collective):
-        raise ValueError(f"unknown collective {collective!r}: use one of {get_args(Collective)}")
-    if not isinstance(topology, Topology):
-        topology = Topology.from_networkx(topology)
-    if gpus is not None:
-        topology = restricted(topology, gpus, relay)
-    roots = _roots(topology, collective, root)
-    halves: tuple[Collective, ...] = ("reduce-scatter", "allgather")
-    steps = halves if collective == "allreduce" else (collective,)
-
+    topology, shards = usable_part(topology, collective, gpus, root, relay)
     if len(topology.compute) == 1:
-        alone = (Tree(roots[0], Fraction(1), ()),)
-        phases = tuple(Phase(step, None, None, alone) for step in steps)
-        return Schedule(collective, topology.compute, None, phases)
-
+        return idle("forestcoll", collective, topology.compute[0])
     check_size(topology)
-    for towards in (collective == "reduce",) if collective in _ROOTED else (False, True):
-        check_reach(topology, roots[0], towards=towards, dropped=gpus is not None and not relay)
-    for step in steps:
+    for step in steps_of(collective):
         check_switches(topology, reduction=step in REDUCTIONS)
-    phases = _phases(topology, steps, roots)
-    algbw = 1 / sum((1 / phase.algbw for phase in phases if phase.algbw), Fraction(0))
-    return Schedule(collective, topology.compute, algbw, phases)
-
-
-def _roots(topology: Topology, collective: Collective, root: Node | None) -> tuple[Node, ...]:
-    if root is None:
-        return topology.compute[:1] if collective in _ROOTED else topology.compute
-    if collective not in _ROOTED:
-        raise TopologyError(f"{collective} has no root, but {root!r} was given")
-    if root not in topology.compute:
-        raise TopologyError(f"the root {root!r} is not one of the GPUs that take part")
-    return (root,)
+    return in_turn(
+        "forestcoll", collective, topology.compute, _phases(topology, steps_of(collective), shards)
+    )
 
 
 def _phases(
-    topology: Topology, steps: Iterable[Collective], roots: tuple[Node, ...]
+    topology: Topology, steps: Iterable[Collective], shards: dict[Node, Fraction]
 ) -> tuple[Phase, ...]:
     """A reduction is the out-trees of the transposed graph, run backwards."""
     transposed = {(target, source): rate for (source, target), rate in topology.links.items()}
@@ -77,7 +61,7 @@ def _phases(
     @cache
     def out_trees(transpose: bool) -> tuple[list[Tree], Bottleneck]:
         links = transposed if transpose else topology.links
-        return optimal_out_trees(topology.compute, topology.switches, links, frozenset(roots))
+        return optimal_out_trees(topology.compute, topology.switches, links, shards)
 
     phases = []
     for step in steps:
@@ -85,7 +69,7 @@ def _phases(
         trees, cut = out_trees(step in REDUCTIONS and transposed != topology.links)
         if step in REDUCTIONS:
             trees, cut = _backwards(trees, cut)
-        phases.append(Phase(step, cut.bandwidth / cut.share, cut, tuple(trees)))
+        phases.append(Phase(step, cut.bandwidth / cut.share, cut, tuple(trees), shards))
     return tuple(phases)
 
 

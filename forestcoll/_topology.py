@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from numbers import Rational, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,16 +62,15 @@ class Topology:
                 raise TopologyError(f"node {node!r} is listed {count} times")
         bandwidths: dict[Link, Fraction] = {}
         for source, target, value in links:
-            name = f"link {source!r} -> {target!r}"
-            for end in (source, target):
+            link = source, target
+            for end in link:
                 if end not in nodes:
-                    raise TopologyError(f"{name}: {end!r} is neither a GPU nor a switch")
+                    raise _bad_link(link, f": {end!r} is neither a GPU nor a switch")
             if source == target:
-                raise TopologyError(f"{name} joins a node to itself")
-            if not _is_positive_number(value):
-                raise TopologyError(f"{name}: the bandwidth is {value!r}, not a positive number")
-            # By way of its digits, so that 23.98 is 1199/50 and not the nearest binary fraction.
-            bandwidths[source, target] = bandwidths.get((source, target), 0) + Fraction(str(value))
+                raise _bad_link(link, " joins a node to itself")
+            if not isinstance(value, Hashable) or not (rate := _exact(value)):
+                raise _bad_link(link, f": the bandwidth is {value!r}, not a positive number")
+            bandwidths[link] = bandwidths[link] + rate if link in bandwidths else rate
         object.__setattr__(self, "links", bandwidths)
 
     @classmethod
@@ -99,7 +99,15 @@ class Topology:
         )
 
 
-def _is_positive_number(value: Any) -> bool:
+def _bad_link(link: Link, fault: str) -> TopologyError:
+    return TopologyError(f"link {link[0]!r} -> {link[1]!r}{fault}")
+
+
+@lru_cache(typed=True)
+def _exact(value: Any) -> Fraction | None:
+    """Return a positive number by way of its digits, so that 23.98 is 1199/50; or else None."""
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
-        return False
-    return (isinstance(value, Rational) or math.isfinite(value)) and not value <= 0
+        return None
+    if (isinstance(value, Rational) or math.isfinite(value)) and not value <= 0:
+        return Fraction(str(value))
+    return None

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import get_args
 
 from forestcoll._group import decimal
-from forestcoll._schedule import Collective, Phase, Schedule
-from forestcoll._solve import REDUCTIONS, solve
+from forestcoll._schedule import REDUCTIONS, Collective, Phase, Schedule
+from forestcoll._solve import solve
 from forestcoll._topology import Topology, TopologyError
 
 __all__ = ["main"]

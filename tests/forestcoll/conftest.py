@@ -32,24 +32,35 @@ def _play(tree, gpus, reduction):
     return max(ready_at.values())
 
 
-def _phase_algbw(phase, gpus, forwarders, capacity, roots):
-    reduction = phase["collective"] in REDUCTIONS
+def _phase_load(phase, gpus, forwarders, capacity):
+    """Check the trees, and return the share of the buffer that each link carries."""
+    shards = {root: Fraction(shard) for root, shard in phase["shards"]}
+    assert sum(shards.values()) == 1
     load, shares = Counter(), Counter()
     for tree in phase["trees"]:
         share = Fraction(tree["share"])
         assert share > 0
         shares[tree["root"]] += share
+        share *= shards[tree["root"]]
         for path in tree["paths"]:
-            assert set(path[1:-1]) <= set(forwarders), "a path is relayed by a GPU"
+            assert set(path[1:-1]) <= forwarders, "a path is relayed by a GPU"
             assert len(set(path)) == len(path), "a path has a loop"
             for link in pairwise(path):
                 assert link in capacity, "a path uses a link that does not exist"
-                load[link] += share / len(roots)
-    assert shares == dict.fromkeys(roots, 1), "the shares of a root do not sum to 1"
+                load[link] += share
+    assert shares == dict.fromkeys(shards, 1), "the shares of a root do not sum to 1"
+    reduction = phase["collective"] in REDUCTIONS
     assert phase["depth"] == max(_play(tree, gpus, reduction) for tree in phase["trees"])
-    algbw = min(capacity[link] / load[link] for link in load)
-    assert Fraction(phase["algbw"]) == algbw, "the trees do not deliver the algbw claimed"
+    assert Fraction(phase["algbw"]) == _algbw(load, capacity), "the trees do not deliver the algbw"
+    return load
 
+
+def _algbw(load, capacity):
+    return min(capacity[link] / load[link] for link in load)
+
+
+def _check_bottleneck(phase, gpus, forwarders, capacity, roots):
+    reduction, algbw = phase["collective"] in REDUCTIONS, Fraction(phase["algbw"])
     # A cut that allows no more than the trees deliver proves them optimal.
     cut = phase["bottleneck"]
     inside = set(cut["nodes"])
@@ -61,20 +72,32 @@ def _phase_algbw(phase, gpus, forwarders, capacity, roots):
     assert Fraction(cut["bandwidth"]) == sum(crossing.values())
     assert Fraction(cut["share"]) == Fraction(len(set(roots) - inside), len(roots))
     assert sum(crossing.values()) / Fraction(cut["share"]) == algbw, "the cut proves nothing"
-    return algbw
 
 
 @pytest.fixture(scope="session")
 def check_schedule():
     """Check a schedule's JSON against a topology's, and return the algbw that its trees deliver."""
 
-    def check(schedule, topology, root=None):
+    def check(schedule, topology, root=None, optimal=True):
         gpus, capacity = topology["compute"], _capacities(topology["links"])
         roots = gpus if root is None else [root]
         assert schedule["gpus"] == gpus
         phases = schedule.get("phases", [schedule])
-        rates = [_phase_algbw(p, gpus, topology["switches"], capacity, roots) for p in phases]
-        algbw = 1 / sum(1 / rate for rate in rates)
+        # A baseline's hop may have no way but through another GPU.
+        forwarders = {
+            *topology["switches"],
+            *(() if schedule["algorithm"] == "forestcoll" else gpus),
+        }
+        loads = [_phase_load(phase, gpus, forwarders, capacity) for phase in phases]
+        assert phases[0]["shards"] == phases[-1]["shards"]
+        if schedule.get("overlapped"):
+            algbw = _algbw(sum(loads, Counter()), capacity)
+        else:
+            algbw = 1 / sum(1 / _algbw(load, capacity) for load in loads)
+            for phase in phases:
+                assert phase["shards"] == [[root, f"1/{len(roots)}"] for root in roots]
+                if optimal:
+                    _check_bottleneck(phase, gpus, forwarders, capacity, roots)
         assert Fraction(schedule["algbw"]) == algbw
         return algbw
 

@@ -80,7 +80,11 @@ def test_a_file_saved_on_windows_reads_the_same(forestcoll, encoding):
         ({**STAR, "links": LINKS[:4] + LINKS[5:]}, [], "GPU 'a' cannot be reached from GPU 'c'"),
         (with_links(["s", "a", 1]), [], "switch 's' has more outflow than inflow (62.5 GB/s in"),
         (with_links(["a", "s", 1]), ["--collective=reduce"], "'s' has more inflow than outflow"),
-        ({"compute": list(range(1025)), "links": []}, [], "1025 GPUs are more than the 1024"),
+        (
+            {"compute": [*range(1025)], "links": [[n, (n + 1) % 1025, 1] for n in range(1025)]},
+            [],
+            "1025 GPUs are more than the 1024",
+        ),
         (STAR, ["--gpus=a,s"], "'s' is not a GPU"),
         (STAR, ["--gpus=a,a"], "GPU 'a' is in the group 2 times"),
         (STAR, ["--root=a"], "allgather has no root"),
