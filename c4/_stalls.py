@@ -1,0 +1,141 @@
+"""Follows chains of waiting through a snapshot of a stalled job.
+
+Unlike a live job's records, a snapshot does not say where a rank is blocked. It shows the queue of
+operations that the rank's host issued and its GPU has not finished, and may lack some ranks. The
+graph leads from ranks to operations and on to ranks, so its size is linear in the job's.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import networkx as nx
+
+from c4 import _wording as say
+from c4._records import Diagnosis, Operation
+
+_LONGEST_LIST = 80
+_MOST_WAITS = 8
+
+
+@dataclass(eq=False)
+class Stall:
+    """An operation that some of its members have issued and not finished."""
+
+    calls: dict[int, Operation] = field(default_factory=dict)
+    order: dict[int, int] = field(default_factory=dict)  # rises along each rank's queue
+    absent: Collection[int] = ()  # members that have not issued it
+    unknown: Collection[int] = ()  # members of which there is no record
+
+    def add(self, rank: int, call: Operation, order: int) -> None:
+        self.calls[rank], self.order[rank] = call, order
+
+    @property
+    def call(self) -> Operation:
+        return next(iter(self.calls.values()))
+
+
+class Snapshot:
+    """`dead` are the ranks whose queues say nothing, because their GPUs no longer report."""
+
+    def __init__(self, stalls: Sequence[Stall], dead: Collection[int] = ()) -> None:
+        self._stalls, self._dead = stalls, dead
+        self._front: dict[int, Stall] = {}
+        for stall in stalls:
+            for rank, order in stall.order.items():
+                if order < self._front.setdefault(rank, stall).order[rank]:
+                    self._front[rank] = stall
+        self._behind = {(stall.call.group, rank) for stall in stalls for rank in stall.absent}
+        self._graph: nx.DiGraph[int | Stall] = nx.DiGraph()
+        for stall in stalls:
+            waiting, awaited = self._waits(stall)
+            if waiting and awaited:
+                self._graph.add_edges_from((rank, stall) for rank in waiting)
+                self._graph.add_edges_from((stall, rank) for rank in awaited)
+
+    def _waits(self, stall: Stall) -> tuple[Collection[int], Collection[int]]:
+        alive = [rank for rank in stall.calls if rank not in self._dead]
+        if stall.absent:
+            return alive, stall.absent
+        arrived = {rank for rank in alive if stall.order[rank] == self._front[rank].order[rank]}
+        if held_up := stall.calls.keys() - arrived:
+            return arrived, held_up
+        # A lost record must not excuse a rank that is known to lag in this very group.
+        return [r for r in arrived if (stall.call.group, r) not in self._behind], stall.unknown
+
+    def causes(self, explained: Collection[int] = ()) -> list[Diagnosis]:
+        """The ends of the chains of waiting, but for those that end in `explained` ranks."""
+        unknown = {rank for stall in self._stalls for rank in stall.unknown}
+        ends = [
+            sorted(node for node in end if isinstance(node, int))
+            for end in nx.attracting_components(self._graph)
+        ]
+        cycles = [end for end in ends if self._graph.out_degree(end[0])]
+        last = {end[0] for end in ends if not self._graph.out_degree(end[0])}
+        found = [self._deadlock(c) for c in sorted(cycles) if set(c).isdisjoint(explained)]
+        found += self._hangs(last - unknown - set(explained))
+        if found or explained:
+            return found
+        return self._hangs(last, "left no record, and may never have reached")
+
+    def blocked(self) -> list[Stall]:
+        """The operations at which every member has arrived, so that only the network is left."""
+        return [
+            stall
+            for stall in self._stalls
+            if not stall.absent
+            and all(stall.order[rank] == self._front[rank].order[rank] for rank in stall.calls)
+        ]
+
+    def missed(self, rank: int) -> Stall:
+        """The first operation at which others wait for `rank`."""
+        stalls = [node for node in self._graph.predecessors(rank) if isinstance(node, Stall)]
+        return min(stalls, key=lambda stall: min(stall.order.values()))
+
+    def _hangs(self, culprits: Iterable[int], verb: str = "never reached") -> list[Diagnosis]:
+        alike: dict[tuple[str, str], dict[int, Stall]] = defaultdict(dict)
+        for rank in sorted(culprits):
+            stall = self.missed(rank)
+            alike[say.call(stall.call), self._last_seen(rank)][rank] = stall
+        found = []
+        for (call, last_seen), missed in alike.items():
+            waiting = {r for stall in set(missed.values()) for r in stall.calls} - missed.keys()
+            message = (
+                f"{some(missed)} {verb} the {call}, where {some(waiting)} "
+                f"{'waits' if len(waiting) == 1 else 'wait'}{last_seen}"
+            )
+            location = missed[min(missed)].call.location
+            found.append(Diagnosis("hang", tuple(missed), location, say.sentence(message)))
+        return found
+
+    def _last_seen(self, rank: int) -> str:
+        if rank not in self._front:
+            return ""
+        call = say.call(self._front[rank].calls[rank])
+        why = ", though others finished what it has not" if rank in self._dead else ""
+        return f"; the GPU got no further than the {call}{why}"
+
+    def _deadlock(self, cycle: list[int]) -> Diagnosis:
+        def awaited(rank: int) -> Operation:
+            stalls = [node for node in self._graph.successors(rank) if isinstance(node, Stall)]
+            return min(stalls, key=lambda stall: stall.order[rank]).calls[rank]
+
+        waits = say.waits({rank: awaited(rank) for rank in cycle[:_MOST_WAITS]})
+        who = "waits for itself" if len(cycle) == 1 else "wait for each other"
+        message = f"{some(cycle)} {who}: {waits}{', and so on' * (len(cycle) > _MOST_WAITS)}"
+        return Diagnosis(
+            "deadlock", tuple(cycle), awaited(cycle[0]).location, say.sentence(message)
+        )
+
+
+def describe_blocked(stalls: Sequence[Stall], advice: str) -> Diagnosis:
+    members = sorted({rank for stall in stalls for rank in stall.calls})
+    call = stalls[0].call
+    message = f"{some(members)} entered the {say.call(call)}, and none finished it; {advice}"
+    return Diagnosis("hang", tuple(members), call.location, say.sentence(message))
+
+
+def some(ranks: Collection[int]) -> str:
+    """Names the ranks, or counts them if that would take more than a line."""
+    text = say.ranks(ranks)
+    return text if len(text) <= _LONGEST_LIST else f"{len(ranks):,} ranks, from rank {min(ranks)},"
