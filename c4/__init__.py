@@ -4,10 +4,12 @@ After Dong et al., "Enhancing Large-Scale AI Training Efficiency: The C4 Solutio
 """
 
 from c4._agreement import disagreeing
-from c4._records import Diagnosis, Failure, Group, Operation, Race, Rank
+from c4._graph import wait_graph
+from c4._records import Cohort, Diagnosis, Failure, Group, Operation, Race, Rank
 from c4._rules import diagnose, diagnose_races
 
 __all__ = [
+    "Cohort",
     "Diagnosis",
     "Failure",
     "Group",
@@ -17,4 +19,5 @@ __all__ = [
     "diagnose",
     "diagnose_races",
     "disagreeing",
+    "wait_graph",
 ]

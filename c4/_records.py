@@ -5,6 +5,17 @@ from typing import Literal
 
 State = Literal["running", "waiting", "finished", "crashed", "stopped"]
 Channel = tuple[str, tuple[int, ...], bool]
+Stack = tuple[str, ...]  # the outermost frame first, each as in "lib/sync.py:14 in average"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Ranks that were doing the same thing."""
+
+    ranks: tuple[int, ...]
+    doing: str  # as in "waiting in all_reduce at lib/sync.py:14", or "finished"
+    stack: Stack = ()
+    waits_for: tuple[int, ...] = ()  # ranks: the edges of the wait graph
 
 
 @dataclass(frozen=True)
@@ -13,6 +24,7 @@ class Diagnosis:
     ranks: tuple[int, ...]  # the culprits, not their victims
     location: str | None
     message: str
+    cohorts: tuple[Cohort, ...] = ()  # the culprits' first
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Failure:
 
     description: str  # completes "Rank 1 ...", as in "raised ValueError: bad batch"
     location: str | None = None
+    stack: Stack = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,7 @@ class Rank:
     awaited: Operation | None = None  # where it waits, or waited when it was stopped
     groups: tuple[Group, ...] = ()
     failure: Failure | None = None
+    stack: Stack = ()  # where it waits or runs
 
 
 @dataclass(frozen=True)
@@ -80,3 +94,4 @@ class Race:
     rank: int
     operation: Operation
     location: str | None
+    stack: Stack = ()

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from c4 import _wording as say
 from c4._agreement import disagreeing, minority, unequal_splits
 from c4._history import calls_until, slip, surplus
-from c4._records import Channel, Diagnosis, Failure, Group, Operation, Race, Rank
+from c4._job import Job
+from c4._records import Cohort, Diagnosis, Failure, Group, Operation, Race, Rank
 
 
 def diagnose(ranks: Mapping[int, Rank]) -> Diagnosis | None:
@@ -20,8 +22,9 @@ def diagnose(ranks: Mapping[int, Rank]) -> Diagnosis | None:
     """
     if any(rank.state == "running" for rank in ranks.values()):
         return None
-    job = _Job(ranks)
-    return _group_clash(job) or _mismatch(job) or _crash(job) or _hang(job) or _deadlock(job)
+    job = Job(ranks)
+    found = _group_clash(job) or _mismatch(job) or _crash(job) or _hang(job) or _deadlock(job)
+    return found and replace(found, cohorts=job.cohorts(set(found.ranks)))
 
 
 def diagnose_races(races: Iterable[Race]) -> list[Diagnosis]:
@@ -36,33 +39,17 @@ def diagnose_races(races: Iterable[Race]) -> list[Diagnosis]:
             f"{say.ranks(racers)} used a tensor{say.at(first.location)} before waiting for the "
             f"{say.call(first.operation)}, which may still be using it"
         )
-        found.append(Diagnosis("race", tuple(racers), first.location, say.sentence(message)))
+        alike = defaultdict(list)
+        for race in racers.values():
+            alike[f"using the tensor{say.at(race.location)}", race.stack].append(race.rank)
+        cohorts = tuple(Cohort(tuple(ranks), *use) for use, ranks in alike.items())
+        found.append(
+            Diagnosis("race", tuple(racers), first.location, say.sentence(message), cohorts)
+        )
     return found
 
 
-class _Job:
-    """The records, indexed for the rules."""
-
-    def __init__(self, ranks: Mapping[int, Rank]) -> None:
-        self.ranks = dict(sorted(ranks.items()))
-        self.meetings: dict[tuple[Channel, int], dict[int, Operation]] = defaultdict(dict)
-        for number, rank in self.ranks.items():
-            for op in rank.operations:
-                self.meetings[op.channel, op.sequence][number] = op
-        self.awaited = {n: rank.awaited for n, rank in self.ranks.items() if rank.awaited}
-        # A rank with nobody else to wait for has sent to itself.
-        self.waits_for = {
-            number: set(op.members) - set(self.meetings[op.channel, op.sequence]) or {number}
-            for number, op in self.awaited.items()
-        }
-        # The ends of the chains of waiting: ranks that are waited for and wait for nobody.
-        self.absent = {n for them in self.waits_for.values() for n in them} - set(self.awaited)
-
-    def in_state(self, state: str) -> set[int]:
-        return {number for number, rank in self.ranks.items() if rank.state == state}
-
-
-def _group_clash(job: _Job) -> Diagnosis | None:
+def _group_clash(job: Job) -> Diagnosis | None:
     """NCCL connects a group on first use, so a clash between unused groups is harmless."""
     views: dict[str, dict[int, Group]] = defaultdict(dict)
     for number, rank in job.ranks.items():
@@ -81,7 +68,7 @@ def _group_clash(job: _Job) -> Diagnosis | None:
     return None
 
 
-def _mismatch(job: _Job) -> Diagnosis | None:
+def _mismatch(job: Job) -> Diagnosis | None:
     for meeting in job.meetings.values():
         if odd := disagreeing(meeting):
             return _clean_up_after_failure(meeting) or _describe_mismatch(job, meeting, odd)
@@ -99,7 +86,7 @@ def _clean_up_after_failure(meeting: dict[int, Operation]) -> Diagnosis | None:
     return None
 
 
-def _describe_mismatch(job: _Job, meeting: dict[int, Operation], odd: tuple[int, ...]) -> Diagnosis:
+def _describe_mismatch(job: Job, meeting: dict[int, Operation], odd: tuple[int, ...]) -> Diagnosis:
     culprit = meeting[odd[0]]
     calls = {number: say.call(op, arguments=True) for number, op in meeting.items()}
     if len({(op.name, op.arguments) for op in meeting.values()}) == 1:
@@ -120,7 +107,7 @@ def _describe_mismatch(job: _Job, meeting: dict[int, Operation], odd: tuple[int,
     return Diagnosis("mismatch", odd, (earlier or culprit).location, say.sentence(message))
 
 
-def _crash(job: _Job) -> Diagnosis | None:
+def _crash(job: Job) -> Diagnosis | None:
     crashed = job.in_state("crashed")
     culprits = crashed & job.absent
     if not culprits and job.in_state("stopped") - set(job.awaited):
@@ -149,7 +136,7 @@ def _describe_crash(failures: dict[int, Failure], awaited: dict[int, Operation])
     return Diagnosis("crash", culprits, next(filter(None, places), None), say.sentence(message))
 
 
-def _hang(job: _Job) -> Diagnosis | None:
+def _hang(job: Job) -> Diagnosis | None:
     # A rank that was stopped might still have come.
     culprits = job.absent & job.in_state("finished")
     if not culprits:
@@ -169,7 +156,7 @@ def _hang(job: _Job) -> Diagnosis | None:
     return Diagnosis("hang", tuple(sorted(culprits)), skipped.location, say.sentence(message))
 
 
-def _deadlock(job: _Job) -> Diagnosis | None:
+def _deadlock(job: Job) -> Diagnosis | None:
     cycle = _in_cycles(job.waits_for)
     if not cycle:
         return None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from c4._records import Operation
+from c4._records import Operation, Rank
 
 
 def ranks(numbers: Iterable[int]) -> str:
@@ -49,6 +49,12 @@ def clauses(doings: Mapping[int, str], one: str = "", many: str = "") -> list[st
 
 def waits(awaited: Mapping[int, Operation]) -> str:
     return listed(clauses({r: call(op) for r, op in awaited.items()}, "waits in", "wait in"))
+
+
+def doing(rank: Rank) -> str:
+    if rank.awaited:
+        return f"waiting in {call(rank.awaited, arguments=True)}"
+    return rank.failure.description + at(rank.failure.location) if rank.failure else rank.state
 
 
 def sentence(text: str) -> str:

@@ -74,6 +74,7 @@ class Wait(_Message):
 
     work: int
     blocks: Literal["rank", "thread", "poll"]
+    stack: tuple[str, ...]
 
 
 class Touch(_Message):
@@ -81,6 +82,7 @@ class Touch(_Message):
 
     work: int
     location: str | None
+    stack: tuple[str, ...]
 
 
 class Pause(_Message):

@@ -28,6 +28,7 @@ class Member:
     results: dict[int, tuple[Reply, list[bytes]]] = field(default_factory=dict)  # not yet asked for
     waits: set[int] = field(default_factory=set)
     blocked_on: int | None = None
+    stack: tuple[str, ...] = ()  # where it is blocked
     farewell: int | None = None
     pauses: list[c4.Failure | None] = field(default_factory=list)  # until all ranks have paused
 
@@ -43,7 +44,8 @@ class Member:
             failure = self.pauses[0]
             state = "crashed" if failure else "finished"
             return c4.Rank(state, operations, None, tuple(self.groups), failure)
-        return c4.Rank(state, operations, awaited, tuple(self.groups), self.failure)
+        stack = self.stack if awaited else ()
+        return c4.Rank(state, operations, awaited, tuple(self.groups), self.failure, stack)
 
     def reply(self, reply: Reply, blobs: Sequence[bytes] = ()) -> None:
         self.waits.discard(reply.work)
@@ -108,7 +110,7 @@ class World:
                 self._wait(member, message)
             case Touch():
                 operation = member.operations[message.work]
-                race = c4.Race(member.join.rank, operation, message.location)
+                race = c4.Race(member.join.rank, operation, message.location, message.stack)
                 self._races.append((message, race))
             case Pause():
                 self._pause(member, message)
@@ -202,7 +204,7 @@ class World:
         else:
             member.waits.add(wait.work)
             if wait.blocks == "rank":
-                member.blocked_on = wait.work
+                member.blocked_on, member.stack = wait.work, wait.stack
             self._settle()
 
     def _settle(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from c4 import Failure, Group, Operation, Race, Rank, diagnose, diagnose_races, disagreeing
+from c4 import Cohort, Failure, Group, Operation, Race, Rank, diagnose, diagnose_races, disagreeing
 
 SEEDS = range(200)
 
@@ -166,6 +166,17 @@ def test_a_mismatch_says_what_each_side_did():
     assert diagnose(play(programs)).message == (
         "Rank 2 called barrier at job.py:2 while ranks 0, 1 and 3-7 called "
         "all_reduce(8 x float32) at job.py:4."
+    )
+
+
+def test_ranks_that_do_the_same_share_a_cohort_and_the_culprits_come_first():
+    programs = {rank: [call(1, range(3), group="left")] for rank in (0, 1)}
+    ranks = play(programs | {2: [call(2, (2, 3), group="right")], 3: []})
+    ranks[2] = replace(ranks[2], stack=("job.py:2 in main",))
+    assert diagnose(ranks).cohorts == (
+        Cohort((3,), "finished"),
+        Cohort((0, 1), "waiting in all_reduce at job.py:1", (), (2,)),
+        Cohort((2,), "waiting in all_reduce at job.py:2", ("job.py:2 in main",), (3,)),
     )
 
 

@@ -31,3 +31,12 @@ def test_a_crash_gives_its_cause(job):
     (killed,) = job.diagnoses("a_rank_is_killed_while_another_computes")
     assert raised.message.startswith("Rank 1 raised ValueError (bad batch) at faults.py:")
     assert killed.message == "Rank 1 was ended by signal 9 (Killed), which stopped the job."
+
+
+def test_each_cohort_has_its_stack(job):
+    (diagnosis,) = job.diagnoses("a_rank_raises_before_the_others_arrive")
+    raised, waiting = diagnosis.cohorts
+    assert (raised.ranks, waiting.ranks, waiting.waits_for) == ((1,), (0, 2), (1,))
+    assert raised.stack[-1] == f"{diagnosis.location} in a_rank_raises_before_the_others_arrive"
+    assert waiting.stack[0].startswith("scenarios.py:")
+    assert re.fullmatch(r"torch/distributed/distributed_c10d.py:\d+ in barrier", waiting.stack[-1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import traceback
@@ -11,14 +10,18 @@ from types import FrameType
 from typing import TypedDict
 
 from _fastci_devices import settings
+from _fastci_devices.stacks import Sources
 
 _LONGEST_DESCRIPTION = 200
-_PACKAGE = os.path.dirname(__file__)
+FOREIGN = [sys.prefix, sys.base_prefix, os.path.dirname(__file__)]
+FOREIGN += filter(None, settings.variables.get("FASTCI_PATH", "").split(":"))
+_sources = Sources(settings.SOURCE_ROOT, FOREIGN)
 
 
 class Failure(TypedDict):
     description: str
     location: str | None
+    stack: list[str]
 
 
 def here() -> str | None:
@@ -30,6 +33,10 @@ def here_and_caller() -> tuple[str | None, str | None]:
     return next(lines, None), next(lines, None)
 
 
+def stack() -> list[str]:
+    return _stack_of(traceback.walk_stack(sys._getframe()))
+
+
 def failure(error: BaseException | None) -> Failure | None:
     if isinstance(error, SystemExit):
         if not error.code:
@@ -39,31 +46,19 @@ def failure(error: BaseException | None) -> Failure | None:
     if error is None or isinstance(error, GeneratorExit):
         return None
     summary = str(error).strip().partition("\n")[0][:_LONGEST_DESCRIPTION]
+    frames = list(traceback.walk_tb(error.__traceback__))[::-1]
     return Failure(
         description=f"raised {type(error).__name__}" + (f" ({summary})" if summary else ""),
-        location=next(_in_project(reversed(list(traceback.walk_tb(error.__traceback__)))), None),
+        location=next(_in_project(frames), None),
+        stack=_stack_of(frames),
     )
 
 
 def _in_project(frames: Iterable[tuple[FrameType, int]]) -> Iterator[str]:
     for frame, line in frames:
-        if path := _project_path(frame.f_code.co_filename):
+        if path := _sources.project_path(frame.f_code.co_filename):
             yield f"{path}:{line}"
 
 
-@functools.cache
-def _project_path(filename: str) -> str | None:
-    path, root = os.path.realpath(filename), settings.SOURCE_ROOT
-    if filename.startswith("<") or not _is_under(path, root):
-        return None
-    # The project's environment, and FastCI itself, may lie under the root.
-    folders = [sys.prefix, sys.base_prefix, *settings.variables.get("FASTCI_PATH", "").split(":")]
-    foreign = [os.path.realpath(folder) for folder in [*filter(None, folders), _PACKAGE]]
-    if any(_is_under(path, folder) and not _is_under(root, folder) for folder in foreign):
-        return None
-    relative = os.path.relpath(path, root)
-    return None if {"site-packages", "dist-packages"} & set(relative.split(os.sep)) else relative
-
-
-def _is_under(path: str, folder: str) -> bool:
-    return os.path.commonpath([path, folder]) == folder
+def _stack_of(frames: Iterable[tuple[FrameType, int]]) -> list[str]:
+    return _sources.stack((f.f_code.co_filename, line, f.f_code.co_name) for f, line in frames)

@@ -135,7 +135,7 @@ class World:
     def note_touch(self, number: int) -> None:
         if number in self._pending and number not in self._touched:
             self._touched.add(number)
-            self._link.tell("touch", work=number, location=frames.here())
+            self._link.tell("touch", work=number, location=frames.here(), stack=frames.stack())
 
     def pause(self, failure: frames.Failure | None) -> bool:
         with suppress(OSError):
@@ -189,7 +189,8 @@ class World:
 
     def _ask(self, number: int, blocks: str, seconds: float | None = None) -> Reply | None:
         try:
-            self._link.tell("wait", work=number, blocks=blocks)
+            stack = frames.stack() if blocks == "rank" else []
+            self._link.tell("wait", work=number, blocks=blocks, stack=stack)
             return self._link.reply_to(number, seconds)
         except (EOFError, ConnectionError):
             return Reply(True, "The simulated cluster has ended.", {})
