@@ -1,0 +1,95 @@
+"""From a preset's name or a file's path to a checked topology."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from cluster_model.topology._design import Design, Network
+from cluster_model.topology._files import content_of, text_of
+from cluster_model.topology._servers import SERVERS
+from forestcoll import Topology, TopologyError
+
+_PRESETS = {name: Design(server=name) for name in SERVERS} | {
+    name: Design(network=name) for name in get_args(Network) if name != "switch"
+}
+PRESETS = tuple(_PRESETS)
+
+
+def load(name_or_path: str, gpus: int | None = None) -> Topology:
+    """Return one of `PRESETS`, or the topology in a file, with at least `gpus` GPUs.
+
+    A file is a design (.toml), a graph (.json), NCCL's or RCCL's XML, or the output of
+    `nvidia-smi topo -m`. The last two describe one server, which is repeated to hold `gpus`.
+    Raises `TopologyError`, naming the file and the node or link at fault.
+    """
+    design = design_of(name_or_path)
+    with _blaming(name_or_path):
+        topology = design.build(gpus) if design else Topology.read(name_or_path)
+        if gpus and len(topology.compute) < gpus:
+            raise TopologyError(f"it has {len(topology.compute)} GPUs, and {gpus} are needed")
+        if design not in _PRESETS.values():
+            _check(topology)
+    return topology
+
+
+def design_of(name_or_path: str) -> Design | None:
+    """Return the settings behind what `load` would give; None for a graph, which has none."""
+    path = Path(name_or_path)
+    if preset := _PRESETS.get(_spelt(name_or_path)):
+        return preset
+    if not path.is_file():
+        raise TopologyError(f"{name_or_path!r} is no file, nor one of {', '.join(PRESETS)}")
+    if path.suffix.lower() != ".toml":
+        return None if path.suffix.lower() == ".json" else Design(server=name_or_path)
+    with _blaming(name_or_path):
+        try:
+            design = msgspec.toml.decode(
+                text_of(content_of(name_or_path)), type=Design, strict=False
+            )
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise TopologyError(str(error)) from error
+    if isinstance(design.server, int):
+        return design
+    known = _spelt(design.server) in SERVERS
+    server = _spelt(design.server) if known else str(path.parent / design.server)
+    return msgspec.structs.replace(design, server=server)
+
+
+def _spelt(name: str) -> str:
+    return "-".join(name.lower().replace("_", " ").split())
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TopologyError as error:
+        if name in str(error).split():
+            raise
+        raise TopologyError(f"{name}: {error}") from error
+
+
+def _check(topology: Topology) -> None:
+    import networkx
+
+    graph: networkx.DiGraph[Hashable] = networkx.empty_graph(topology.compute, networkx.DiGraph)
+    graph.add_edges_from(topology.links)
+    first = topology.compute[0]
+    reached, reaching = networkx.descendants(graph, first), networkx.ancestors(graph, first)
+    for gpu in topology.compute[1:]:
+        if gpu not in reached or gpu not in reaching:
+            source, target = (gpu, first) if gpu in reached else (first, gpu)
+            raise TopologyError(f"GPU {target!r} cannot be reached from GPU {source!r}")
+    surplus: Counter[Hashable] = Counter()
+    for (source, target), rate in topology.links.items():
+        surplus.update({source: -rate, target: rate})
+    for switch in topology.switches:
+        if surplus[switch]:
+            raise TopologyError(
+                f"switch {switch!r} has unequal inflow and outflow, and can only forward data; "
+                "list each direction of a link"
+            )
