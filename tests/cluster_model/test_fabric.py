@@ -1,7 +1,6 @@
 import pytest
 
-from cluster_model import fabric
-from cluster_model.fabric import Fabric
+from cluster_model.fabric import Fabric, Protocol, _plans
 from cluster_model.topology import Topology, dgx_a100
 
 GB = 10**9
@@ -11,6 +10,10 @@ OPERATIONS = (
     *("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce"),
     *("all_to_all", "gather", "scatter", "barrier", "send_recv"),
 )
+
+
+def plain(topology, hop=HOP):
+    return Fabric(topology, protocols=[Protocol(0, hop, hop, 1)])
 
 
 def duplex(gpus, switches, cables):
@@ -43,16 +46,16 @@ def duplex(gpus, switches, cables):
     ],
 )
 def test_time_of_one_gigabyte(boxes, operation, gpus, seconds):
-    assert Fabric(dgx_a100(boxes)).seconds(operation, gpus, GB) == pytest.approx(seconds)
+    assert plain(dgx_a100(boxes)).seconds(operation, gpus, GB) == pytest.approx(seconds)
 
 
 def test_a_broadcast_between_boxes_uses_every_nic():
-    cluster = Fabric(dgx_a100(2), hop_latency=0)
+    cluster = plain(dgx_a100(2), hop=0)
     assert cluster.seconds("broadcast", range(16), GB, root=11) == pytest.approx(1 / 200)
 
 
 def test_direction_and_root_matter_on_uneven_links():
-    pair = Fabric(Topology("ab", [], [("a", "b", 1), ("b", "a", 4)]), hop_latency=0)
+    pair = plain(Topology("ab", [], [("a", "b", 1), ("b", "a", 4)]), hop=0)
     for operation, from_a in (("broadcast", 1), ("scatter", 1 / 2)):
         assert pair.seconds(operation, [0, 1], GB, root=0) == pytest.approx(from_a)
         assert pair.seconds(operation, [0, 1], GB, root=1) == pytest.approx(from_a / 4)
@@ -63,7 +66,7 @@ def test_direction_and_root_matter_on_uneven_links():
 
 
 def test_equal_paths_share_the_load_and_each_gpu_on_the_way_is_a_hop():
-    ring = Fabric(duplex(range(4), [], [(gpu, (gpu + 1) % 4, 10) for gpu in range(4)]))
+    ring = plain(duplex(range(4), [], [(gpu, (gpu + 1) % 4, 10) for gpu in range(4)]))
     assert ring.seconds("send_recv", [0, 2], GB) == pytest.approx(1 / 20 + 2 * HOP)
 
 
@@ -75,11 +78,11 @@ def test_a_group_of_one_takes_no_time(operation):
 def test_a_group_is_solved_once_whatever_the_size_and_order(monkeypatch):
     calls = []
 
-    def solve(*arguments, real=fabric.solve, **options):
+    def solve(*arguments, real=_plans.solve, **options):
         calls.append(options["gpus"])
         return real(*arguments, **options)
 
-    monkeypatch.setattr(fabric, "solve", solve)
+    monkeypatch.setattr(_plans, "solve", solve)
     cluster = Fabric(dgx_a100(1))
     cluster.seconds("all_reduce", [0, 1], 16)
     cluster.seconds("all_reduce", (1, 0), GB)
@@ -91,6 +94,8 @@ def test_a_group_is_solved_once_whatever_the_size_and_order(monkeypatch):
     ("arguments", "message"),
     [
         (("allreduce", [0, 1], 8), "unknown operation 'allreduce'"),
+        (("all_reduce", [0, 1], 8, None, "rings"), "unknown algorithm 'rings'"),
+        (("all_gather", [0, 1], 8, None, "tree"), "all_reduce alone"),
         (("all_reduce", [], 8), "at least one GPU"),
         (("all_reduce", [0, 8], 8), "no GPU 8"),
         (("all_reduce", [0, -1], 8), "no GPU -1"),
