@@ -26,6 +26,7 @@ class Stall:
     order: dict[int, int] = field(default_factory=dict)  # rises along each rank's queue
     absent: Collection[int] = ()  # members that have not issued it
     unknown: Collection[int] = ()  # members of which there is no record
+    label: str = ""  # tells the operation from others of its name
 
     def add(self, rank: int, call: Operation, order: int) -> None:
         self.calls[rank], self.order[rank] = call, order
@@ -33,6 +34,10 @@ class Stall:
     @property
     def call(self) -> Operation:
         return next(iter(self.calls.values()))
+
+    @property
+    def name(self) -> str:
+        return say.call(self.call) + self.label
 
 
 class Snapshot:
@@ -76,7 +81,7 @@ class Snapshot:
         found += self._hangs(last - unknown - set(explained))
         if found or explained:
             return found
-        return self._hangs(last, "left no record, and may never have reached")
+        return self._hangs(last, "left no record, and probably ")
 
     def blocked(self) -> list[Stall]:
         """The operations at which every member has arrived, so that only the network is left."""
@@ -90,30 +95,31 @@ class Snapshot:
     def missed(self, rank: int) -> Stall:
         """The first operation at which others wait for `rank`."""
         stalls = [node for node in self._graph.predecessors(rank) if isinstance(node, Stall)]
-        return min(stalls, key=lambda stall: min(stall.order.values()))
+        return min(stalls, key=lambda stall: (stall.call.is_transfer, min(stall.order.values())))
 
-    def _hangs(self, culprits: Iterable[int], verb: str = "never reached") -> list[Diagnosis]:
+    def _hangs(self, culprits: Iterable[int], doubt: str = "") -> list[Diagnosis]:
         alike: dict[tuple[str, str], dict[int, Stall]] = defaultdict(dict)
         for rank in sorted(culprits):
             stall = self.missed(rank)
-            alike[say.call(stall.call), self._last_seen(rank)][rank] = stall
+            alike[stall.name, self._last_seen(rank)][rank] = stall
         found = []
-        for (call, last_seen), missed in alike.items():
+        for (name, last_seen), missed in alike.items():
             waiting = {r for stall in set(missed.values()) for r in stall.calls} - missed.keys()
+            call = missed[min(missed)].call
             message = (
-                f"{some(missed)} {verb} the {call}, where {some(waiting)} "
-                f"{'waits' if len(waiting) == 1 else 'wait'}{last_seen}"
+                f"{some(missed)} {doubt}never {'matched' if call.is_transfer else 'reached'} the "
+                f"{name}, where {some(waiting)} {'waits' if len(waiting) == 1 else 'wait'}"
             )
-            location = missed[min(missed)].call.location
-            found.append(Diagnosis("hang", tuple(missed), location, say.sentence(message)))
+            message = say.sentence(message + last_seen)
+            found.append(Diagnosis("hang", tuple(missed), call.location, message))
         return found
 
     def _last_seen(self, rank: int) -> str:
         if rank not in self._front:
             return ""
-        call = say.call(self._front[rank].calls[rank])
-        why = ", though others finished what it has not" if rank in self._dead else ""
-        return f"; the GPU got no further than the {call}{why}"
+        front = self._front[rank]
+        why = ", and others have finished what it holds open" if rank in self._dead else ""
+        return f"; the GPU got no further than the {say.call(front.calls[rank])}{front.label}{why}"
 
     def _deadlock(self, cycle: list[int]) -> Diagnosis:
         def awaited(rank: int) -> Operation:
@@ -130,12 +136,12 @@ class Snapshot:
 
 def describe_blocked(stalls: Sequence[Stall], advice: str) -> Diagnosis:
     members = sorted({rank for stall in stalls for rank in stall.calls})
-    call = stalls[0].call
-    message = f"{some(members)} entered the {say.call(call)}, and none finished it; {advice}"
-    return Diagnosis("hang", tuple(members), call.location, say.sentence(message))
+    first = stalls[0]
+    message = f"{some(members)} entered the {first.name}, and none finished it; {advice}"
+    return Diagnosis("hang", tuple(members), first.call.location, say.sentence(message))
 
 
 def some(ranks: Collection[int]) -> str:
     """Names the ranks, or counts them if that would take more than a line."""
     text = say.ranks(ranks)
-    return text if len(text) <= _LONGEST_LIST else f"{len(ranks):,} ranks, from rank {min(ranks)},"
+    return text if len(text) <= _LONGEST_LIST else f"{len(ranks):,} ranks from rank {min(ranks)} up"

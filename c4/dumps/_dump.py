@@ -1,0 +1,142 @@
+"""One rank's dump, reduced to how far the rank got in each process group."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from c4.dumps._calls import Call, call_of
+from c4.dumps._recorder import Entry, Recording, Status
+
+WORLD = "0"
+
+# gloo marks a failed operation just as one that succeeded, so either has merely "ended".
+State = Literal["open", "ended", "completed"]
+
+
+class Issued(NamedTuple):
+    call: Call
+    state: State
+    order: int  # shared by the transfers of one batch, which run together
+
+
+@dataclass
+class Progress:
+    description: str = ""
+    collectives: dict[int, Issued] = field(default_factory=dict)  # by number, which counts from 1
+    transfers: list[Issued] = field(default_factory=list)  # the open ones
+    issued: int = 0  # the number of the last collective that the host issued
+    completed: int = 0  # and of the last that is known to have succeeded
+    mixed: bool = False  # whether it has had transfers, which torch's counters also follow
+
+
+@dataclass
+class Dump:
+    members: dict[str, tuple[int, ...]]
+    groups: dict[str, Progress]  # those with an entry in the buffer
+    counters: dict[str, Status]  # where it is known which group they belong to
+    whole: bool  # whether the buffer holds all that the rank ever issued
+    gloo: bool
+    recorded: bool  # whether it says anything of any operation
+    latest_ns: int
+
+
+def reduce(recording: Recording, root: str) -> Dump:
+    entries = _of_last_world(recording.entries)
+    gloo = "" in recording.pg_config or any(e.profiling_name[:5] == "gloo:" for e in entries[-1:])
+    members = {name: _ranks(each.ranks) for name, each in recording.pg_config.items()}
+    ids = {entry.process_group[0]: entry.pg_id for entry in entries}
+    counters = _counters(recording, ids)
+    # With TORCH_INCLUDE_ONLY_ACTIVE, what has finished is left out.
+    only_active = not gloo and not any(entry.retired for entry in entries)
+    groups: dict[str, Progress] = defaultdict(Progress)
+    for entry, state, order in _states(entries):
+        name, description = entry.process_group
+        group, number = groups[name], entry.collective_seq_id
+        group.description, group.issued = description, max(group.issued, number)
+        group.mixed |= entry.p2p_seq_id > 0
+        if only_active and name in counters and _is_left_over(entry, counters[name]):
+            state = "completed"
+        if not entry.is_p2p:
+            group.collectives[number] = Issued(call_of(entry, root), state, order)
+            group.completed = number if state == "completed" else group.completed
+        elif state == "open":
+            group.transfers.append(Issued(call_of(entry, root), state, order))
+    for name, group in groups.items():
+        if only_active and not group.mixed and name in counters:
+            group.issued = max(group.issued, counters[name].last_enqueued_collective)
+            group.completed = max(group.completed, counters[name].last_completed_collective)
+    statuses = recording.pg_status.values()
+    idle = all(each.last_enqueued_collective == each.last_completed_collective for each in statuses)
+    return Dump(
+        members,
+        dict(groups),
+        counters,
+        whole=_is_whole(recording),
+        gloo=gloo,
+        recorded=bool(entries or (statuses and idle)),
+        latest_ns=entries[-1].time_created_ns if entries else 0,
+    )
+
+
+def _of_last_world(entries: list[Entry]) -> list[Entry]:
+    """After `destroy_process_group`, names and numbers start again, but `pg_id` goes on."""
+    first = max((entry.pg_id for entry in entries if entry.process_group[0] == WORLD), default=0)
+    return [entry for entry in entries if entry.pg_id >= first] if first else entries
+
+
+@lru_cache(maxsize=64)  # each rank spells out the whole world
+def _ranks(ranks: str | tuple[int, ...]) -> tuple[int, ...]:
+    return msgspec.json.decode(ranks, type=tuple[int, ...]) if isinstance(ranks, str) else ranks
+
+
+def _counters(recording: Recording, ids: dict[str, int]) -> dict[str, Status]:
+    """Counters go by `pg_id`. Names and ids both rise as groups are made, so they may pair up."""
+    names, statuses = list(recording.pg_config), recording.pg_status
+    paired = {}
+    if len(names) == len(statuses) and all(map(str.isdecimal, names)):
+        paired = dict(zip(sorted(names, key=int), sorted(statuses), strict=True))
+    known = paired if ids.items() <= paired.items() else {}
+    return {name: statuses[i] for name, i in {WORLD: 0, **known, **ids}.items() if i in statuses}
+
+
+def _states(entries: list[Entry]) -> list[tuple[Entry, State, int]]:
+    """The entries of a batch are never updated. A "coalesced" one after them speaks for all."""
+    found: list[tuple[Entry, State, int]] = []
+    for order, entry in enumerate(entries):
+        state = _state(entry)
+        if not entry.profiling_name.endswith(":coalesced"):
+            found.append((entry, state, order))
+            continue
+        batch = entry.pg_id, entry.collective_seq_id, entry.p2p_seq_id
+        for index in reversed(range(len(found))):
+            part = found[index][0]
+            if (part.pg_id, part.collective_seq_id, part.p2p_seq_id) != batch:
+                break
+            if part.is_p2p == found[-1][0].is_p2p:
+                found[index] = part, state, order
+    return found
+
+
+def _state(entry: Entry) -> State:
+    if entry.state != "completed":
+        return "ended" if entry.retired else "open"
+    # An operation that is aborted after its time-out reads as completed.
+    waited_ns = (entry.time_discovered_completed_ns or 0) - entry.time_created_ns
+    return "ended" if 0 < entry.timeout_ms * 1_000_000 <= waited_ns else "completed"
+
+
+def _is_left_over(entry: Entry, counters: Status) -> bool:
+    """Whether it is part of a batch that finished, and whose "coalesced" entry is gone."""
+    last = counters.last_completed_collective
+    if entry.is_p2p:
+        return entry.p2p_seq_id <= last != entry.collective_seq_id
+    return not entry.p2p_seq_id and entry.collective_seq_id <= last
+
+
+def _is_whole(recording: Recording) -> bool:
+    entries = recording.entries
+    every_group = recording.pg_status.keys() <= {entry.pg_id for entry in entries}
+    return every_group and (not entries or entries[-1].record_id == len(entries) - 1)

@@ -1,0 +1,105 @@
+"""C4D's rules, applied to the dumps of all ranks."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from c4 import _wording as say
+from c4._history import surplus
+from c4._records import Diagnosis, Group, Operation, Rank
+from c4._rules import diagnose
+from c4._stalls import Snapshot, Stall, describe_blocked, some
+from c4.dumps._dump import Dump
+from c4.dumps._groups import GroupView, group_views
+
+_NO_CULPRIT = (
+    "if the job had stalled, suspect the network, or a root or reduction that differs, which dumps "
+    "do not record"
+)
+_GLOO = "gloo records no send or receive, no failure, and no member that has yet to use a subgroup."
+_SKEW = (
+    "had not finished all that others had, but nobody waits: the dumps may have been taken at "
+    "different moments of a running job"
+)
+
+_Mismatch = tuple[Diagnosis, Collection[int]]  # with all the ranks that met in it
+
+
+def diagnose_dumps(
+    dumps: Mapping[int, Dump], world: tuple[int, ...]
+) -> tuple[list[Diagnosis], list[str]]:
+    """Diagnoses, root causes first, and notes on what the dumps leave open."""
+    views = group_views(dumps, world)
+    dead = {rank for view in views.values() for rank in view.dead()}
+    stalls = [stall for view in views.values() for stall in (*view.stalls(), *view.transfers())]
+    found, blamed, involved = [], set[int](), set[int]()
+    mismatches = [
+        *filter(None, map(_group_mismatch, views.values())),
+        *_unequal_transfers(stalls, dead),
+    ]
+    # A tie blames both sides, so it counts only if no clearer verdict names one of them.
+    for each, ranks in sorted(mismatches, key=lambda pair: len(pair[0].ranks) == len(pair[1])):
+        if blamed.isdisjoint(each.ranks):
+            found.append(each)
+            blamed.update(each.ranks)
+        involved.update(ranks)
+    snapshot = Snapshot(stalls, dead)
+    found += [_with_skipped_call(each, snapshot, views) for each in snapshot.causes(involved)]
+    blocked = [stall for stall in snapshot.blocked() if _holds_all(stall, views[stall.call.group])]
+    if found:
+        return found, []
+    notes = [_GLOO] if any(dump.gloo for dump in dumps.values()) else []
+    if blocked:
+        return [describe_blocked(blocked, _NO_CULPRIT)], notes
+    if behind := {rank for view in views.values() for rank in view.behind()}:
+        notes.append(say.sentence(f"{some(behind)} {_SKEW}"))
+    return [], notes
+
+
+def _mismatch(calls: Mapping[int, Sequence[Operation]], label: str = "") -> Diagnosis | None:
+    found = diagnose({rank: Rank("finished", tuple(ops)) for rank, ops in calls.items()})
+    return found and replace(found, message=say.sentence(found.message[:-1] + label))
+
+
+def _group_mismatch(view: GroupView) -> _Mismatch | None:
+    """Only a group's first, since later ones follow from it."""
+    if claims := view.claims():
+        use = (Operation("", view.key, (), 0),)
+        ranks = {r: Rank("finished", use, groups=(Group(view.key, c),)) for r, c in claims.items()}
+        return (found, claims) if (found := diagnose(ranks)) else None
+    if (number := view.first_disagreement()) is None:
+        return None
+    met = [rank for rank, progress in view.progress.items() if number in progress.collectives]
+    found = _mismatch({rank: view.history(rank, number) for rank in met}, view.label(number))
+    return (found, met) if found else None
+
+
+def _unequal_transfers(stalls: list[Stall], dead: set[int]) -> Iterator[_Mismatch]:
+    for stall in stalls:
+        trusted = (
+            stall.call.is_transfer and not stall.call.sequence and dead.isdisjoint(stall.calls)
+        )
+        unequal = trusted and len({op.arguments for op in stall.calls.values()}) > 1
+        if unequal and (found := _mismatch({rank: [op] for rank, op in stall.calls.items()})):
+            yield found, list(stall.calls)
+
+
+def _with_skipped_call(
+    found: Diagnosis, snapshot: Snapshot, views: Mapping[str, GroupView]
+) -> Diagnosis:
+    """A rank that leaves out one call stalls the job at a later one."""
+    if found.kind != "hang":
+        return found
+    stall = snapshot.missed(found.ranks[0])
+    if stall.call.is_transfer or found.ranks[0] not in stall.absent:
+        return found
+    view, number = views[stall.call.group], stall.call.sequence
+    theirs = view.history(found.ranks[0], number)
+    skipped = surplus(view.history(min(stall.calls), number), theirs)
+    if not theirs or skipped.location == found.location:
+        return found
+    message = f"{found.message[:-1]}; they fell out of step at the {say.call(skipped)}"
+    return replace(found, location=skipped.location, message=say.sentence(message))
+
+
+def _holds_all(stall: Stall, view: GroupView) -> bool:
+    return len(stall.calls) == len(stall.call.members or view.members)
