@@ -6,13 +6,13 @@ graph leads from ranks to operations and on to ranks, so its size is linear in t
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import networkx as nx
 
 from c4 import _wording as say
-from c4._records import Diagnosis, Operation
+from c4._records import Cohort, Diagnosis, Operation, Stack
 
 _LONGEST_LIST = 80
 _MOST_WAITS = 8
@@ -97,6 +97,33 @@ class Snapshot:
         stalls = [node for node in self._graph.predecessors(rank) if isinstance(node, Stall)]
         return min(stalls, key=lambda stall: (stall.call.is_transfer, min(stall.order.values())))
 
+    def front(self, rank: int) -> Stall | None:
+        """The oldest unfinished operation of `rank`, which is where its GPU stands."""
+        return self._front.get(rank)
+
+    def cohorts(
+        self, culprits: Collection[int], stack_of: Callable[[int], Stack] = lambda _: ()
+    ) -> tuple[Cohort, ...]:
+        """What the culprits and all who have a queue are doing. The culprits come first."""
+        blamed, alike = set(culprits), defaultdict(list)
+        for rank in sorted(blamed | self._front.keys(), key=lambda r: (r not in blamed, r)):
+            front = self.front(rank)
+            doing = (
+                f"waiting in {say.call(front.calls[rank])}"
+                if front
+                else "past its last recorded operation"
+            )
+            alike[rank in blamed, doing, stack_of(rank)].append(rank)
+        return tuple(
+            Cohort(tuple(ranks), doing, stack, self._awaited_by(ranks))
+            for (_, doing, stack), ranks in alike.items()
+        )
+
+    def _awaited_by(self, ranks: list[int]) -> tuple[int, ...]:
+        stalls = {stall for rank in ranks for stall in self._graph.succ.get(rank, ())}
+        awaited = {rank for stall in stalls for rank in self._graph.successors(stall)}
+        return tuple(sorted(rank for rank in awaited if isinstance(rank, int)))
+
     def _hangs(self, culprits: Iterable[int], doubt: str = "") -> list[Diagnosis]:
         alike: dict[tuple[str, str], dict[int, Stall]] = defaultdict(dict)
         for rank in sorted(culprits):
@@ -115,23 +142,22 @@ class Snapshot:
         return found
 
     def _last_seen(self, rank: int) -> str:
-        if rank not in self._front:
+        if not (front := self.front(rank)):
             return ""
-        front = self._front[rank]
         why = ", and others have finished what it holds open" if rank in self._dead else ""
         return f"; the GPU got no further than the {say.call(front.calls[rank])}{front.label}{why}"
 
     def _deadlock(self, cycle: list[int]) -> Diagnosis:
-        def awaited(rank: int) -> Operation:
+        awaited = {}
+        for rank in cycle[:_MOST_WAITS]:
             stalls = [node for node in self._graph.successors(rank) if isinstance(node, Stall)]
-            return min(stalls, key=lambda stall: stall.order[rank]).calls[rank]
-
-        waits = say.waits({rank: awaited(rank) for rank in cycle[:_MOST_WAITS]})
+            awaited[rank] = min(stalls, key=lambda stall: stall.order[rank])
+        calls = {rank: say.call(each.calls[rank]) + each.label for rank, each in awaited.items()}
+        waits = say.listed(say.clauses(calls, "waits in", "wait in"))
         who = "waits for itself" if len(cycle) == 1 else "wait for each other"
         message = f"{some(cycle)} {who}: {waits}{', and so on' * (len(cycle) > _MOST_WAITS)}"
-        return Diagnosis(
-            "deadlock", tuple(cycle), awaited(cycle[0]).location, say.sentence(message)
-        )
+        location = awaited[cycle[0]].calls[cycle[0]].location
+        return Diagnosis("deadlock", tuple(cycle), location, say.sentence(message))
 
 
 def describe_blocked(stalls: Sequence[Stall], advice: str) -> Diagnosis:

@@ -3,11 +3,14 @@
 import math
 import re
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import PurePath
 from typing import NamedTuple
 
-from c4.dumps._recorder import Entry, Unreadable
+from c4._records import Stack
+from c4.dumps._recorder import Entry
 
+_FRAME = itemgetter("filename", "line", "name")
 _LIBRARY = re.compile(r"/torch/(distributed|autograd|nn|optim|utils|_\w+)[/.]|/lib/python3\.\d+/")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _TRANSFER = re.compile(r"send (\d+)->(\d+)|recv (\d+)<-(\d+)")
@@ -63,15 +66,22 @@ def _lines(entry: Entry, root: str) -> list[str]:
     """The project's two innermost lines. If all of it is installed, the innermost outside torch."""
     own: list[str] = []
     installed: list[str] = []
-    try:
-        for frame in entry.frames:
-            if path := _source(frame["filename"], root):
-                (installed if path[1] else own).append(f"{path[0]}:{frame['line']:d}")
-                if len(own) == 2:
-                    break
-    except (KeyError, TypeError, ValueError) as error:
-        raise Unreadable("a dump whose stack frames are damaged") from error
+    for frame in entry.frames:
+        if source := _source(frame["filename"], root):
+            (installed if source[1] else own).append(f"{source[0]}:{frame['line']}")
+            if len(own) == 2:
+                break
     return own or installed[:1]
+
+
+def stack_of(entry: Entry, root: str) -> Stack:
+    return _stack(tuple(map(_FRAME, entry.frames)), root)
+
+
+@lru_cache(maxsize=1 << 12)  # so that ranks share one copy
+def _stack(frames: tuple[tuple[str, int, str], ...], root: str) -> Stack:
+    sources = [(_source(filename, root), line, name) for filename, line, name in reversed(frames)]
+    return tuple(f"{source[0]}:{line} in {name}" for source, line, name in sources if source)
 
 
 @lru_cache(maxsize=1 << 12)

@@ -7,13 +7,15 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from c4.dumps._calls import Call, call_of
-from c4.dumps._recorder import Entry, Recording, Status
+from c4._records import Stack
+from c4.dumps._calls import Call, call_of, stack_of
+from c4.dumps._recorder import Entry, Recording, Status, Unreadable
 
 WORLD = "0"
 
 # gloo marks a failed operation just as one that succeeded, so either has merely "ended".
 State = Literal["open", "ended", "completed"]
+_Part = tuple[Entry, State, int]  # with its order
 
 
 class Issued(NamedTuple):
@@ -37,6 +39,7 @@ class Dump:
     members: dict[str, tuple[int, ...]]
     groups: dict[str, Progress]  # those with an entry in the buffer
     counters: dict[str, Status]  # where it is known which group they belong to
+    stacks: dict[int, Stack]  # by order: of each group's first open entry, and of the last entry
     whole: bool  # whether the buffer holds all that the rank ever issued
     gloo: bool
     recorded: bool  # whether it says anything of any operation
@@ -45,40 +48,54 @@ class Dump:
 
 def reduce(recording: Recording, root: str) -> Dump:
     entries = _of_last_world(recording.entries)
-    gloo = "" in recording.pg_config or any(e.profiling_name[:5] == "gloo:" for e in entries[-1:])
-    members = {name: _ranks(each.ranks) for name, each in recording.pg_config.items()}
-    ids = {entry.process_group[0]: entry.pg_id for entry in entries}
-    counters = _counters(recording, ids)
-    # With TORCH_INCLUDE_ONLY_ACTIVE, what has finished is left out.
+    gloo = any(entry.profiling_name.startswith("gloo:") for entry in entries[-1:])
+    counters = _counters(recording, {entry.process_group[0]: entry.pg_id for entry in entries})
+    # With TORCH_INCLUDE_ONLY_ACTIVE, what has finished is left out, and only counters tell of it.
     only_active = not gloo and not any(entry.retired for entry in entries)
+    parts = _states(entries)
+    try:
+        groups, stacks = _progress(parts, counters if only_active else {}, root)
+    except (KeyError, TypeError) as error:
+        raise Unreadable(f"a dump whose stack frames are damaged ({error!r})") from error
+    statuses = recording.pg_status.values()
+    idle = all(each.last_enqueued_collective == each.last_completed_collective for each in statuses)
+    return Dump(
+        members={name: _ranks(each.ranks) for name, each in recording.pg_config.items()},
+        groups=groups,
+        counters=counters,
+        stacks=stacks,
+        whole=_is_whole(recording),
+        gloo=gloo,
+        recorded=bool(entries or (statuses and idle)),
+        latest_ns=entries[-1].time_created_ns if entries else 0,
+    )
+
+
+def _progress(
+    parts: list[_Part], counters: dict[str, Status], root: str
+) -> tuple[dict[str, Progress], dict[int, Stack]]:
     groups: dict[str, Progress] = defaultdict(Progress)
-    for entry, state, order in _states(entries):
+    fronts: dict[str, tuple[int, Entry]] = {}
+    for entry, state, order in parts:
         name, description = entry.process_group
         group, number = groups[name], entry.collective_seq_id
-        group.description, group.issued = description, max(group.issued, number)
+        group.description, group.issued = description, number
         group.mixed |= entry.p2p_seq_id > 0
-        if only_active and name in counters and _is_left_over(entry, counters[name]):
+        if name in counters and _is_left_over(entry, counters[name]):
             state = "completed"
+        if state == "open":
+            fronts.setdefault(name, (order, entry))
         if not entry.is_p2p:
             group.collectives[number] = Issued(call_of(entry, root), state, order)
             group.completed = number if state == "completed" else group.completed
         elif state == "open":
             group.transfers.append(Issued(call_of(entry, root), state, order))
     for name, group in groups.items():
-        if only_active and not group.mixed and name in counters:
+        if name in counters and not group.mixed:
             group.issued = max(group.issued, counters[name].last_enqueued_collective)
             group.completed = max(group.completed, counters[name].last_completed_collective)
-    statuses = recording.pg_status.values()
-    idle = all(each.last_enqueued_collective == each.last_completed_collective for each in statuses)
-    return Dump(
-        members,
-        dict(groups),
-        counters,
-        whole=_is_whole(recording),
-        gloo=gloo,
-        recorded=bool(entries or (statuses and idle)),
-        latest_ns=entries[-1].time_created_ns if entries else 0,
-    )
+    shown = [*fronts.values(), *((order, entry) for entry, _, order in parts[-1:])]
+    return dict(groups), {order: stack_of(entry, root) for order, entry in shown}
 
 
 def _of_last_world(entries: list[Entry]) -> list[Entry]:
@@ -102,9 +119,9 @@ def _counters(recording: Recording, ids: dict[str, int]) -> dict[str, Status]:
     return {name: statuses[i] for name, i in {WORLD: 0, **known, **ids}.items() if i in statuses}
 
 
-def _states(entries: list[Entry]) -> list[tuple[Entry, State, int]]:
+def _states(entries: list[Entry]) -> list[_Part]:
     """The entries of a batch are never updated. A "coalesced" one after them speaks for all."""
-    found: list[tuple[Entry, State, int]] = []
+    found: list[_Part] = []
     for order, entry in enumerate(entries):
         state = _state(entry)
         if not entry.profiling_name.endswith(":coalesced"):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from c4 import _wording as say
 from c4._history import surplus
-from c4._records import Diagnosis, Group, Operation, Rank
+from c4._records import Diagnosis, Group, Operation, Rank, Stack
 from c4._rules import diagnose
 from c4._stalls import Snapshot, Stall, describe_blocked, some
 from c4.dumps._dump import Dump
@@ -21,6 +21,8 @@ _SKEW = (
     "different moments of a running job"
 )
 
+_MOST_DRAWN = 8  # each wait graph covers the whole job
+
 _Mismatch = tuple[Diagnosis, Collection[int]]  # with all the ranks that met in it
 
 
@@ -31,33 +33,44 @@ def diagnose_dumps(
     views = group_views(dumps, world)
     dead = {rank for view in views.values() for rank in view.dead()}
     stalls = [stall for view in views.values() for stall in (*view.stalls(), *view.transfers())]
-    found, blamed, involved = [], set[int](), set[int]()
+    snapshot = Snapshot(stalls, dead)
     mismatches = [
         *filter(None, map(_group_mismatch, views.values())),
         *_unequal_transfers(stalls, dead),
     ]
-    # A tie blames both sides, so it counts only if no clearer verdict names one of them.
-    for each, ranks in sorted(mismatches, key=lambda pair: len(pair[0].ranks) == len(pair[1])):
+    causes = snapshot.causes(explained={rank for _, met in mismatches for rank in met})
+    found = _clearest(mismatches) + [_with_skipped_call(each, snapshot, views) for each in causes]
+    notes = [_GLOO] if not found and any(dump.gloo for dump in dumps.values()) else []
+    blocked = [stall for stall in snapshot.blocked() if _holds_all(stall, views[stall.call.group])]
+    if blocked and not found:
+        found = [describe_blocked(blocked, _NO_CULPRIT)]
+    if not found and (behind := {rank for view in views.values() for rank in view.behind()}):
+        notes.append(say.sentence(f"{some(behind)} {_SKEW}"))
+    drawn = [_with_cohorts(each, snapshot, dumps) for each in found[:_MOST_DRAWN]]
+    return drawn + found[_MOST_DRAWN:], notes
+
+
+def _clearest(mismatches: list[_Mismatch]) -> list[Diagnosis]:
+    """A tie blames both sides, so it counts only if no other verdict names one of them."""
+    found, blamed = [], set[int]()
+    for each, _ in sorted(mismatches, key=lambda pair: len(pair[0].ranks) == len(pair[1])):
         if blamed.isdisjoint(each.ranks):
             found.append(each)
             blamed.update(each.ranks)
-        involved.update(ranks)
-    snapshot = Snapshot(stalls, dead)
-    found += [_with_skipped_call(each, snapshot, views) for each in snapshot.causes(involved)]
-    blocked = [stall for stall in snapshot.blocked() if _holds_all(stall, views[stall.call.group])]
-    if found:
-        return found, []
-    notes = [_GLOO] if any(dump.gloo for dump in dumps.values()) else []
-    if blocked:
-        return [describe_blocked(blocked, _NO_CULPRIT)], notes
-    if behind := {rank for view in views.values() for rank in view.behind()}:
-        notes.append(say.sentence(f"{some(behind)} {_SKEW}"))
-    return [], notes
+    return found
+
+
+def _with_cohorts(found: Diagnosis, snapshot: Snapshot, dumps: Mapping[int, Dump]) -> Diagnosis:
+    def stack_of(rank: int) -> Stack:
+        stacks, front = dumps[rank].stacks if rank in dumps else {}, snapshot.front(rank)
+        return stacks.get(front.order[rank] if front else max(stacks, default=0), ())
+
+    return replace(found, cohorts=snapshot.cohorts(found.ranks, stack_of))
 
 
 def _mismatch(calls: Mapping[int, Sequence[Operation]], label: str = "") -> Diagnosis | None:
     found = diagnose({rank: Rank("finished", tuple(ops)) for rank, ops in calls.items()})
-    return found and replace(found, message=say.sentence(found.message[:-1] + label))
+    return found and replace(found, message=say.sentence(found.message[:-1] + label), cohorts=())
 
 
 def _group_mismatch(view: GroupView) -> _Mismatch | None:
@@ -65,7 +78,7 @@ def _group_mismatch(view: GroupView) -> _Mismatch | None:
     if claims := view.claims():
         use = (Operation("", view.key, (), 0),)
         ranks = {r: Rank("finished", use, groups=(Group(view.key, c),)) for r, c in claims.items()}
-        return (found, claims) if (found := diagnose(ranks)) else None
+        return (replace(found, cohorts=()), claims) if (found := diagnose(ranks)) else None
     if (number := view.first_disagreement()) is None:
         return None
     met = [rank for rank, progress in view.progress.items() if number in progress.collectives]

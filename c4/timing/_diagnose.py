@@ -65,6 +65,7 @@ def _hangs(
         ] or [Fault("communication hang", (), math.inf, found)]
     for found in snapshot.causes(explained={rank for stall in blocked for rank in stall.calls}):
         gpus = tuple(Suspect("gpu", (rank,)) for rank in found.ranks if found.kind == "hang")
+        found = replace(found, cohorts=snapshot.cohorts(found.ranks))
         faults.append(Fault("non-communication hang", gpus, math.inf, found))
     return faults
 

@@ -12,6 +12,9 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import _dump_fr_trace, _dump_fr_trace_json
 
 RANKS = 3
+# Naming stack frames would otherwise import the compiler in every rank, for seconds.
+vars(torch).pop("_inductor", None)
+vars(torch).pop("__getattr__")
 
 
 def healthy(rank, x):

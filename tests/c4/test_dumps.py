@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from c4 import wait_graph
 from c4.dumps import Unreadable, diagnose_folder, dump_environment, request_dumps
 
 JOBS = Path(__file__).with_name("gloo_jobs.py")
@@ -51,6 +52,9 @@ def test_faulty_gloo_jobs(gloo, scenario, verdict):
     lines = JOBS.read_text().splitlines()
     line = next(n for n, text in enumerate(lines, 1) if text.endswith(f"# {scenario}"))
     assert (found.kind, found.ranks, found.location) == (*verdict, f"gloo_jobs.py:{line}")
+    assert set(found.cohorts[0].ranks) <= set(found.ranks)
+    assert all(each.stack[-1].endswith(f" in {scenario}") for each in found.cohorts)
+    assert ("waits for" in wait_graph(found)) == (found.kind != "mismatch")
 
 
 class Recorder:
