@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 from c4._records import Operation, Rank
 
+Loops = Callable[[str], set[str]]  # the locations of the loops around a location
+
 
 def calls_until(rank: Rank, last: Operation) -> list[Operation]:
     """The rank's operations on the channel of `last`, as far as the place of `last`."""
@@ -41,3 +43,17 @@ def slip(first: list[Operation], second: list[Operation]) -> Operation | None:
         if len(ahead) > 1 and behind[-1].location == ahead[-2].location != ahead[-1].location:
             return surplus(behind, ahead[:-1])
     return None
+
+
+def loop_left(
+    gone: Rank, went_to: Operation, staying: Rank, call: Operation, loops: Loops
+) -> str | None:
+    """For two calls that met: a loop that one rank has left, while the other goes on in it."""
+    if all(op.location != call.location for op in calls_until(gone, went_to)[:-1]):
+        return None
+    return min(_loops_of(staying, call, loops) - _loops_of(gone, went_to, loops), default=None)
+
+
+def _loops_of(rank: Rank, op: Operation, loops: Loops) -> set[str]:
+    frames = [frame.rpartition(" in ")[0] for frame in rank.stack if rank.awaited == op]
+    return {loop for place in {op.location, op.caller, *frames} if place for loop in loops(place)}

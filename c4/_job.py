@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from copy import copy
 
 from c4 import _wording as say
 from c4._records import Channel, Cohort, Operation, Rank
@@ -15,13 +16,29 @@ class Job:
             for op in rank.operations:
                 self.meetings[op.channel, op.sequence][number] = op
         self.awaited = {n: rank.awaited for n, rank in self.ranks.items() if rank.awaited}
-        # A rank with nobody else to wait for has sent to itself.
-        self.waits_for = {
-            number: set(op.members) - set(self.meetings[op.channel, op.sequence]) or {number}
-            for number, op in self.awaited.items()
+        self.waits_for = {n: self._awaited_by(n, op) for n, op in self.awaited.items()}
+
+    @property
+    def absent(self) -> set[int]:
+        """The ends of the chains of waiting: ranks that are waited for and wait for nobody."""
+        return {n for them in self.waits_for.values() for n in them} - set(self.awaited)
+
+    def _awaited_by(self, number: int, op: Operation) -> set[int]:
+        meeting = self.meetings[op.channel, op.sequence]
+        if missing := set(op.needs or op.members) - set(meeting):
+            return missing
+        # All have come, with different calls; or the rank has sent to itself.
+        call = op.name, op.arguments
+        return {n for n, other in meeting.items() if (other.name, other.arguments) != call} or {
+            number
         }
-        # The ends of the chains of waiting: ranks that are waited for and wait for nobody.
-        self.absent = {n for them in self.waits_for.values() for n in them} - set(self.awaited)
+
+    def without_store_waits(self) -> "Job":
+        """The same, with only the waits that are known to be for particular ranks."""
+        on_store = {n for n, op in self.awaited.items() if op.backend == "store"}
+        job = copy(self)
+        job.waits_for = {n: them for n, them in self.waits_for.items() if n not in on_store}
+        return job
 
     def in_state(self, state: str) -> set[int]:
         return {number for number, rank in self.ranks.items() if rank.state == state}

@@ -60,6 +60,8 @@ class Operation:
     expected: tuple[int, ...] = ()
     unwinding: Failure | None = None  # set if issued from an `except` or `finally` block
     caller: str | None = None  # the project's line that led to `location`, often a shared helper
+    backend: Literal["nccl", "gloo", "store"] = "nccl"  # any member may end a wait on a store
+    needs: tuple[int, ...] | None = None  # the members that it cannot end without, if not all
 
     @property
     def is_transfer(self) -> bool:
@@ -85,6 +87,7 @@ class Rank:
     groups: tuple[Group, ...] = ()
     failure: Failure | None = None
     stack: Stack = ()  # where it waits or runs
+    location: str | None = None  # where it runs
 
 
 @dataclass(frozen=True)

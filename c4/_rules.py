@@ -8,23 +8,41 @@ from graphlib import CycleError, TopologicalSorter
 
 from c4 import _wording as say
 from c4._agreement import disagreeing, minority, unequal_splits
-from c4._history import calls_until, slip, surplus
+from c4._history import Loops, calls_until, loop_left, slip, surplus
 from c4._job import Job
 from c4._records import Cohort, Diagnosis, Failure, Group, Operation, Race, Rank
 
 
-def diagnose(ranks: Mapping[int, Rank]) -> Diagnosis | None:
+def diagnose(ranks: Mapping[int, Rank], loops: Loops = lambda _: set()) -> Diagnosis | None:
     """The root cause of a job's stall, or None if there is no fault or none is certain yet.
 
     Nothing is certain while a rank runs, so a slow rank is never accused and the verdict does not
     depend on the order in which ranks arrived. A rank that failed when no other needed it any more
     is an ordinary failure, which its own exception explains.
+
+    `loops` gives the loops around a location. With it, a rank that ran out of work is told from one
+    that made an extra call.
     """
     if any(rank.state == "running" for rank in ranks.values()):
         return None
     job = Job(ranks)
-    found = _group_clash(job) or _mismatch(job) or _crash(job) or _hang(job) or _deadlock(job)
+    found = _group_clash(job) or _mismatch(job, loops) or _crash(job)
+    # Any rank might have set a key, so a store explains only what nothing else does.
+    for view in job.without_store_waits(), job:
+        found = found or _hang(view) or _deadlock(view)
     return found and replace(found, cohorts=job.cohorts(set(found.ranks)))
+
+
+def describe_stall(ranks: Mapping[int, Rank], seconds: float) -> Diagnosis:
+    """For a job that was ended at a time limit. It names those waited for, who may only be slow."""
+    job = Job(ranks)
+    suspects = tuple(sorted(job.without_store_waits().absent or job.absent))
+    doings = {n: say.doing(rank) for n, rank in job.ranks.items()}
+    scene = "; ".join(say.clauses(doings))
+    message = f"nothing moved for {seconds:g} s, and no cause is certain: {scene}"
+    places = [ranks[n].location for n in suspects] + [op.location for op in job.awaited.values()]
+    location = next(filter(None, places), None)
+    return Diagnosis("hang", suspects, location, say.sentence(message), job.cohorts(set(suspects)))
 
 
 def diagnose_races(races: Iterable[Race]) -> list[Diagnosis]:
@@ -68,10 +86,10 @@ def _group_clash(job: Job) -> Diagnosis | None:
     return None
 
 
-def _mismatch(job: Job) -> Diagnosis | None:
+def _mismatch(job: Job, loops: Loops) -> Diagnosis | None:
     for meeting in job.meetings.values():
         if odd := disagreeing(meeting):
-            return _clean_up_after_failure(meeting) or _describe_mismatch(job, meeting, odd)
+            return _clean_up_after_failure(meeting) or _describe_mismatch(job, meeting, odd, loops)
     return None
 
 
@@ -86,7 +104,9 @@ def _clean_up_after_failure(meeting: dict[int, Operation]) -> Diagnosis | None:
     return None
 
 
-def _describe_mismatch(job: Job, meeting: dict[int, Operation], odd: tuple[int, ...]) -> Diagnosis:
+def _describe_mismatch(
+    job: Job, meeting: dict[int, Operation], odd: tuple[int, ...], loops: Loops
+) -> Diagnosis:
     culprit = meeting[odd[0]]
     calls = {number: say.call(op, arguments=True) for number, op in meeting.items()}
     if len({(op.name, op.arguments) for op in meeting.values()}) == 1:
@@ -104,6 +124,11 @@ def _describe_mismatch(job: Job, meeting: dict[int, Operation], odd: tuple[int, 
     other = next(number for number in meeting if calls[number] != calls[odd[0]])
     if earlier := slip(*(calls_until(job.ranks[n], culprit) for n in (odd[0], other))):
         message += f"; they fell out of step at the {say.call(earlier)}, which only some called"
+    for gone, staying in (odd[0], other), (other, odd[0]):
+        scene = job.ranks[gone], meeting[gone], job.ranks[staying], meeting[staying]
+        if not earlier and (loop := loop_left(*scene, loops)):
+            earlier = meeting[staying]
+            message += f"; rank {gone} left the loop at {loop} before rank {staying}"
     return Diagnosis("mismatch", odd, (earlier or culprit).location, say.sentence(message))
 
 
@@ -148,6 +173,8 @@ def _hang(job: Job) -> Diagnosis | None:
     if stalled.is_transfer:  # its two ends are different lines, so histories cannot be aligned
         skipped = stalled
     verb = "matching" if stalled.is_transfer else "joining"
+    if stalled.backend == "store":
+        verb = "setting the key for"
     if all(say.call(op) == say.call(skipped) for op in job.awaited.values()):
         effect = f"where {say.ranks(job.awaited)} {'waits' if len(job.awaited) == 1 else 'wait'}"
     else:
@@ -160,10 +187,11 @@ def _deadlock(job: Job) -> Diagnosis | None:
     cycle = _in_cycles(job.waits_for)
     if not cycle:
         return None
-    waits = say.waits({number: job.awaited[number] for number in cycle})
+    awaited = {number: job.awaited[number] for number in cycle}
+    waits, first = say.waits(awaited), max(awaited.values(), key=lambda op: op.backend == "store")
     who = "waits for itself" if len(cycle) == 1 else "wait for each other"
     message = f"{say.ranks(cycle)} {who}: {waits}"
-    return Diagnosis("deadlock", cycle, job.awaited[cycle[0]].location, say.sentence(message))
+    return Diagnosis("deadlock", cycle, first.location, say.sentence(message))
 
 
 def _in_cycles(edges: dict[int, set[int]]) -> tuple[int, ...]:

@@ -32,7 +32,7 @@ def call(operation: Operation, *, arguments: bool = False) -> str:
     if operation.is_transfer:
         sender, receiver = operation.members
         text += f" to rank {receiver}" if operation.name == "send" else f" from rank {sender}"
-    text += at(operation.location)
+    text += " on gloo" * (operation.backend == "gloo") + at(operation.location)
     return f"{text} (called from {operation.caller})" if operation.caller else text
 
 
@@ -54,7 +54,9 @@ def waits(awaited: Mapping[int, Operation]) -> str:
 def doing(rank: Rank) -> str:
     if rank.awaited:
         return f"waiting in {call(rank.awaited, arguments=True)}"
-    return rank.failure.description + at(rank.failure.location) if rank.failure else rank.state
+    if rank.failure:
+        return rank.failure.description + at(rank.failure.location)
+    return rank.state + at(rank.location)
 
 
 def sentence(text: str) -> str:

@@ -1,16 +1,19 @@
 """Sorts processes into worlds, and collects what happened in them."""
 
 from collections import defaultdict
+from pathlib import Path
 
 from c4 import Failure
 from cluster_model._events import Collective, DeviceUse, Event
+from cluster_model._member import Answer, Member
 from cluster_model._messages import Death, Exit, Join, Message, Use
 from cluster_model._timing import Timer
-from cluster_model._world import Answer, Member, World
+from cluster_model._world import World
 
 
 class Hub:
-    def __init__(self, gpus: int) -> None:
+    def __init__(self, gpus: int, root: Path) -> None:
+        self._root = root
         self._timer = Timer(gpus)
         self._uses: list[DeviceUse] = []
         self._worlds: list[World] = []
@@ -42,6 +45,10 @@ class Hub:
                 raise ValueError(f"{message} came before its sender joined a world")
         return member
 
+    def end_stalls(self, seconds: float) -> None:
+        for world in self._worlds:
+            world.end_if_stalled(seconds)
+
     def events(self) -> list[Event]:
         events: list[Event] = [*self._uses]
         for world in self._worlds:
@@ -70,7 +77,7 @@ class Hub:
         for world in worlds:
             if not world.has_seen(join.rank):
                 return world
-        worlds.append(World(join.size))
+        worlds.append(World(join.size, self._root))
         self._worlds.append(worlds[-1])
         return worlds[-1]
 

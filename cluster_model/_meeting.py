@@ -6,7 +6,7 @@ import c4
 from cluster_model._messages import Issue
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     rank: int
     operation: c4.Operation
@@ -28,12 +28,31 @@ class Completed:
 class Meeting:
     def __init__(self) -> None:
         self.parts: list[Part] = []
+        self._staying: list[Part] = []
 
     @property
-    def can_complete(self) -> bool:
-        return len(self.parts) == len(self.parts[0].operation.members) and not c4.disagreeing(
-            {part.rank: part.operation for part in self.parts}
-        )
+    def is_over(self) -> bool:
+        return self._is_full and not self._staying
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.parts) == len(self.parts[0].operation.members)
+
+    def enter(self, part: Part) -> list[Part]:
+        """Returns the parts that can finish now. On gloo, some need not wait for everyone."""
+        self.parts.append(part)
+        self._staying.append(part)
+        present = {each.rank: each.operation for each in self.parts}
+        leaving = [
+            each
+            for each in self._staying
+            if self._is_full
+            or (each.issue.needs is not None and present.keys() >= {*each.issue.needs})
+        ]
+        if not leaving or c4.disagreeing(present):
+            return []
+        self._staying = [each for each in self._staying if each not in leaving]
+        return leaving
 
     def refusal(self) -> str | None:
         """NCCL's own error for two ranks on one GPU."""
@@ -57,7 +76,7 @@ class Meeting:
         }
 
     def summary(self) -> Completed | None:
-        """None for a meeting that involves no GPU, which is the one in init_process_group."""
+        """None for a meeting that involves no GPU: on gloo, or in init_process_group."""
         last = self.parts[-1]
         gpus = {p.rank: p.issue.device for p in self.parts if p.issue.device is not None}
         if not gpus:

@@ -35,6 +35,14 @@ class Death(_Message):
     failure: Failure
 
 
+class LastWords(msgspec.Struct):
+    """On `signal`, a rank writes its stack to `file` and dies."""
+
+    signal: int
+    file: str
+    foreign: list[str]  # for `stacks.Sources`
+
+
 class Join(_Message):
     world: str
     rank: int
@@ -42,6 +50,7 @@ class Join(_Message):
     pid: int
     launch: str | None  # set if this is the launcher's worker with the index `rank`
     reusable: bool  # whether a later, unrelated world may have the same name
+    last_words: LastWords
 
 
 class Create(_Message):
@@ -53,10 +62,14 @@ class Issue(_Message):
     name: str
     group: str
     members: tuple[int, ...]
-    arguments: str
     location: str | None
     caller: str | None
     unwinding: Failure | None
+    arguments: str = ""
+    backend: Literal["nccl", "gloo", "store"] = "nccl"
+    needs: tuple[int, ...] | None = None
+    after: tuple[int, ...] = ()  # works that its stream waits for
+    register: str | None = None  # for a store, the folder that lists the processes which opened it
     device: int | None = None
     root: int | None = None
     bytes: int = 0
@@ -66,15 +79,18 @@ class Issue(_Message):
 
 
 class Wait(_Message):
-    """Asks for the result of a work.
-
-    "rank": the whole rank is blocked. "thread": another of its threads may yet communicate.
-    "poll": answer at once.
-    """
+    """Asks for the result of a work. A rank that waits on a store repeats it after each look."""
 
     work: int
-    blocks: Literal["rank", "thread", "poll"]
-    stack: tuple[str, ...]
+    waiter: Literal["host", "stream", "kernel", "nothing"]  # what would wait on a real GPU
+    stack: tuple[str, ...] | None  # None if another thread of the rank may yet communicate
+    is_alone: bool  # no other Python thread runs at all
+
+
+class Resume(_Message):
+    """A wait has ended without the hub: it timed out, or its key came."""
+
+    work: int
 
 
 class Touch(_Message):
@@ -89,18 +105,21 @@ class Pause(_Message):
     """Where each rank is a pytest: this one has finished a test, and waits for the others to."""
 
     failure: Failure | None
+    is_alone: bool
 
 
 class Leave(_Message):
     failure: Failure | None
     work: int  # answered once no rank of the world is running
+    is_alone: bool
 
 
-Message = Use | Exit | Death | Join | Create | Issue | Wait | Touch | Pause | Leave
+InWorld = Create | Issue | Wait | Resume | Touch | Pause | Leave
+Message = Use | Exit | Death | Join | InWorld
 
 
 class Reply(msgspec.Struct):
     work: int
-    done: bool = True
+    done: bool = True  # or else the host is to go on without it
     error: str | None = None
     sources: tuple[int, ...] = ()  # the rank that each of the following blobs comes from

@@ -12,16 +12,17 @@ from multiprocessing.connection import Connection
 import msgspec
 
 from cluster_model._hub import Hub
+from cluster_model._member import Member
 from cluster_model._messages import Message, Reply
-from cluster_model._world import Member
 
+_WATCH_SECONDS = 0.25
 _decoder = msgspec.json.Decoder(Message)
 
 
 class Server:
     """Only the owner of the socket's folder can connect. Each connection has its own thread."""
 
-    def __init__(self, address: str, hub: Hub) -> None:
+    def __init__(self, address: str, hub: Hub, stall_timeout: float) -> None:
         self._address, self._hub = address, hub
         self._lock = threading.Lock()  # the hub sees one message at a time
         self._links: set[_Link] = set()
@@ -31,6 +32,9 @@ class Server:
         self._listener.listen(socket.SOMAXCONN)
         self._marker = f"{address}-end"
         self._accept_in_background()
+        self._is_closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, args=[stall_timeout], daemon=True)
+        self._watcher.start()
 
     def drain(self) -> None:
         """Handle all that has been sent, and end every connection."""
@@ -41,8 +45,18 @@ class Server:
             raise RuntimeError("the hub of the simulated cluster failed") from self._bug
 
     def close(self) -> None:
+        self._is_closing.set()
+        self._watcher.join()
         self._end_connections()
         self._listener.close()
+
+    def _watch(self, stall_timeout: float) -> None:
+        try:
+            while not self._is_closing.wait(_WATCH_SECONDS):
+                with self._lock:
+                    self._hub.end_stalls(stall_timeout)
+        except Exception as error:
+            self._bug = self._bug or error
 
     def _accept_in_background(self) -> None:
         self._acceptor = threading.Thread(target=self._accept, name="fastci-hub", daemon=True)

@@ -2,68 +2,47 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import c4
+from cluster_model import _last_words
+from cluster_model._certainty import Suspicion, key_may_come, waiting_on_store
 from cluster_model._events import Fault
+from cluster_model._loops import loops_around
 from cluster_model._meeting import Completed, Meeting, Part
-from cluster_model._messages import Create, Issue, Join, Leave, Pause, Reply, Touch, Wait
-
-Answer = Callable[[Reply, Sequence[bytes]], None]
-
-
-@dataclass
-class Member:
-    world: World
-    join: Join
-    answer: Answer | None  # None once its connection has ended
-    end: Literal["finished", "crashed", "stopped"] | None = None
-    failure: c4.Failure | None = None
-    groups: list[c4.Group] = field(default_factory=list)
-    operations: dict[int, c4.Operation] = field(default_factory=dict)  # by work
-    issued: Counter[object] = field(default_factory=Counter)  # by channel
-    results: dict[int, tuple[Reply, list[bytes]]] = field(default_factory=dict)  # not yet asked for
-    waits: set[int] = field(default_factory=set)
-    blocked_on: int | None = None
-    stack: tuple[str, ...] = ()  # where it is blocked
-    farewell: int | None = None
-    pauses: list[c4.Failure | None] = field(default_factory=list)  # until all ranks have paused
-
-    @property
-    def is_running(self) -> bool:
-        return not self.end and self.blocked_on is None and not self.pauses
-
-    def record(self) -> c4.Rank:
-        awaited = None if self.blocked_on is None else self.operations[self.blocked_on]
-        state = self.end or ("waiting" if awaited else "running")
-        operations = tuple(self.operations.values())
-        if self.pauses and not self.end:
-            failure = self.pauses[0]
-            state = "crashed" if failure else "finished"
-            return c4.Rank(state, operations, None, tuple(self.groups), failure)
-        stack = self.stack if awaited else ()
-        return c4.Rank(state, operations, awaited, tuple(self.groups), self.failure, stack)
-
-    def reply(self, reply: Reply, blobs: Sequence[bytes] = ()) -> None:
-        self.waits.discard(reply.work)
-        self.blocked_on = None
-        if self.answer:
-            self.answer(reply, blobs)
+from cluster_model._member import Answer, Member
+from cluster_model._messages import (
+    Create,
+    InWorld,
+    Issue,
+    Join,
+    Leave,
+    Pause,
+    Reply,
+    Resume,
+    Touch,
+    Wait,
+)
 
 
 class World:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, root: Path) -> None:
         self.completed: list[Completed] = []
-        self._size = size
+        self._size, self._root = size, root
         self._members: dict[int, Member] = {}
         self._never_coming: dict[int, c4.Failure | None] = {}
         self._meetings: dict[object, Meeting] = defaultdict(Meeting)
         self._races: list[tuple[Touch, c4.Race]] = []
+        self._suspicion: Suspicion | None = None
         self._verdict: Fault | None = None
-        self._latest = "", 0.0  # the session and time of the last message
+        self._error: str | None = None  # once it is set, every operation fails with it
+        self._latest = "", 0.0  # the session and time of the last message that changed anything
+        self._looks: Counter[Member] = Counter()  # in a store, since then
 
     @property
     def is_full(self) -> bool:
@@ -71,7 +50,7 @@ class World:
 
     @property
     def is_given_up(self) -> bool:
-        return any(member.end for member in self._members.values()) or bool(self._verdict)
+        return any(member.end for member in self._members.values()) or bool(self._error)
 
     @property
     def launch(self) -> str | None:
@@ -94,20 +73,21 @@ class World:
             self._never_coming.update({rank: exits[rank] for rank in gone})
             self._settle()
 
-    def handle(
-        self,
-        member: Member,
-        message: Create | Issue | Wait | Touch | Pause | Leave,
-        blobs: list[bytes],
-    ) -> None:
-        self._note(message)
+    def handle(self, member: Member, message: InWorld, blobs: list[bytes]) -> None:
+        if isinstance(message, Wait) and message.work in member.waits:
+            self._looks[member] += 1
+        elif not isinstance(message, Wait) or message.waiter != "nothing":
+            self._note(message)
         match message:
             case Create():
                 member.groups.append(message.group)
             case Issue():
-                self._issue(member, message, blobs)
+                member.add(message, blobs)
+                self._advance([member])
             case Wait():
                 self._wait(member, message)
+            case Resume():
+                self._resume(member, message.work)
             case Touch():
                 operation = member.operations[message.work]
                 race = c4.Race(member.join.rank, operation, message.location, message.stack)
@@ -117,30 +97,47 @@ class World:
             case Leave():
                 member.end = "crashed" if message.failure else "finished"
                 member.failure, member.farewell = message.failure, message.work
-                member.blocked_on = None
+                member.blocked, member.is_alone = None, message.is_alone
+                if message.failure:
+                    self._drop_suspicion()
                 self._settle()
 
     def lose(self, member: Member, *, stopped: bool) -> None:
         """The connection has ended. After one rank fails, launchers kill the others."""
-        member.answer = None
+        member.answer = member.farewell = None
         member.results.clear()
         if not member.end:
             failed = any(other.end == "crashed" for other in self._members.values())
             if stopped or failed or any(self._never_coming.values()):
                 member.end = "stopped"
             else:
-                member.end, member.blocked_on = "crashed", None
+                member.end, member.blocked = "crashed", None
+            self._drop_suspicion()
             self._settle()
 
     def explain_death(self, pid: int, failure: c4.Failure) -> None:
         for member in self._members.values():
             if member.join.pid == pid and member.end != "finished" and not member.failure:
-                member.end, member.failure, member.blocked_on = "crashed", failure, None
+                member.end, member.failure, member.blocked = "crashed", failure, None
+
+    def end_if_stalled(self, seconds: float) -> None:
+        present = [member for member in self._members.values() if not member.end]
+        is_expecting = not self._error and any(member.unfinished for member in present)
+        if not is_expecting or time.monotonic() - self._latest[1] < seconds:
+            return
+        ranks = self._records(unseen=c4.Rank("running"))
+        running = (member.join for member in present if member.is_running)
+        for rank, (location, stack) in _last_words.end(running, self._root).items():
+            member = self._members[rank]
+            part = member.first_of(min(member.unfinished, default=-1))
+            awaited = part.operation if part else None
+            ranks[rank] = replace(ranks[rank], awaited=awaited, stack=stack, location=location)
+        self._convict(Fault(*self._latest, c4.describe_stall(ranks, seconds)))
 
     def faults(self) -> list[Fault]:
         """Races first, since a wrong value may be why a rank later failed."""
         # Ranks that never joined are not coming now, but nothing is known against them.
-        last = self._verdict or self._judge(unseen=c4.Rank("stopped"))
+        last = self._verdict if self._error else self._judge(unseen=c4.Rank("stopped"))
         faults = []
         for diagnosis in c4.diagnose_races(race for _, race in self._races):
             touch = next(t for t, race in self._races if race.location == diagnosis.location)
@@ -149,89 +146,123 @@ class World:
 
     def _pause(self, member: Member, pause: Pause) -> None:
         member.pauses.append(pause.failure)
+        member.is_alone = pause.is_alone
         present = [each for each in self._members.values() if not each.end]
         if all(each.pauses for each in present):
             for each in present:
                 del each.pauses[0]
         self._settle()
 
-    def _note(self, message: Join | Create | Issue | Wait | Touch | Pause | Leave) -> None:
+    def _note(self, message: Join | InWorld) -> None:
+        self._looks.clear()
         if message.at > self._latest[1]:
             self._latest = message.session, message.at
 
-    def _issue(self, member: Member, issue: Issue, blobs: list[bytes]) -> None:
-        operation = c4.Operation(
-            issue.name,
-            issue.group,
-            issue.members,
-            0,
-            issue.arguments,
-            issue.location,
-            issue.sent,
-            issue.expected,
-            issue.unwinding,
-            issue.caller,
-        )
-        # A rank that sends to itself is at both ends of one channel.
-        side = operation.channel, issue.name == "recv"
-        operation = member.operations[issue.work] = replace(operation, sequence=member.issued[side])
-        member.issued[side] += 1
-        if self._verdict:
-            return
-        place = operation.channel, operation.sequence
-        self._meetings[place].parts.append(Part(member.join.rank, operation, issue, blobs))
-        if self._meetings[place].can_complete:
-            self._complete(self._meetings.pop(place))
+    def _advance(self, members: list[Member]) -> None:
+        """Start their operations, and those that can start once these have finished."""
+        while members and not self._error:
+            if not (part := members[-1].start_next()):
+                members.pop()
+                continue
+            place = part.operation.channel, part.operation.sequence
+            meeting = self._meetings[place]
+            leaving = meeting.enter(part)
+            if meeting.is_over:
+                del self._meetings[place]
+            members += self._release(meeting, leaving)
 
-    def _complete(self, meeting: Meeting) -> None:
+    def _release(self, meeting: Meeting, parts: list[Part]) -> list[Member]:
+        leaving = [(self._members[part.rank], part.issue.work) for part in parts]
+        if self._suspicion and self._suspicion.awaited.intersection(leaving):
+            self._drop_suspicion()
+        if self._error or not parts:
+            return []
         refusal = meeting.refusal()
         if not refusal and (summary := meeting.summary()):
             self.completed.append(summary)
-        for part in meeting.parts:
-            member, work = self._members[part.rank], part.issue.work
-            parcels = {} if refusal else meeting.parcels_for(part.rank)
+        for member, work in leaving:
+            member.unfinished.pop(work, None)
+            parcels = {} if refusal else meeting.parcels_for(member.join.rank)
             result = Reply(work, error=refusal, sources=tuple(parcels)), list(parcels.values())
             if work in member.waits:
                 member.reply(*result)
             elif not member.end:
                 member.results[work] = result
+        return [member for member, _ in leaving if member.held]
 
     def _wait(self, member: Member, wait: Wait) -> None:
         if wait.work in member.results:
             member.reply(*member.results.pop(wait.work))
-        elif wait.blocks == "poll" and not self._verdict:
+        elif wait.waiter == "nothing" and not self._error:
             member.reply(Reply(wait.work, done=False))
         else:
             member.waits.add(wait.work)
-            if wait.blocks == "rank":
-                member.blocked_on, member.stack = wait.work, wait.stack
+            if wait.stack is not None:
+                member.blocked, member.is_alone = wait, wait.is_alone
             self._settle()
+
+    def _resume(self, member: Member, work: int) -> None:
+        member.stop_waiting(work)
+        part = member.unfinished.pop(work, None)
+        if part and part.issue.register:  # whether a key came late is no part of the history
+            del member.operations[work]
+            self._meetings.pop((part.operation.channel, part.operation.sequence), None)
+        if self._suspicion and (member, work) in self._suspicion.awaited:
+            self._drop_suspicion()
+
+    def _drop_suspicion(self) -> None:
+        suspicion, self._suspicion = self._suspicion, None
+        if suspicion and suspicion.spoiled_at and not self._error:
+            self._error = (
+                f"This needs a real GPU: a host must run ahead of kernels that use the result of "
+                f"{suspicion.spoiled_at}, and simulated ones run at once."
+            )
+            self._release_all()
 
     def _settle(self) -> None:
         """Once no rank can move, judge the world and release those that wait."""
         members = self._members.values()
-        if not self._verdict:
+        if not self._error:
             accounted_for = len(members) + len(self._never_coming) == self._size
             if not accounted_for or any(member.is_running for member in members):
                 return
+            if key_may_come(members, self._looks):
+                return
             # With nobody to release, the verdict can wait for what the launcher has to say.
             if any(not member.end and not member.pauses for member in members):
-                self._verdict = self._judge(unseen=c4.Rank("running"))
-        error = "The job was stopped."
-        if self._verdict:
-            error = f"Simulated NCCL: {self._verdict.diagnosis.message}"
+                suspicion = self._suspicion
+                fault = suspicion.fault if suspicion else self._judge(unseen=c4.Rank("running"))
+                if fault:
+                    self._try(fault)
+                    return
+        self._release_all()
+
+    def _try(self, fault: Fault) -> None:
+        members, kind = self._members.values(), fault.diagnosis.kind
+        if kind == "deadlock" or (kind == "hang" and waiting_on_store(members)):
+            self._suspicion = self._suspicion or Suspicion(fault)
+        if not (self._suspicion and self._suspicion.let_run_ahead(members)):
+            self._convict(fault)
+
+    def _convict(self, fault: Fault) -> None:
+        self._verdict, self._error = fault, f"Simulated NCCL: {fault.diagnosis.message}"
+        self._release_all()
+
+    def _release_all(self) -> None:
         self._meetings.clear()
-        for member in members:
+        for member in self._members.values():
             for work in list(member.waits) if not member.end else ():
-                member.reply(Reply(work, error=error))
+                member.reply(Reply(work, error=self._error or "The job was stopped."))
             if member.farewell is not None:
                 member.reply(Reply(member.farewell))
                 member.farewell = None
 
-    def _judge(self, unseen: c4.Rank) -> Fault | None:
+    def _records(self, unseen: c4.Rank) -> dict[int, c4.Rank]:
         ranks = dict.fromkeys(range(self._size), unseen)
         for rank, failure in self._never_coming.items():
             ranks[rank] = c4.Rank("crashed" if failure else "finished", failure=failure)
-        ranks.update({rank: member.record() for rank, member in self._members.items()})
-        diagnosis = c4.diagnose(ranks)
+        return ranks | {rank: member.record() for rank, member in self._members.items()}
+
+    def _judge(self, unseen: c4.Rank) -> Fault | None:
+        diagnosis = c4.diagnose(self._records(unseen), partial(loops_around, self._root))
         return Fault(*self._latest, diagnosis) if diagnosis else None

@@ -43,8 +43,8 @@ def simulate():
     path = os.pathsep.join(map(str, [START_UP_HOOK, DEVICES_PATH]))
     own.update(PYTHONPATH=path, FASTCI_PATH=path)
 
-    def run(*arguments, root=JOBS, gpus=4, fork_ranks=True, **variables):
-        with Cluster(gpus, root, fork_ranks=fork_ranks) as cluster:
+    def run(*arguments, root=JOBS, gpus=4, fork_ranks=True, options=None, **variables):
+        with Cluster(gpus, root, fork_ranks=fork_ranks, **options or {}) as cluster:
             process = subprocess.Popen(
                 [sys.executable, *map(str, arguments)],
                 cwd=root,
@@ -66,18 +66,19 @@ def simulate():
 
 @pytest.fixture(scope="module")
 def job(request, simulate):
-    """One run of all the scenarios in the file of `jobs` that the test module names as JOB."""
-    run = simulate("scenarios.py", request.module.JOB)
+    """One run of all the scenarios in the files of `jobs` that the test module names as JOB."""
+    run = simulate("scenarios.py", *request.module.JOB.split())
     assert run.status == 0, run.output
     return run
 
 
 def pytest_generate_tests(metafunc):
     if "scenario" in metafunc.fixturenames:
-        tree = ast.parse((JOBS / f"{metafunc.module.JOB}.py").read_text())
+        files = [JOBS / f"{name}.py" for name in metafunc.module.JOB.split()]
         names = [
             node.name
-            for node in tree.body
+            for file in files
+            for node in ast.parse(file.read_text()).body
             if isinstance(node, ast.FunctionDef)
             and any(ast.unparse(mark).startswith("scenario") for mark in node.decorator_list)
         ]

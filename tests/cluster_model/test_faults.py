@@ -3,15 +3,17 @@ import json
 import re
 from pathlib import Path
 
-JOB = "faults"
-SOURCE = (Path(__file__).parent / "jobs" / "faults.py").read_text()
+JOB = "faults public_bugs"
 
 
 def marked(scenario):
-    (node,) = [node for node in ast.parse(SOURCE).body if getattr(node, "name", "") == scenario]
+    files = [Path(__file__).parent / "jobs" / f"{name}.py" for name in JOB.split()]
+    (file,) = [each for each in files if f"def {scenario}(" in each.read_text()]
+    source = file.read_text()
+    (node,) = [node for node in ast.parse(source).body if getattr(node, "name", "") == scenario]
     for number in range(node.lineno, node.end_lineno + 1):
-        if mark := re.search(r"# (\w+) (\[.*\])$", SOURCE.splitlines()[number - 1]):
-            location = None if number == node.lineno else f"faults.py:{number}"
+        if mark := re.search(r"# (\w+) (\[.*\])$", source.splitlines()[number - 1]):
+            location = None if number == node.lineno else f"{file.name}:{number}"
             return mark[1], tuple(json.loads(mark[2])), location
     raise LookupError(f"{scenario} has no marked line")
 

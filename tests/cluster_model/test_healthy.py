@@ -27,6 +27,11 @@ def test_a_send_and_its_receive_are_counted_once(job):
     assert seen == [("send_recv", (0, 1)), ("send_recv", (1, 2)), ("send_recv", (2, 0))]
 
 
+def test_needless_averaging_shows_in_the_count(job):
+    for name, count in ("wasteful", 4), ("frugal", 1):
+        assert [c.operation for c in job.of(Collective, name)].count("all_reduce") == count
+
+
 def test_events_are_in_order(job):
     times = [event.at for event in job.events]
     assert times == sorted(times)

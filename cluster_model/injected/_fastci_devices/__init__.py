@@ -9,9 +9,20 @@ def install() -> None:
     if _installed:
         return
     _installed = True
-    from _fastci_devices import cuda, forking, lifecycle, memory, nccl, operators, peers
+    from _fastci_devices import (
+        cuda,
+        forking,
+        gloo,
+        lifecycle,
+        memory,
+        nccl,
+        operators,
+        peers,
+        stores,
+        streams,
+    )
 
-    for part in (cuda, memory, operators, peers, nccl, lifecycle, forking):
+    for part in (cuda, memory, operators, peers, streams, nccl, gloo, stores, lifecycle, forking):
         part.install()
 
 

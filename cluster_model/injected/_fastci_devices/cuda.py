@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from _fastci_devices import card, link, native, settings, torch_private, world
+from _fastci_devices import card, link, native, settings, streams, torch_private, world
 
 _fixed: list[int] | None = None  # CUDA reads CUDA_VISIBLE_DEVICES once, as it initialises
 _is_bad_fork = _has_used_gpu = False
@@ -176,8 +176,10 @@ class Event(torch.Event):
         event._timed = enable_timing
         return event
 
-    def record(self, stream: object = None) -> None:
+    def record(self, stream: Any = None) -> None:
         self._recorded = time.perf_counter()
+        if streams.deferred:
+            super().record(stream)
 
     def elapsed_time(self, other: Any) -> float:  # torch.Event's refuses a subclass
         if not (self._timed and other._timed):

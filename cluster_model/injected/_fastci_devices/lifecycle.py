@@ -26,6 +26,7 @@ class _Default:
     """The state of the default process group."""
 
     world: World | None = None  # joined only once NCCL is asked for
+    is_nccl: bool = False  # so that every rank is in the world from its start
     is_starting: bool = False
     starts: int = 0
 
@@ -40,6 +41,10 @@ def install() -> None:
     _watch_multiprocessing()
     atexit.register(_at_exit)
     os.register_at_fork(after_in_child=_disown_worlds)
+
+
+def nccl_world() -> World | None:
+    return _default.world if _default.is_nccl and not _default.is_starting else None
 
 
 def world_of_group(store: Any, rank: int, size: int, *, is_subgroup: bool) -> World:
@@ -68,7 +73,8 @@ def _joining(init: Callable[..., None]) -> Callable[..., None]:
         _default.is_starting = True
         _default.starts += 1
         try:
-            if torch_private.uses_nccl(given.get("backend"), given.get("device_id")):
+            _default.is_nccl = torch_private.uses_nccl(given.get("backend"), given.get("device_id"))
+            if _default.is_nccl:
                 _meet_before_rendezvous(given)
             return init(*arguments, **options)
         except BaseException:
@@ -88,7 +94,8 @@ def _meet_before_rendezvous(given: dict[str, Any]) -> None:
     port, rank, size = place
     _default.world = World(f"port/{port}", rank, size, reusable=True)
     seconds = (given.get("timeout") or timedelta(minutes=10)).total_seconds()
-    if not _default.world.meet(size, seconds):
+    number = _default.world.announce(name="init_process_group", group="", members=[*range(size)])
+    if not _default.world.await_peers(number, seconds):
         raise dist.DistStoreError(f"Timed out after {seconds:g} seconds waiting for clients.")
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from _fastci_devices import settings
 
 # Out of reach of a test that mocks the `time` module, or of freezegun, which searches globals.
-_clock = SimpleNamespace(now=time.monotonic)
+clock = SimpleNamespace(now=time.monotonic)
 
 
 class Reply(NamedTuple):
@@ -34,7 +34,7 @@ class Link:
         self._replies: dict[int, Reply] = {}
 
     def tell(self, verb: str, blobs: Sequence[bytes] = (), **fields: object) -> None:
-        fields.update(verb=verb, session=settings.session(), at=_clock.now(), blobs=len(blobs))
+        fields.update(verb=verb, session=settings.session(), at=clock.now(), blobs=len(blobs))
         # A file's name may not be valid Unicode.
         header = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
         with self._sending:

@@ -15,7 +15,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from _fastci_devices import cuda, lifecycle, native, payload, routing, torch_private, world
-from _fastci_devices.world import Lane, Work, World
+from _fastci_devices.work import Lane, Work
+from _fastci_devices.world import World
 
 
 @dataclass
@@ -64,9 +65,9 @@ def install() -> None:
         "float? factor, bool batched) -> int",
         _issue,
     )
-    native.serve("wait(int group, int[] works, bool block) -> bool", _wait)
+    native.serve("wait(int group, int[] works, str waiter) -> bool", _wait)
     native.serve("abort(int group) -> ()", _abort)
-    native.serve("touch(int work) -> ()", _touch)
+    native.serve("touch(int work, bool surely) -> ()", _touch)
     torch_private.replace_nccl(ProcessGroupNCCL)
     torch_private.wrap_distributed("split_group", _by_new_group)
 
@@ -133,7 +134,13 @@ def _issue(
 
     receives = {members[source]: tensor for source, tensor in route.receives.items()}
     return group.world.issue(
-        Work(lane, list(route.sends.values()), receives, reduction),
+        Work(
+            lane,
+            list(route.sends.values()),
+            receives,
+            reduction,
+            None if name == "barrier" else group.device,
+        ),
         {members[to]: tensor for to, tensor in route.sends.items()},
         factor,
         name=name,
@@ -152,14 +159,14 @@ def _gpu_of(group: _Group) -> int:
     return gpus[guess if group.device is None else group.device]
 
 
-def _wait(number: int, works: list[int], block: bool) -> bool:
-    return all(_groups[number].world.finish(work, block=block) for work in works)
+def _wait(number: int, works: list[int], waiter: str) -> bool:
+    return all([_groups[number].world.finish(work, waiter) for work in works])  # noqa: C419
 
 
 def _abort(number: int) -> None:
     _groups[number].world.abandon(number)
 
 
-def _touch(work: int) -> None:
+def _touch(work: int, surely: bool) -> None:
     for joined in world.joined:
-        joined.note_touch(work)
+        joined.note_touch(work, surely)

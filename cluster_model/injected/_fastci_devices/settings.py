@@ -19,6 +19,7 @@ CACHE = variables["FASTCI_DEVICE_CACHE"]
 REAL_GPUS_HIDDEN = "FASTCI_REAL_GPUS_HIDDEN" in variables
 FORKS_RANKS = "FASTCI_FORK_RANKS" in variables
 FOLDER = os.path.dirname(HUB)  # private, and removed with the cluster
+NOTES = f"{FOLDER}/notes"  # small files that the processes and the hub leave for each other
 
 
 def reread() -> None:

@@ -249,6 +249,18 @@ def uses_nccl(backend: str | None, device: object) -> bool:
     return "nccl" in str(backend).lower()
 
 
+def gloo_group(boxed: object, is_cuda: bool) -> tuple[str, list[int], float] | None:
+    """Its name, members and time-out. None if it was made by hand, or has been destroyed."""
+    group = _C._distributed_c10d.ProcessGroup.unbox(boxed)
+    members = _c10d._world.pg_group_ranks.get(group)
+    options = getattr(
+        group._get_backend(torch.device("cuda" if is_cuda else "cpu")), "options", None
+    )
+    if not members or not options:
+        return None
+    return group.group_name, list(members), options._timeout.total_seconds()
+
+
 def default_store() -> Any:
     return _c10d._get_default_store()
 

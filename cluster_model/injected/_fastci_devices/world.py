@@ -6,49 +6,31 @@ waited for. Until then the compiled kernels report any other use of those buffer
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor
 
-from _fastci_devices import frames, launchers, native, payload, torch_private
-from _fastci_devices.link import Link, Reply
+from _fastci_devices import frames, last_words, launchers, native, payload, streams, torch_private
+from _fastci_devices.link import Link, Reply, clock
+from _fastci_devices.work import Span, Work, conflict
 
 # A launcher kills the other ranks as soon as one fails, at whatever line they have reached. So a
 # failed rank stays until they are blocked or done, but not for ever: they may wait outside NCCL.
 _LINGER_SECONDS = 10.0
+# A wait on gloo or a store with less patience than this may be meant to time out.
+SHORTEST_TIME_OUT = 60.0
+_LOOK_SECONDS = 0.02
 
 _numbers = itertools.count()
 joined: list[World] = []
-
-
-class Lane(NamedTuple):
-    """The works of a lane finish in order, as on a CUDA stream."""
-
-    group: int
-    peer: int | None = None
-
-
-@dataclass
-class Work:
-    lane: Lane
-    reads: list[Tensor]
-    receives: dict[int, Tensor]  # by the rank that fills it
-    reduction: str | None
-
-    def spans(self) -> list[tuple[int, int, bool]]:
-        """(address, bytes, whether it is written) of each dense buffer."""
-        uses = [(t, False) for t in self.reads] + [(t, True) for t in self.receives.values()]
-        dense = ((t, written) for t, written in uses if t.is_contiguous() and t.numel())
-        return list({(t.data_ptr(), t.nbytes, written) for t, written in dense})
 
 
 class World:
@@ -60,6 +42,7 @@ class World:
         self._waiting: dict[int, int] = {}  # work -> thread
         self._finished = threading.Condition()
         self._is_stopped = False
+        self._first = next(_numbers)
         launch, index = launchers.worker() or (None, None)
         self._link.tell(
             "join",
@@ -69,6 +52,11 @@ class World:
             pid=os.getpid(),
             launch=launch if index == rank else None,
             reusable=reusable,
+            last_words={
+                "signal": last_words.SIGNAL,
+                "file": last_words.prepare(),
+                "foreign": frames.FOREIGN,
+            },
         )
         joined.append(self)
 
@@ -81,47 +69,75 @@ class World:
     ) -> int:
         if self not in joined:
             raise torch.distributed.DistBackendError("NCCL communicator was aborted.")
-        self._threads.add(threading.get_ident())
         spans = work.spans()
         for number, earlier in list(self._pending.items()):
-            if earlier.lane == work.lane and _conflict(spans, earlier.spans()):
-                self.finish(number)
+            is_before = earlier.lane == work.lane or number in streams.deferred
+            if is_before and conflict(spans, earlier.spans()):
+                self.finish(number, "kernel")
         distinct = {id(tensor): tensor for tensor in sends.values()}
         readers = defaultdict(list)
         for to, tensor in sends.items():
             readers[id(tensor)].append(to)
         places = {identity: place for place, identity in enumerate(distinct)}
-        number, (location, caller) = next(_numbers), frames.here_and_caller()
-        self._link.tell(
-            "issue",
+        number = self.announce(
             [payload.pack(each, factor, readers[identity]) for identity, each in distinct.items()],
-            work=number,
             parcels={to: places[id(tensor)] for to, tensor in sends.items()},
-            location=location,
-            caller=caller,
-            unwinding=frames.failure(sys.exc_info()[1]),
+            after=streams.awaited(work.device),
             **fields,
         )
         self._pending[number] = work
-        for span in spans:
-            native.library.fastci_watch(number, *span)
+        _watch(number, spans)
         return number
 
-    def finish(self, number: int, *, block: bool = True) -> bool:
-        """Complete a work and those before it in its lane. Without `block`, only if ready."""
-        work = self._pending.get(number)
-        due = [n for n, w in list(self._pending.items()) if work and w.lane == work.lane]
-        return all(self._finish_one(n, block) for n in due if n <= number)
+    def announce(self, blobs: Sequence[bytes] = (), **fields: object) -> int:
+        self._threads.add(threading.get_ident())
+        number, (location, caller) = next(_numbers), frames.here_and_caller()
+        unwinding = frames.failure(sys.exc_info()[1])
+        self._link.tell(
+            "issue",
+            blobs,
+            work=number,
+            location=location,
+            caller=caller,
+            unwinding=unwinding,
+            **fields,
+        )
+        return number
 
-    def meet(self, size: int, seconds: float) -> bool:
-        """Wait until all ranks have joined. False if they take longer than that."""
-        call = {"name": "init_process_group", "group": "", "arguments": ""}
-        number = self.issue(Work(Lane(-1), [], {}, None), {}, None, members=[*range(size)], **call)
-        del self._pending[number]
-        reply = self._ask(number, "rank", seconds)
-        if reply and reply.error:
-            raise torch.distributed.DistBackendError(reply.error)
-        return reply is not None
+    def finish(self, number: int, waiter: str = "host") -> bool:
+        """Complete a work and those before it in its lane. False if the host goes on without.
+
+        `waiter` is what would wait on a real GPU: "host", "stream", "kernel" or "nothing".
+        """
+        work = self._pending.get(number)
+        if not work:
+            return True
+        if waiter != "nothing" and (work.device is None or not streams.has_room()):
+            waiter = "host"
+        due = [n for n, w in list(self._pending.items()) if w.lane == work.lane and n <= number]
+        left = list(itertools.dropwhile(lambda n: self._finish_one(n, waiter), due))
+        for each in left if waiter != "nothing" else ():
+            self._defer(each)
+        if left and waiter == "stream":
+            streams.hold(work.device, left)
+        return not left
+
+    def await_peers(
+        self, number: int, seconds: float, is_over: Callable[[], bool] | None = None
+    ) -> bool:
+        """Block in an operation that was only announced. False if that takes longer than `seconds`.
+
+        The hub ends the wait when the peers have come, unless only `is_over` can tell.
+        """
+        if number < self._first:  # of a world that this rank has left
+            return True
+        deadline = clock.now() + seconds
+        with self._waiting_for(number):
+            while not self._ask(number, "host", _LOOK_SECONDS if is_over else seconds):
+                if (has_come := bool(is_over and is_over())) or clock.now() >= deadline:
+                    self._link.tell("resume", work=number)
+                    return has_come
+        return True
 
     def abandon(self, group: int | None = None) -> None:
         for number, work in list(self._pending.items()):
@@ -132,14 +148,20 @@ class World:
         for number in list(self._pending):
             self.finish(number)
 
-    def note_touch(self, number: int) -> None:
-        if number in self._pending and number not in self._touched:
+    def note_touch(self, number: int, surely: bool) -> None:
+        if number not in self._pending:
+            return
+        if number in streams.deferred:
+            self.finish(number, "kernel")
+        elif surely and number not in self._touched:
             self._touched.add(number)
             self._link.tell("touch", work=number, location=frames.here(), stack=frames.stack())
 
     def pause(self, failure: frames.Failure | None) -> bool:
         with suppress(OSError):
-            self._link.tell("pause", failure=failure)
+            with suppress(torch.distributed.DistBackendError), torch_private.plain_tensors():
+                streams.catch_up()
+            self._link.tell("pause", failure=failure, is_alone=self._is_alone())
         return not self._is_stopped
 
     def leave(self, failure: frames.Failure | None, *, linger: bool) -> None:
@@ -149,7 +171,7 @@ class World:
                 with suppress(torch.distributed.DistBackendError):
                     self.finish_all()
             number = next(_numbers)
-            self._link.tell("leave", failure=failure, work=number)
+            self._link.tell("leave", failure=failure, work=number, is_alone=self._is_alone())
             if linger:
                 self._link.reply_to(number, _LINGER_SECONDS)
         self.disconnect()
@@ -158,46 +180,65 @@ class World:
         joined.remove(self)
         self.abandon()
         self._link.close()
+        if not joined:
+            last_words.cancel()
 
-    def _finish_one(self, number: int, block: bool) -> bool:
-        with self._finished:
-            if number in self._waiting and not block:
-                return False
-            self._finished.wait_for(lambda: number not in self._waiting)
+    def _finish_one(self, number: int, waiter: str) -> bool:
+        if waiter == "nothing" and number in self._waiting:
+            return False
+        with self._waiting_for(number):
             work = self._pending.get(number)
             if work is None:
                 return True
-            self._waiting[number] = threading.get_ident()
-        try:
-            reply = self._ask(number, self._what_blocks() if block else "poll")
+            reply = self._ask(number, waiter)
             if not reply or not reply.done:
                 return False
             self._forget(number)
-            if reply.error:
-                self._is_stopped = True
-                raise torch.distributed.DistBackendError(reply.error)
-            _deliver(work, reply.parcels, self._rank)
+            work.deliver(reply.parcels, self._rank)
             return True
+
+    @contextmanager
+    def _waiting_for(self, number: int) -> Iterator[None]:
+        with self._finished:
+            self._finished.wait_for(lambda: number not in self._waiting)
+            self._waiting[number] = threading.get_ident()
+        try:
+            yield
         finally:
             with self._finished:
                 del self._waiting[number]
                 self._finished.notify_all()
 
-    def _what_blocks(self) -> str:
-        active = self._threads.intersection(sys._current_frames())
-        return "thread" if active - set(self._waiting.values()) else "rank"
-
-    def _ask(self, number: int, blocks: str, seconds: float | None = None) -> Reply | None:
+    def _ask(self, number: int, waiter: str, seconds: float | None = None) -> Reply | None:
+        is_whole = self._threads.intersection(sys._current_frames()) <= set(self._waiting.values())
+        stack = frames.stack() if is_whole and waiter != "nothing" else None
         try:
-            stack = frames.stack() if blocks == "rank" else []
-            self._link.tell("wait", work=number, blocks=blocks, stack=stack)
-            return self._link.reply_to(number, seconds)
+            self._link.tell(
+                "wait", work=number, waiter=waiter, stack=stack, is_alone=self._is_alone()
+            )
+            reply = self._link.reply_to(number, seconds)
         except (EOFError, ConnectionError):
-            return Reply(True, "The simulated cluster has ended.", {})
+            reply = Reply(True, "The simulated cluster has ended.", {})
+        if reply and reply.error:
+            self._is_stopped = True
+            self._forget(number)
+            raise torch.distributed.DistBackendError(reply.error)
+        return reply
+
+    def _is_alone(self) -> bool:
+        return sys._current_frames().keys() <= {threading.get_ident(), *self._waiting.values()}
+
+    def _defer(self, number: int) -> None:
+        work = self._pending[number]
+        work.reads = []  # they were read when it was issued
+        native.library.fastci_unwatch(number)
+        _watch(number, work.outputs())
+        streams.defer(number, functools.partial(self.finish, number))
 
     def _forget(self, number: int) -> None:
         self._pending.pop(number, None)
         native.library.fastci_unwatch(number)
+        streams.forget(number)
 
 
 def finish_all() -> None:
@@ -210,20 +251,6 @@ def pause_all(error: BaseException | None) -> bool:
     return all([world.pause(frames.failure(error)) for world in joined])  # noqa: C419
 
 
-def _deliver(work: Work, parcels: dict[int, bytes], rank: int) -> None:
-    arrived: dict[int, tuple[Tensor, list[bytes]]] = {}
-    for source, tensor in work.receives.items():
-        arrived.setdefault(id(tensor), (tensor, []))[1].append(parcels[source])
-    with torch_private.plain_tensors():
-        for tensor, parts in arrived.values():
-            # The same tensor may be given twice as an output: the last rank's data stays.
-            contents = [payload.receive(part, rank) for part in parts]
-            payload.unpack(contents if work.reduction else contents[-1:], work.reduction, tensor)
-
-
-def _conflict(ours: Iterable[tuple[int, int, bool]], theirs: list[tuple[int, int, bool]]) -> bool:
-    return any(
-        start < other + other_size and other < start + size and (written or other_written)
-        for start, size, written in ours
-        for other, other_size, other_written in theirs
-    )
+def _watch(number: int, spans: set[Span]) -> None:
+    for span in spans:
+        native.library.fastci_watch(number, *span)

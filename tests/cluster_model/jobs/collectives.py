@@ -170,7 +170,7 @@ def large_buffers(rank):
 def large_buffers_leave_no_file():
     dist.all_reduce(torch.ones(1 << 20).cuda())
     dist.barrier()
-    assert sorted(os.listdir(os.path.dirname(os.environ["FASTCI_HUB"]))) == ["bin", "hub"]
+    assert sorted(os.listdir(os.path.dirname(os.environ["FASTCI_HUB"]))) == ["bin", "hub", "notes"]
 
 
 @scenario(RANKS)

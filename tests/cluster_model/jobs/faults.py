@@ -49,6 +49,14 @@ def one_rank_runs_out_of_batches(rank):
 
 
 @scenario(3)
+def one_rank_adds_a_call_inside_a_loop(rank):
+    for step in range(3):
+        dist.all_reduce(ones())
+        if (rank, step) == (1, 1):
+            dist.barrier()  # mismatch [1]
+
+
+@scenario(3)
 def a_chain_of_waits_crosses_groups(rank):
     first, second = dist.new_group([0, 1]), dist.new_group([1, 2])
     if rank == 1:
@@ -137,6 +145,94 @@ def groups_are_used_in_opposite_orders(rank):
     groups = [dist.new_group(), dist.new_group()]
     for group in reversed(groups) if rank else groups:
         dist.all_reduce(ones(), group=group)  # deadlock [0, 1]
+
+
+@scenario(2)
+def a_result_is_used_between_groups_in_opposite_orders(rank):
+    groups, total = [dist.new_group(), dist.new_group()], ones()
+    for group in reversed(groups) if rank else groups:
+        dist.all_reduce(total, group=group)  # deadlock [0, 1]
+        total /= 2
+    assert total.tolist() == [1] * 4
+
+
+@scenario(2)
+def one_buffer_is_queued_twice_before_a_deadlock(rank):
+    groups, total = [dist.new_group(), dist.new_group()], ones()
+    dist.all_reduce(total, group=groups[rank], async_op=True)  # deadlock [0, 1]
+    dist.all_reduce(total, group=groups[rank])
+    dist.all_reduce(total, group=groups[1 - rank])
+
+
+@scenario(2)
+def a_second_stream_waits_for_the_first(rank):
+    groups, side = [dist.new_group(), dist.new_group()], torch.cuda.Stream()
+    dist.all_reduce(ones(), group=groups[rank])  # deadlock [0, 1]
+    side.wait_event(torch.cuda.current_stream().record_event())
+    with torch.cuda.stream(side):
+        dist.all_reduce(ones(), group=groups[1 - rank])
+
+
+@scenario(2)
+def futures_are_waited_for_in_opposite_orders(rank):
+    groups = [dist.new_group(), dist.new_group()]
+    for group in reversed(groups) if rank else groups:
+        dist.all_reduce(ones(), group=group, async_op=True).get_future().wait()  # deadlock [0, 1]
+
+
+@scenario(3)
+def a_chain_of_waits_passes_through_gloo(rank):
+    gloo, nccl = dist.new_group([1, 2], backend="gloo"), dist.new_group([0, 1])
+    if rank == 1:
+        dist.barrier(gloo)  # hang [2]
+    if rank < 2:
+        dist.all_reduce(ones(), group=nccl)
+
+
+@scenario(3)
+def one_rank_waits_in_gloo_for_others_that_need_a_result(rank):
+    gloo, total = dist.new_group(backend="gloo"), ones()
+    if rank:
+        dist.all_reduce(total)
+        total.div_(3).sum().item()
+    dist.barrier(gloo)  # deadlock [0, 1, 2]
+
+
+@scenario(2)
+def gloo_groups_are_used_in_opposite_orders(rank):
+    groups = [dist.new_group(backend="gloo"), dist.new_group(backend="gloo")]
+    try:
+        dist.barrier(groups[rank])  # deadlock [0, 1]
+    finally:
+        dist.destroy_process_group()
+
+
+@scenario(3)
+def a_chain_of_waits_passes_through_the_store(rank):
+    store, pair = dist.FileStore(f"{os.environ['FOLDER']}/own"), dist.new_group([0, 1])
+    if rank == 1:
+        store.get("address")  # hang [2]
+    if rank < 2:
+        dist.all_reduce(ones(), group=pair)
+
+
+@scenario(2, backend=None)
+def a_key_is_set_only_after_a_barrier(rank):
+    join(rank, store="tcp")
+    store = dist.distributed_c10d._get_default_store()
+    if rank == 1:
+        store.wait(["ready"])  # deadlock [0, 1]
+    dist.barrier()
+    store.set("ready", "")
+
+
+@scenario(3)
+def a_rank_raises_before_it_sets_a_key(rank):
+    if rank == 2:
+        raise ValueError("no such file")  # crash [2]
+    if rank == 1:
+        dist.distributed_c10d._get_default_store().wait(["ready"])
+    dist.barrier()
 
 
 @scenario(2)

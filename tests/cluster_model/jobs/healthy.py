@@ -1,5 +1,6 @@
 """Jobs that are right on real GPUs, or whose failure has nothing to do with communication."""
 
+import contextlib
 import copy
 import os
 import threading
@@ -129,6 +130,18 @@ def functional_collectives_also_when_compiled(rank):
 
 
 @scenario(2)
+def transformers_7742():
+    """A waste, which the count shows: gradients are averaged before they are due."""
+    model = DistributedDataParallel(nn.Linear(4, 2, bias=False).cuda())
+    for name, context in ("wasteful", contextlib.nullcontext), ("frugal", model.no_sync):
+        os.environ["FASTCI_SESSION"] = name
+        for _ in range(3):
+            with context():
+                model(torch.ones(4).cuda()).sum().backward()
+        model(torch.ones(4).cuda()).sum().backward()
+
+
+@scenario(2)
 def objects(rank):
     gathered = [None, None]
     dist.all_gather_object(gathered, "x" * (rank + 1))
@@ -209,6 +222,134 @@ def two_threads_use_groups_in_opposite_orders(rank):
     add(groups[1], 0.2 * (1 - rank))
     thread.join()
     assert totals == [2, 2]
+
+
+def default_store():
+    return dist.distributed_c10d._get_default_store()
+
+
+@scenario(2)
+def the_host_runs_ahead_to_gloo(rank):
+    gloo, tensors = dist.new_group(backend="gloo"), torch.ones(2, 4).cuda()
+    if rank == 0:
+        dist.barrier(gloo)
+    dist.all_reduce(tensors[0])
+    dist.broadcast(tensors[1], 0)
+    if rank == 1:
+        dist.barrier(gloo)
+    assert (tensors[:, ::2] + 1).tolist() == [[3, 3], [2, 2]]
+
+
+@scenario(2)
+def the_host_runs_ahead_to_the_store(rank):
+    tensor = torch.full([1], rank + 1.0).cuda()
+    if rank == 0:
+        dist.send(tensor, 1)
+        tensor.zero_()
+        default_store().set("sent", "")
+    else:
+        default_store().wait(["sent"])
+        dist.recv(tensor, 0)
+    assert tensor.item() == rank
+
+
+@scenario(2)
+def two_streams_use_groups_in_opposite_orders(rank):
+    groups, tensors = [dist.new_group(), dist.new_group()], torch.ones(2, 1).cuda()
+    for index in rank, 1 - rank:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            dist.all_reduce(tensors[index], group=groups[index])
+    torch.cuda.synchronize()
+    assert tensors.tolist() == [[2], [2]]
+
+
+@scenario(2)
+def futures_are_taken_in_opposite_orders(rank):
+    groups = [dist.new_group(), dist.new_group()]
+    futures = [
+        dist.all_reduce(torch.ones(1).cuda(), group=groups[index], async_op=True).get_future()
+        for index in (rank, 1 - rank)
+    ]
+    assert [future.wait()[0].item() for future in futures] == [2, 2]
+
+
+@scenario(2)
+def running_ahead_of_a_kernel_needs_a_real_gpu(rank):
+    def job():
+        if rank == 0:
+            dist.barrier(gloo)
+        dist.all_reduce(tensor)
+        tensor.div_(2)
+        if rank == 1:
+            dist.barrier(gloo)
+        return tensor.item()
+
+    gloo, tensor = dist.new_group(backend="gloo"), torch.ones(1).cuda()
+    with pytest.raises(dist.DistBackendError, match="This needs a real GPU"):
+        job()
+
+
+@scenario(3)
+def gloo_calls_that_need_not_wait_for_everyone(rank):
+    gloo, value = dist.new_group(backend="gloo"), torch.tensor([rank])
+    if rank == 2:  # the others have left the gather by the time that it joins
+        dist.recv(torch.ones(1).cuda(), 1)
+        torch.cuda.synchronize()
+    dist.gather(value, [value.clone() for _ in range(3)] if rank == 0 else None, group=gloo)
+    if rank == 1:
+        dist.send(torch.ones(1).cuda(), 2)
+        dist.send(value, 0, gloo)
+    if rank == 0:
+        assert dist.recv(value, group=gloo) == value.item() == 1
+    dist.barrier()
+
+
+@scenario(2)
+def waits_that_are_meant_to_time_out(rank):
+    if rank == 0:
+        with pytest.raises(RuntimeError, match=r"[Tt]imeout"):
+            default_store().wait(["never"], timedelta(seconds=0.2))
+    dist.barrier()
+
+
+@scenario(2)
+def a_thread_sets_the_key(rank):
+    if rank == 0:
+        threading.Timer(0.3, default_store().set, ["key", "value"]).start()
+    else:
+        assert default_store().get("key") == b"value"
+    dist.barrier()
+
+
+@scenario(2)
+def a_rank_sets_the_key_after_it_has_left(rank):
+    store = dist.FileStore(f"{os.environ['FOLDER']}/own")
+    if rank == 0:
+        dist.destroy_process_group()
+        time.sleep(0.3)
+        store.set("key", "value")
+    assert store.get("key") == b"value"
+
+
+def wait_for_the_parent(rank, path, ready):
+    join(rank)
+    store = dist.FileStore(path)
+    ready.release()
+    store.wait(["go"])
+
+
+@scenario(backend=None)
+def the_parent_sets_the_key():
+    os.environ["WORLD_SIZE"] = "2"
+    store, ready = dist.FileStore(f"{os.environ['FOLDER']}/own"), mp.Semaphore(0)
+    ranks = mp.start_processes(
+        wait_for_the_parent, (store.path, ready), 2, False, start_method="fork"
+    )
+    assert all(ready.acquire(timeout=60) for _ in range(2))
+    time.sleep(0.3)
+    store.set("go", "")
+    while not ranks.join():
+        pass
 
 
 @scenario(2, backend="cpu:gloo,cuda:nccl")

@@ -1,4 +1,4 @@
-"""Runs each scenario of a module in forked ranks, so that torch is imported only once.
+"""Runs each scenario of some modules in forked ranks, so that torch is imported only once.
 
 A scenario's name is its FASTCI_SESSION. The last line of output holds what each one raised.
 """
@@ -60,6 +60,6 @@ def launch(name, body):
 
 
 if __name__ == "__main__":
-    bodies = vars(importlib.import_module(sys.argv[1]))
+    bodies = {k: v for name in sys.argv[1:] for k, v in vars(importlib.import_module(name)).items()}
     errors = {name: launch(name, body) for name, body in bodies.items() if hasattr(body, "launch")}
     print("errors:", json.dumps(errors))

@@ -12,6 +12,9 @@ namespace fastci {
 
 inline thread_local StreamId current_streams[most_gpus];
 
+// Set while streams wait for communication that the host has run ahead of. `streams.py` follows them.
+inline std::atomic<bool> host_is_ahead;
+
 // Kernels run at once, so streams are only labels and events are timestamps.
 struct Guard : impl::DeviceGuardImplInterface {
   static Stream stream(Device d, StreamId id) { return Stream(Stream::UNSAFE, gpu(d.index()), id); }
@@ -41,19 +44,28 @@ struct Guard : impl::DeviceGuardImplInterface {
     return stream(s.device(), std::exchange(current_streams[s.device_index()], s.id()));
   }
 
-  void record(void** event, const Stream&, DeviceIndex, EventFlag) const override {
+  static int64_t id(void* event) { return reinterpret_cast<intptr_t>(event); }
+  static void follow(int64_t follower, int64_t leader) {
+    if (host_is_ahead) call_python("follow", {follower, leader});
+  }
+  static void catch_up(std::optional<int64_t> with) {
+    if (host_is_ahead) call_python("catch_up", {with});
+  }
+
+  void record(void** event, const Stream& s, DeviceIndex, EventFlag) const override {
     auto now = std::chrono::steady_clock::now().time_since_epoch();
     *event = reinterpret_cast<void*>(std::chrono::nanoseconds(now).count());
+    follow(id(*event), s.id());
   }
   double elapsedTime(void* start, void* end, DeviceIndex) const override {
-    return (reinterpret_cast<intptr_t>(end) - reinterpret_cast<intptr_t>(start)) / 1e6;
+    return (id(end) - id(start)) / 1e6;
   }
-  void block(void*, const Stream&) const override {}
+  void block(void* event, const Stream& s) const override { follow(s.id(), id(event)); }
   bool queryEvent(void*) const override { return true; }
   bool queryStream(const Stream&) const override { return true; }
-  void synchronizeStream(const Stream&) const override {}
-  void synchronizeEvent(void*) const override {}
-  void synchronizeDevice(DeviceIndex) const override {}
+  void synchronizeStream(const Stream& s) const override { catch_up(s.id()); }
+  void synchronizeEvent(void* event) const override { catch_up(id(event)); }
+  void synchronizeDevice(DeviceIndex) const override { catch_up({}); }
 };
 
 // The state is CUDA's (seed, offset), which DTensor and RNG trackers edit. The numbers are not CUDA's.

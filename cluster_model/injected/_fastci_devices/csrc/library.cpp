@@ -11,8 +11,10 @@
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "gloo.h"
+#include "gloo_watch.h"
 #include "kernels.h"
 #include "nccl.h"
+#include "read_back.h"
 
 using namespace fastci;
 
@@ -51,6 +53,7 @@ void fastci_install() {
   WarningUtils::WarningHandlerGuard no_override_warnings(&quiet);
   take_over_kernels();
   take_over_allreduce();
+  watch_gloo();
 }
 
 void fastci_set_gpus(int count) { gpus = count; }
@@ -79,6 +82,8 @@ const char* fastci_share(StorageImpl* storage, const char* path, bool is_new) tr
 void fastci_watch(int64_t work, const char* data, size_t size, bool written) {
   in_flight.watch(work, data, size, written);
 }
+
+void fastci_set_ahead(bool is_ahead) { set_ahead(is_ahead); }
 
 void fastci_unwatch(int64_t work) { in_flight.unwatch(work); }
 

@@ -2,6 +2,8 @@
 // NCCL refuses, reduces every call to lists of inputs and outputs, and hands those to `nccl.py`.
 #pragma once
 
+#include <c10/core/StreamGuard.h>
+
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "device.h"
@@ -15,27 +17,29 @@ class NcclWork : public c10d::Work {
   NcclWork(int64_t group, std::vector<int64_t> works, Tensors results)
       : group_(group), works_(std::move(works)), results_(std::move(results)) {}
 
-  bool wait(std::chrono::milliseconds = kNoTimeout) override {
-    finish(/*block=*/true);
+  bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
+    finish(timeout == kNoTimeout ? "stream" : "host");
     c10d::Work::synchronize();  // lets go of the tensors that functional collectives registered
     return true;
   }
   void synchronize() override { wait(); }
   void blockCurrentStream() { wait(); }  // an override, except in older releases
-  bool isCompleted() override { return finish(/*block=*/false); }
+  bool isCompleted() override { return finish("nothing"); }
   bool isSuccess() const override { return true; }
   Tensors result() override { return results_; }
 
-  // Blocks, so that the hub always knows who waits for what.
+  // A stream of its own waits, and whoever uses the future follows that stream.
   intrusive_ptr<ivalue::Future> getFuture() override {
+    auto device = results_.empty() ? gpu() : results_[0].device();
+    StreamGuard aside(Guard().getNewStream(device, 0));
     wait();
-    auto future = make_intrusive<ivalue::Future>(ListType::ofTensors());
+    auto future = make_intrusive<ivalue::Future>(ListType::ofTensors(), std::vector<Device>(host_is_ahead, device));
     future->markCompleted(results_);
     return future;
   }
 
  private:
-  bool finish(bool block) { return call_python("wait", {group_, works_, block}).toBool(); }
+  bool finish(const char* blocks) { return call_python("wait", {group_, works_, blocks}).toBool(); }
 
   int64_t group_;
   std::vector<int64_t> works_;

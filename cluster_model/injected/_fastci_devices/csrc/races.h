@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "python.h"
 
@@ -22,10 +23,13 @@ class InFlight {
   }
 
   void check(const Tensor& tensor, bool writes) {
-    // The span of a tensor with gaps may enclose a buffer that it never touches.
-    if (!any_ || !tensor.numel() || !tensor.storage().data() || !tensor.is_non_overlapping_and_dense()) return;
+    if (!any_ || !tensor.numel() || !tensor.storage().data()) return;
+    int64_t span = 1;
+    for (int64_t i = 0; i < tensor.dim(); i++) span += (tensor.size(i) - 1) * tensor.stride(i);
     auto begin = static_cast<const char*>(tensor.const_data_ptr());
-    if (auto work = conflict({begin, begin + tensor.nbytes(), writes})) call_python("touch", {*work});
+    // The span of a tensor with gaps may enclose a buffer that it never touches.
+    for (auto work : conflicts({begin, begin + span * tensor.itemsize(), writes}))
+      call_python("touch", {work, /*surely=*/tensor.is_non_overlapping_and_dense()});
   }
 
  private:
@@ -34,11 +38,12 @@ class InFlight {
     bool written;
   };
 
-  std::optional<int64_t> conflict(Buffer use) {
+  std::set<int64_t> conflicts(Buffer use) {
+    std::set<int64_t> works;
     std::lock_guard held(lock_);
     for (auto& [work, buffer] : buffers_)
-      if (use.begin < buffer.end && buffer.begin < use.end && (use.written || buffer.written)) return work;
-    return std::nullopt;
+      if (use.begin < buffer.end && buffer.begin < use.end && (use.written || buffer.written)) works.insert(work);
+    return works;
   }
 
   std::mutex lock_;

@@ -1,0 +1,105 @@
+"""One rank of a world, as the hub knows it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+import c4
+from cluster_model._meeting import Part
+from cluster_model._messages import Issue, Join, Reply, Wait
+
+if TYPE_CHECKING:
+    from cluster_model._world import World
+
+Answer = Callable[[Reply, Sequence[bytes]], None]
+
+
+@dataclass(eq=False)
+class Member:
+    world: World
+    join: Join
+    answer: Answer | None  # None once its connection has ended
+    end: Literal["finished", "crashed", "stopped"] | None = None
+    failure: c4.Failure | None = None
+    groups: list[c4.Group] = field(default_factory=list)
+    operations: dict[int, c4.Operation] = field(default_factory=dict)  # by work
+    unfinished: dict[int, Part] = field(default_factory=dict)  # by work
+    held: dict[int, Part] = field(default_factory=dict)  # those that their stream has not reached
+    issued: Counter[object] = field(default_factory=Counter)  # by channel
+    results: dict[int, tuple[Reply, list[bytes]]] = field(default_factory=dict)  # not yet asked for
+    waits: set[int] = field(default_factory=set)
+    blocked: Wait | None = None
+    is_alone: bool = False  # when it last blocked, paused or left, no other Python thread ran
+    farewell: int | None = None
+    pauses: list[c4.Failure | None] = field(default_factory=list)  # until all ranks have paused
+
+    @property
+    def is_running(self) -> bool:
+        return not self.end and not self.blocked and not self.pauses
+
+    @property
+    def awaited(self) -> Part | None:
+        return self.first_of(self.blocked.work) if self.blocked else None
+
+    def first_of(self, work: int) -> Part | None:
+        """The operation that has to finish first, for this one to."""
+        while work in self.held:
+            work = next(self._gates(self.held[work]))
+        return self.unfinished.get(work)
+
+    def add(self, issue: Issue, blobs: list[bytes]) -> None:
+        operation = c4.Operation(
+            issue.name,
+            issue.group,
+            issue.members,
+            0,
+            issue.arguments,
+            issue.location,
+            issue.sent,
+            issue.expected,
+            issue.unwinding,
+            issue.caller,
+            issue.backend,
+            issue.needs,
+        )
+        # A rank that sends to itself is at both ends of one channel.
+        side = operation.channel, issue.name == "recv"
+        operation = replace(operation, sequence=self.issued[side])
+        self.issued[side] += 1
+        part = Part(self.join.rank, operation, issue, blobs)
+        self.operations[issue.work] = operation
+        self.unfinished[issue.work] = self.held[issue.work] = part
+
+    def start_next(self) -> Part | None:
+        ready = (work for work, part in self.held.items() if next(self._gates(part), None) is None)
+        return self.held.pop(next(ready, -1), None)
+
+    def record(self) -> c4.Rank:
+        started = tuple(op for work, op in self.operations.items() if work not in self.held)
+        rank = c4.Rank(self.end or "running", started, None, tuple(self.groups), self.failure)
+        if self.pauses and not self.end:
+            failure = self.pauses[0]
+            return replace(rank, state="crashed" if failure else "finished", failure=failure)
+        if self.blocked and self.awaited:
+            state, stack = self.end or "waiting", self.blocked.stack or ()
+            return replace(rank, state=state, awaited=self.awaited.operation, stack=stack)
+        return rank
+
+    def reply(self, reply: Reply, blobs: Sequence[bytes] = ()) -> None:
+        self.stop_waiting(reply.work)
+        if self.answer:
+            self.answer(reply, blobs)
+
+    def stop_waiting(self, work: int) -> None:
+        self.waits.discard(work)
+        self.blocked = None
+
+    def _gates(self, part: Part) -> Iterator[int]:
+        """The works that its stream waits for, and those ahead of it on its channel."""
+        yield from (work for work in part.issue.after if work in self.unfinished)
+        for work, other in self.held.items():
+            if work < part.issue.work and other.operation.channel == part.operation.channel:
+                yield work
