@@ -25,6 +25,7 @@ from forestcoll._schedule import (
     flows_of,
     idle,
     in_turn,
+    overlapping,
     steps_of,
     throughput,
 )
@@ -108,8 +109,7 @@ def double_binary_tree(
         phases.append(
             Phase(step, throughput(topology.links, flows_of(own, shards)), None, own, shards)
         )
-    algbw = throughput(topology.links, *(phase.flows for phase in phases))
-    return Schedule("allreduce", topology.compute, algbw, tuple(phases), "tree", overlapped=True)
+    return overlapping("tree", topology.compute, topology.links, phases)
 
 
 def _binary(count: int) -> list[Arc]:

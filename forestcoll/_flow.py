@@ -6,7 +6,9 @@ The *slack* of a set of nodes is the capacity that enters it less the supply out
 """
 
 from collections.abc import Sequence
+from typing import TypeVar
 
+Key = TypeVar("Key")
 Arc = tuple[int, int]
 Cut = frozenset[int]
 # `inflow[target][source]` is the capacity of the arc from source to target, never 0.
@@ -29,7 +31,7 @@ def violated_cuts(inflow: Inflow, supply: Sequence[int]) -> list[Cut]:
     sources = dict(enumerate(supply))
     cuts = []
     for gpu in range(len(supply)):
-        if cut := _pull(residual, sources, gpu, total - sources[gpu]):
+        if cut := pull(residual, sources, gpu, total - sources[gpu]):
             cuts.append(cut)
         sources[gpu] = total * len(supply)
     return cuts
@@ -46,16 +48,16 @@ class Residual:
     def remove_unit(self, source: int, target: int) -> Cut | None:
         """Remove a unit of an arc into a GPU, or return a set with no slack that the arc enters."""
         # With all supply moved to the target, a set around it has its slack as residual inflow.
-        _pull(self._residual, self._sources, target, self._total - self._sources.get(target, 0))
+        pull(self._residual, self._sources, target, self._total - self._sources.get(target, 0))
         self._sources = {target: self._total}
-        if cut := _pull(self._residual, {source: 1}, target, 1):
+        if cut := pull(self._residual, {source: 1}, target, 1):
             return cut
         # That unit now flows on the arc or round it. Cancel it together with the arc's capacity.
-        _reduce(self._residual[source], target, 1)
+        reduce_arc(self._residual[source], target, 1)
         return None
 
 
-def _pull(residual: Inflow, sources: dict[int, int], sink: int, need: int) -> Cut | None:
+def pull(residual: Inflow, sources: dict[int, int], sink: int, need: int) -> Cut | None:
     """Move `need` units to the sink. If they do not fit, return the nodes that can reach it."""
     while need > 0:
         need_before = need
@@ -94,13 +96,13 @@ def _augment(residual: Inflow, towards_sink: dict[int, int], source: int, amount
         node = target
     node = source
     while (target := towards_sink[node]) != node:
-        _reduce(residual[target], node, amount)
+        reduce_arc(residual[target], node, amount)
         residual[node][target] = residual[node].get(target, 0) + amount
         node = target
     return amount
 
 
-def _reduce(arcs: dict[int, int], node: int, amount: int) -> None:
+def reduce_arc(arcs: dict[Key, int], node: Key, amount: int) -> None:
     if room := arcs[node] - amount:
         arcs[node] = room
     else:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, get_args
 
 from forestcoll._schedule import ROOTED, Collective
-from forestcoll._topology import Node, Topology, TopologyError
+from forestcoll._topology import Link, Node, Topology, TopologyError
 
 if TYPE_CHECKING:
     import networkx
 
-# A schedule lists at least N(N - 1) paths, so its size sets the first limit.
-MAX_GPUS = 1024
-MAX_SWITCHES = 2048
-MAX_LINKS = 65536
+# GPUs, switches and links: in identical boxes, and in one box or a network with no symmetry.
+_LIMITS = {True: (16_384, 65_536, 1_048_576), False: (1024, 4096, 65_536)}
 
 
 def usable_part(
@@ -67,16 +65,16 @@ def _restricted(topology: Topology, gpus: Iterable[Node], relay: bool) -> Topolo
     return Topology(group, filter(linked.__contains__, [*topology.switches, *relays]), links)
 
 
-def check_size(topology: Topology) -> None:
-    for kind, items, limit in (
-        ("GPUs", topology.compute, MAX_GPUS),
-        ("switches", topology.switches, MAX_SWITCHES),
-        ("links", list(topology.links), MAX_LINKS),
-    ):
+def check_size(
+    gpus: Collection[Node], switches: Collection[Node], links: Collection[Link], *, symmetric: bool
+) -> None:
+    parts = {"GPUs": gpus, "switches": switches, "links": links}
+    for (kind, items), limit in zip(parts.items(), _LIMITS[symmetric], strict=True):
         if len(items) > limit:
             raise TopologyError(
-                f"{len(items)} {kind} are more than the {limit} that one schedule can use; "
-                f"the first beyond the limit is {items[limit]!r}"
+                f"{len(items)} {kind} are more than the {limit} that one schedule can use"
+                f"{'' if symmetric else ' without identical boxes'}; "
+                f"the first beyond the limit is {list(items)[limit]!r}"
             )
 
 

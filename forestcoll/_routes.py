@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from forestcoll._flow import Arc, Inflow
+from forestcoll._flow import Arc, Inflow, Key, reduce_arc
 from forestcoll._schedule import Path
 from forestcoll._switches import Split
 from forestcoll._topology import Node
@@ -12,31 +12,37 @@ from forestcoll._topology import Node
 class Routes:
     """For each arc, the paths that make it up. Their room adds up to the arc's at least."""
 
-    def __init__(self, nodes: Sequence[Node], inflow: Inflow, splits: Iterable[Split]) -> None:
+    def __init__(self, nodes: Sequence[Node], inflow: Inflow, splits: Sequence[Split]) -> None:
         self._room: dict[Arc, dict[Path, int]] = {
             (source, target): {(nodes[source], nodes[target]): room}
             for target, arcs in enumerate(inflow)
             for source, room in arcs.items()
         }
-        for split in splits:
-            room = self._room.setdefault((split.path[0], split.path[-1]), {})
-            for amount, pieces in self.take(pairwise(split.path), split.amount):
-                path = _joined(pieces)
+        logical = {(stops[0], stops[-1]) for stops, _ in splits}
+        for stops, total in splits:
+            room = self._room.setdefault((stops[0], stops[-1]), {})
+            if logical.isdisjoint(pairwise(stops)):
+                # Each arc is one link, whose room no later split has to look up.
+                paths = [(total, tuple([nodes[stop] for stop in stops]))]
+            else:
+                paths = [(part, _joined(each)) for part, each in self.take(pairwise(stops), total)]
+            for amount, path in paths:
                 room[path] = room.get(path, 0) + amount
 
     def take(self, arcs: Iterable[Arc], amount: int) -> Iterator[tuple[int, tuple[Path, ...]]]:
         """Take `amount` from each of some distinct arcs, in portions that have one path per arc."""
-        rooms = [self._room[arc] for arc in arcs]
-        while amount:
-            paths = tuple([next(iter(room)) for room in rooms])
-            portion = min(amount, *map(dict.__getitem__, rooms, paths))
-            for room, path in zip(rooms, paths, strict=True):
-                if left := room[path] - portion:
-                    room[path] = left
-                else:
-                    del room[path]
-            amount -= portion
-            yield portion, paths
+        return portions([self._room[arc] for arc in arcs], amount)
+
+
+def portions(rooms: Sequence[dict[Key, int]], amount: int) -> Iterator[tuple[int, tuple[Key, ...]]]:
+    """Take `amount` from each of `rooms`, in portions that have one key of each."""
+    while amount:
+        keys = tuple([next(iter(room)) for room in rooms])
+        portion = min([amount, *map(dict.__getitem__, rooms, keys)])
+        for room, key in zip(rooms, keys, strict=True):
+            reduce_arc(room, key, portion)
+        amount -= portion
+        yield portion, keys
 
 
 def _joined(pieces: Sequence[Path]) -> Path:

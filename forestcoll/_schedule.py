@@ -1,16 +1,19 @@
 """The output: weighted spanning trees, and the cut that proves that nothing is faster."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from math import lcm
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 
+from forestcoll._flow import Key
 from forestcoll._topology import Link, Node
 
 Collective = Literal["allgather", "reduce-scatter", "allreduce", "broadcast", "reduce"]
@@ -19,7 +22,6 @@ Path = tuple[Node, ...]
 # The share of the whole buffer that each path carries.
 Flows = Mapping[Path, Fraction]
 
-Key = TypeVar("Key")
 
 REDUCTIONS = ("reduce-scatter", "reduce")
 ROOTED = ("broadcast", "reduce")
@@ -43,10 +45,18 @@ class Tree:
     @property
     def depth(self) -> int:
         """The most GPU-to-GPU hops between the root and a leaf."""
-        hops: dict[Node, int] = {}
-        for path in self.paths:
-            hops[path[-1]] = max(hops.get(path[-1], 0), hops.get(path[0], 0) + 1)
-        return max(hops.values(), default=0)
+        return max(hops_to(self.paths).values(), default=0)
+
+    def backwards(self) -> Tree:
+        return Tree(self.root, self.share, tuple([path[::-1] for path in self.paths[::-1]]))
+
+
+def hops_to(paths: Iterable[Path]) -> dict[Node, int]:
+    """The hops that data has made when the last of it reaches each receiver."""
+    hops: dict[Node, int] = {}
+    for path in paths:
+        hops[path[-1]] = max(hops.get(path[-1], 0), hops.get(path[0], 0) + 1)
+    return hops
 
 
 @dataclass(frozen=True)
@@ -72,8 +82,8 @@ class Forest(Sequence[Tree]):
     def tree(self, index: int) -> Tree: ...
 
     @property
-    @abstractmethod
-    def depth(self) -> int: ...
+    def depth(self) -> int:
+        return max(tree.depth for tree in self)
 
     def flows(self, shards: Mapping[Node, Fraction]) -> Flows:
         return flows_of(self, shards)
@@ -88,7 +98,7 @@ class Phase:
     """Trees that all run at once, and `shards`: the share of the buffer that each root owns.
 
     `algbw` is that of the phase with the links to itself; None with one GPU, where nothing moves.
-    Only a phase that no other trees can beat has a `bottleneck`.
+    A baseline has no `bottleneck`, nor has a half of the linear programme's allreduce.
     """
 
     collective: Collective
@@ -114,7 +124,10 @@ class Schedule:
     """A collective as phases: two for allreduce, otherwise one.
 
     They run in turn or, if `overlapped`, as one pipeline that shares the links.
-    `algbw` is the whole buffer's size over the time taken, in GB/s; None for one GPU.
+    `algbw` is the whole buffer's size over the time taken, in GB/s; None for one GPU. Within one
+    tree, paths that share their way to one of the `multicast` switches send the data there once.
+    `prices` take the place of a bottleneck where the linear programme was used: the most algbw
+    that each added GB/s of a link can bring.
     """
 
     collective: Collective
@@ -123,6 +136,8 @@ class Schedule:
     phases: tuple[Phase, ...]
     algorithm: Algorithm = "forestcoll"
     overlapped: bool = False
+    multicast: tuple[Node, ...] = ()
+    prices: Mapping[Link, Fraction] = field(default_factory=dict)
 
     @property
     def depth(self) -> int:
@@ -137,19 +152,24 @@ class Schedule:
         )
 
     def to_json(self) -> str:
-        phases = [_phase_fields(phase) for phase in self.phases]
-        document = {
+        return "".join(self.json_pieces())
+
+    def json_pieces(self) -> Iterator[str]:
+        """Yield the JSON a tree at a time, since all of it may not fit in memory."""
+        own: dict[str, Any] = {
             "format": FORMAT,
             "algorithm": self.algorithm,
             "collective": self.collective,
             "gpus": self.gpus,
+            "multicast": self.multicast,
             "algbw": self.algbw,
             "depth": self.depth,
-            **(
-                phases[0] if len(phases) == 1 else {"overlapped": self.overlapped, "phases": phases}
-            ),
         }
-        return msgspec.json.encode(document, enc_hook=_as_text).decode()
+        if len(self.phases) == 1:
+            yield from _phase_json(self.phases[0], own)
+            return
+        own |= {"overlapped": self.overlapped, "prices": _listed(self.prices)}
+        yield from _with_list(own, "phases", (_phase_json(phase, {}) for phase in self.phases))
 
 
 def steps_of(collective: Collective) -> tuple[Collective, ...]:
@@ -167,6 +187,16 @@ def in_turn(
 ) -> Schedule:
     algbw = 1 / sum((1 / phase.algbw for phase in phases if phase.algbw), Fraction(0))
     return Schedule(collective, gpus, algbw, tuple(phases), algorithm)
+
+
+def overlapping(
+    algorithm: Algorithm,
+    gpus: tuple[Node, ...],
+    links: Mapping[Link, Fraction],
+    phases: Sequence[Phase],
+) -> Schedule:
+    algbw = throughput(links, *(phase.flows for phase in phases))
+    return Schedule("allreduce", gpus, algbw, tuple(phases), algorithm, overlapped=True)
 
 
 def flows_of(trees: Iterable[Tree], shards: Mapping[Node, Fraction]) -> Flows:
@@ -195,22 +225,38 @@ def throughput(links: Mapping[Link, Fraction], *flows: Flows) -> Fraction:
     return min(Fraction(a * d, b * c) for a, b, c, d in kinds)
 
 
-def _phase_fields(phase: Phase) -> dict[str, Any]:
+def _phase_json(phase: Phase, fields: dict[str, Any]) -> Iterator[str]:
     cut = phase.bottleneck
-    return {
+    fields = fields | {
         "collective": phase.collective,
         "algbw": phase.algbw,
         "depth": phase.depth,
         "bottleneck": cut
         and {
             "nodes": cut.nodes,
-            "links": [[*link, bandwidth] for link, bandwidth in cut.links.items()],
+            "links": _listed(cut.links),
             "bandwidth": cut.bandwidth,
             "share": cut.share,
         },
         "shards": list(phase.shards.items()),
-        "trees": list(phase.trees),
     }
+    return _with_list(fields, "trees", ([_json(tree)] for tree in phase.trees))
+
+
+def _with_list(fields: dict[str, Any], name: str, items: Iterable[Iterable[str]]) -> Iterator[str]:
+    yield _json(fields | {name: []}).removesuffix("]}")
+    for number, pieces in enumerate(items):
+        yield "," if number else ""
+        yield from pieces
+    yield "]}"
+
+
+def _listed(links: Mapping[Link, Fraction]) -> list[list[object]]:
+    return [[*link, value] for link, value in links.items()]
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value, enc_hook=_as_text).decode()
 
 
 def _as_text(value: object) -> str:

@@ -1,30 +1,39 @@
-"""Each collective in terms of out-trees."""
+"""Each collective in terms of out-trees. A reduction runs those of the transpose backwards."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from forestcoll._forest import optimal_out_trees
+from forestcoll import _allreduce
+from forestcoll._boxes import by_symmetry
+from forestcoll._forest import Problem
 from forestcoll._group import check_size, check_switches, usable_part
+from forestcoll._multicast import Multicast
 from forestcoll._schedule import (
     REDUCTIONS,
     Bottleneck,
     Collective,
-    Path,
+    Flows,
+    Forest,
     Phase,
     Schedule,
     Tree,
     idle,
     in_turn,
+    overlapping,
     steps_of,
+    throughput,
 )
-from forestcoll._topology import Node, Topology
+from forestcoll._topology import Link, Node, Topology, TopologyError
 
 if TYPE_CHECKING:
     import networkx
+
+# Numbers of GPUs at which trees that ignore the symmetry can be much shallower, and are affordable.
+_WORTH_A_SECOND_TRY = range(33, 129)
 
 
 def solve(
@@ -34,53 +43,132 @@ def solve(
     gpus: Iterable[Node] | None = None,
     root: Node | None = None,
     relay: bool = False,
+    trees_per_root: int | None = None,
+    multicast: Iterable[Node] = (),
+    overlap: bool = True,
 ) -> Schedule:
-    """Return the schedule of highest throughput; for allreduce, that of each of its two halves.
+    """Return the schedule of highest throughput.
 
     `gpus` is the group that takes part, by default all. GPUs outside it are left alone, unless
     `relay` lets them forward as switches do. `root` is that of a broadcast or reduce, by default
-    the group's first GPU. Raises `TopologyError`, naming the node or link at fault.
+    the group's first GPU. With `trees_per_root`, every share is a multiple of one over that number.
+    `multicast` names the switches that can copy and add data. An allreduce is a reduce-scatter and
+    then an allgather, unless `overlap` is allowed and faster; it is not with `trees_per_root`.
+
+    Raises `TopologyError`, naming the node or link at fault.
     """
+    if not isinstance(topology, Topology):
+        topology = Topology.from_networkx(topology)
+    if unknown := (capable := dict.fromkeys(multicast)).keys() - topology.switches:
+        raise TopologyError(f"{min(map(repr, unknown))} cannot multicast: it is not a switch")
+    if trees_per_root is not None and trees_per_root < 1:
+        raise TopologyError(f"a root needs at least 1 tree, not {trees_per_root}")
     topology, shards = usable_part(topology, collective, gpus, root, relay)
     if len(topology.compute) == 1:
         return idle("forestcoll", collective, topology.compute[0])
-    check_size(topology)
+    check_size(topology.compute, topology.switches, topology.links, symmetric=True)
     for step in steps_of(collective):
         check_switches(topology, reduction=step in REDUCTIONS)
-    return in_turn(
-        "forestcoll", collective, topology.compute, _phases(topology, steps_of(collective), shards)
-    )
+
+    request = _Request(topology, tuple(filter(capable.__contains__, topology.switches)))
+    problem = Problem(topology.compute, topology.switches, topology.links, shards)
+    phases = request.phases(problem, collective, trees_per_root)
+    schedule = in_turn("forestcoll", collective, topology.compute, phases)
+    if collective == "allreduce" and overlap and not trees_per_root:
+        schedule = max(request.allreduces(problem, schedule), key=lambda each: each.algbw or 0)
+    return replace(schedule, multicast=request.multicast)
 
 
-def _phases(
-    topology: Topology, steps: Iterable[Collective], shards: dict[Node, Fraction]
-) -> tuple[Phase, ...]:
-    """A reduction is the out-trees of the transposed graph, run backwards."""
-    transposed = {(target, source): rate for (source, target), rate in topology.links.items()}
+def _out_trees(problem: Problem, count: int | None = None) -> tuple[Sequence[Tree], Bottleneck]:
+    if len(problem.shards) > 1 and (found := by_symmetry(problem, lambda box: _out_trees(box)[0])):
+        copies, cut = found
+        if count is None:
+            is_deep = len(problem.gpus) in _WORTH_A_SECOND_TRY and copies.depth > 2
+            other = problem.trees(only_shortest=True) if is_deep else ()
+            return other if other and max(
+                tree.depth for tree in other
+            ) < copies.depth else copies, cut
+        if all(count % share.denominator == 0 for share in copies.shares):
+            return found
+    trees = problem.equal_trees(count) if count else problem.trees()
+    return trees, problem.cut_around(problem.tight_nodes)
 
-    @cache
-    def out_trees(transpose: bool) -> tuple[list[Tree], Bottleneck]:
-        links = transposed if transpose else topology.links
-        return optimal_out_trees(topology.compute, topology.switches, links, shards)
 
-    phases = []
-    for step in steps:
-        # Where every link is duplex, the halves of an allreduce share one solution.
-        trees, cut = out_trees(step in REDUCTIONS and transposed != topology.links)
+@dataclass(frozen=True)
+class _Request:
+    topology: Topology
+    multicast: tuple[Node, ...]
+
+    def phases(self, problem: Problem, collective: Collective, count: int | None) -> list[Phase]:
+        phases, last = [], None
+        for step in steps_of(collective):
+            links = _transposed(problem.links) if step in REDUCTIONS else problem.links
+            # Where every link is duplex, the halves of an allreduce share one solution.
+            if links != last:
+                own = problem if links == problem.links else problem.with_links(links)
+                (trees, cut), last = _out_trees(own, count), links
+            phases.append(self._phase(step, trees, problem.shards, cut, is_optimal=not count))
+        return phases
+
+    def allreduces(self, problem: Problem, halves: Schedule) -> Iterator[Schedule]:
+        """Yield the candidates, the simplest first."""
+        yield halves
+        gpus, links = problem.gpus, problem.links
+        assert halves.algbw
+        if self.multicast:
+            # Multicast frees the GPUs' way out, and aggregation their way in.
+            yield overlapping("forestcoll", gpus, links, halves.phases)
+        if len(gpus) > _allreduce.MAX_GPUS or len(links) > _allreduce.MAX_LINKS:
+            return
+        programmes = [] if _allreduce.is_unbeatable(problem, halves.algbw) else [problem]
+        if self.multicast:
+            # Such switches can also be planned for as GPUs that own no shard.
+            others = tuple(switch for switch in problem.switches if switch not in self.multicast)
+            programmes.append(Problem(gpus + self.multicast, others, links, problem.shards))
+        for parts, prices in filter(None, map(_allreduce.divide, programmes)):
+            if (algbw := min(part.algbw for part in parts)) > halves.algbw:
+                phases = [
+                    self._phase(step, part.trees(algbw), part.shards)
+                    for step, part in zip(steps_of("allreduce"), parts, strict=True)
+                ]
+                yield replace(overlapping("forestcoll", gpus, links, phases), prices=prices)
+
+    def _phase(
+        self,
+        step: Collective,
+        trees: Sequence[Tree],
+        shards: Mapping[Node, Fraction],
+        cut: Bottleneck | None = None,
+        is_optimal: bool = False,
+    ) -> Phase:
+        if self.multicast:
+            trees = Multicast(trees, frozenset(self.multicast))
         if step in REDUCTIONS:
-            trees, cut = _backwards(trees, cut)
-        phases.append(Phase(step, cut.bandwidth / cut.share, cut, tuple(trees), shards))
-    return tuple(phases)
+            trees = _Backwards(Phase(step, None, None, trees, shards))
+            cut = cut and replace(cut, links=_transposed(cut.links))
+        phase = Phase(step, None, cut, trees, shards)
+        if cut and is_optimal:
+            return replace(phase, algbw=cut.bandwidth / cut.share)
+        return replace(phase, algbw=throughput(self.topology.links, phase.flows))
 
 
-def _backwards(trees: list[Tree], cut: Bottleneck) -> tuple[list[Tree], Bottleneck]:
-    # Cached so that trees go on sharing their paths, which is most of a schedule's memory.
-    @cache
-    def reverse(path: Path) -> Path:
-        return path[::-1]
+def _transposed(links: Mapping[Link, Fraction]) -> dict[Link, Fraction]:
+    return {(target, source): rate for (source, target), rate in links.items()}
 
-    links = {(target, source): rate for (source, target), rate in cut.links.items()}
-    return (
-        [Tree(tree.root, tree.share, tuple(map(reverse, tree.paths[::-1]))) for tree in trees],
-        Bottleneck(cut.nodes, links, cut.share),
-    )
+
+@dataclass(frozen=True)
+class _Backwards(Forest):
+    forwards: Phase
+
+    def __len__(self) -> int:
+        return len(self.forwards.trees)
+
+    def tree(self, index: int) -> Tree:
+        return self.forwards.trees[index].backwards()
+
+    @property
+    def depth(self) -> int:
+        return self.forwards.depth
+
+    def flows(self, shards: Mapping[Node, Fraction]) -> Flows:
+        return {path[::-1]: share for path, share in self.forwards.flows.items()}

@@ -6,9 +6,12 @@ than it receives, some split of a switch's remaining outflow is always feasible,
 pair of its arcs once empties it.
 """
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 from forestcoll._flow import Arc
@@ -38,9 +41,13 @@ def remove_switches(state: State, fabrics: Sequence[SwitchFabric]) -> tuple[list
 
 def _split(state: State, path: tuple[int, ...], amount: int) -> int:
     """Split as much of `amount` as the arcs and the known cuts allow, and return how much."""
-    arcs, inside = list(pairwise(path)), state.membership
-    amount = min(amount, *(state.outflow[source].get(target, 0) for source, target in arcs))
-    if amount and state.slack:
+    arcs, inside, outflow = list(pairwise(path)), state.membership, state.outflow
+    entered = 0
+    for source, target in arcs:
+        entered |= inside[target] & ~inside[source]
+        if (room := outflow[source].get(target, 0)) < amount:
+            amount = room
+    if amount and entered:
         # A cut loses each entry of the path, and regains one if the logical arc enters it.
         regained = inside[path[-1]] & ~inside[path[0]]
         lost: list[int] = []
@@ -68,32 +75,46 @@ def _spread_evenly(state: State, fabric: SwitchFabric) -> Iterator[Split]:
     router = _Router(state, fabric.switches)
     groups = fabric.groups
     gpus = [gpu for group in groups for gpu in group]
+    if (root := fabric.lone_root(state.supply)) is not None:
+        # All data comes from one GPU. Trees are shallowest if each starts with one arc from it.
+        groups = [group for group in groups if group != [root]]
+        gpus.remove(root)
+        most = state.supply[root] // len(gpus) if len(groups) > 1 else inf
+        yield from _share(state, router, [(root, gpu) for gpu in gpus], most)
+        yield from _share(state, router, [(gpu, root) for gpu in gpus], most)
     # A fabric that fills up before every pair is served then has arcs of all lengths, not a chain.
     distances = sorted(range(1, len(groups)), key=lambda distance: distance * _GOLDEN_RATIO % 1)
     for shift in range(max(map(len, groups))):
-        sending, receiving = router.room(state.outflow, gpus), router.room(state.inflow, gpus)
-        if not sending:
+        if not (sending := router.room(state.outflow, gpus)):
             return
         pairs = [
-            (source, target)
+            (source, other[(index + shift) % len(other)])
             for distance in distances
             for group, other in zip(groups, [*groups[distance:], *groups[:distance]], strict=True)
             for index, source in enumerate(group)
-            if source in sending and (target := other[(index + shift) % len(other)]) in receiving
+            if source in sending
         ]
-        while pairs:
-            sending, receiving = router.room(state.outflow, gpus), router.room(state.inflow, gpus)
-            pairs = [pair for pair in pairs if pair[0] in sending and pair[1] in receiving]
-            sends = Counter(source for source, _ in pairs)
-            receives = Counter(target for _, target in pairs)
-            unblocked = []
-            for source, target in pairs:
-                quota = min(sending[source] // sends[source], receiving[target] // receives[target])
-                path = router.path(source, target)
-                if path and (amount := _split(state, path, max(1, quota))):
-                    unblocked.append((source, target))
-                    yield Split(path, amount)
-            pairs = unblocked
+        yield from _share(state, router, pairs)
+
+
+def _share(state: State, router: _Router, pairs: list[Arc], most: float = inf) -> Iterator[Split]:
+    """Divide the ports' room equally among the pairs, until each is blocked or has the most."""
+    given = dict.fromkeys(pairs, 0)
+    while pairs:
+        sending = router.room(state.outflow, {source for source, _ in pairs})
+        receiving = router.room(state.inflow, {target for _, target in pairs})
+        pairs = [pair for pair in pairs if pair[0] in sending and pair[1] in receiving]
+        for room, ends in zip((sending, receiving), zip(*pairs, strict=True), strict=False):
+            for gpu, count in Counter(ends).items():
+                room[gpu] = room[gpu] // count or 1
+        unblocked = []
+        for pair in pairs:
+            quota = int(min(sending[pair[0]], receiving[pair[1]], most - given[pair]))
+            if quota and (path := router.path(*pair)) and (amount := _split(state, path, quota)):
+                given[pair] += amount
+                unblocked.append(pair)
+                yield Split(path, amount)
+        pairs = unblocked
 
 
 class _Router:
@@ -104,15 +125,20 @@ class _Router:
         self._switches = switches
         self._between: dict[Arc, tuple[int, ...]] = {}
 
-    def room(self, arcs: Sequence[dict[int, int]], gpus: Sequence[int]) -> dict[int, int]:
+    def room(self, arcs: Sequence[dict[int, int]], gpus: Iterable[int]) -> dict[int, int]:
         """Return the room between the fabric and each GPU that has any."""
         return {
-            gpu: sum(arcs[gpu][port] for port in ports)
+            gpu: sum(map(arcs[gpu].__getitem__, ports))
             for gpu in gpus
             if (ports := self._ports(arcs[gpu]))
         }
 
     def path(self, source: int, target: int) -> tuple[int, ...] | None:
+        for switch in self._switches if len(self._switches) == 1 else ():
+            has_room = (
+                switch in self._state.outflow[source] and switch in self._state.inflow[target]
+            )
+            return (source, switch, target) if has_room else None
         paths = [
             path
             for first in self._ports(self._state.outflow[source])

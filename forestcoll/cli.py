@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--gpus", metavar="A,B,...", help="the GPUs that take part (default: all)")
     add("--root", metavar="GPU", help="the root of a broadcast or reduce (default: the first GPU)")
     add("--relay", action="store_true", help="let the GPUs left out by --gpus forward data")
+    add("--no-overlap", action="store_true")
     add("--json", metavar="FILE", type=Path, help="write the schedule to this file")
     return parser
 
@@ -62,7 +63,14 @@ def _schedule(options: argparse.Namespace) -> Schedule:
     if options.gpus is not None:
         gpus = [named.get(name, name) for name in map(str.strip, options.gpus.split(","))]
     root = named.get(options.root, options.root)
-    return solve(topology, options.collective, gpus=gpus, root=root, relay=options.relay)
+    return solve(
+        topology,
+        options.collective,
+        gpus=gpus,
+        root=root,
+        relay=options.relay,
+        overlap=not options.no_overlap,
+    )
 
 
 def _refuse(message: str) -> int:

@@ -180,21 +180,9 @@ def _transfers(schedule: Mapping[str, Any]) -> Iterator[_Transfer]:
             part = used[root], used[root] + Fraction(tree["share"])
             used[root] = part[1]
             ready = [first_level] * len(ranks)
-            for sender, receiver in _hops(tree["paths"], ranks, reduces):
+            for path in tree["paths"]:
+                sender, receiver = ranks[repr(path[0])], ranks[repr(path[-1])]
                 yield _Transfer(ready[sender], sender, receiver, reduces, shards[root], part)
                 ready[receiver] = max(ready[receiver], ready[sender] + 1)
             next_phase = max(next_phase, *ready)
         first_level = next_phase
-
-
-def _hops(paths: list[list[Any]], ranks: dict[str, int], reduces: bool) -> list[tuple[int, int]]:
-    """Return each path's two ranks. A GPU does the work of a switch that would copy or add."""
-    step = -1 if reduces else 1
-    fed_by = dict(ranks)
-    hops = []
-    for path in paths[::step]:
-        near, *switches, far = map(repr, path[::step])
-        for switch in switches:
-            fed_by.setdefault(switch, fed_by[near])
-        hops.append((ranks[far], fed_by[near]) if reduces else (fed_by[near], ranks[far]))
-    return hops[::step]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from fractions import Fraction
-from itertools import combinations, pairwise
+from itertools import combinations
 
 import pytest
 
@@ -32,11 +32,23 @@ def _play(tree, gpus, reduction):
     return max(ready_at.values())
 
 
-def _phase_load(phase, gpus, forwarders, capacity):
+def _links_used(tree, multicast, reduction):
+    """List a link for each copy that crosses it. Ways to a multicast switch that agree are one."""
+    step = -1 if reduction else 1
+    copies = {}
+    for number, path in enumerate(tree["paths"]):
+        path = tuple(path[::step])
+        for end in range(1, len(path)):
+            branch = next((at for at in range(end, len(path)) if path[at] in multicast), None)
+            copies[path[: branch + 1] if branch else number, end] = path[end - 1 : end + 1][::step]
+    return copies.values()
+
+
+def _phase_load(phase, gpus, forwarders, capacity, multicast):
     """Check the trees, and return the share of the buffer that each link carries."""
     shards = {root: Fraction(shard) for root, shard in phase["shards"]}
     assert sum(shards.values()) == 1
-    load, shares = Counter(), Counter()
+    load, shares, reduction = Counter(), Counter(), phase["collective"] in REDUCTIONS
     for tree in phase["trees"]:
         share = Fraction(tree["share"])
         assert share > 0
@@ -44,12 +56,11 @@ def _phase_load(phase, gpus, forwarders, capacity):
         share *= shards[tree["root"]]
         for path in tree["paths"]:
             assert set(path[1:-1]) <= forwarders, "a path is relayed by a GPU"
-            assert len(set(path)) == len(path), "a path has a loop"
-            for link in pairwise(path):
-                assert link in capacity, "a path uses a link that does not exist"
-                load[link] += share
+            assert multicast or len(set(path)) == len(path), "a path has a loop"
+        for link in _links_used(tree, multicast, reduction):
+            assert link in capacity, "a path uses a link that does not exist"
+            load[link] += share
     assert shares == dict.fromkeys(shards, 1), "the shares of a root do not sum to 1"
-    reduction = phase["collective"] in REDUCTIONS
     assert phase["depth"] == max(_play(tree, gpus, reduction) for tree in phase["trees"])
     assert Fraction(phase["algbw"]) == _algbw(load, capacity), "the trees do not deliver the algbw"
     return load
@@ -88,7 +99,8 @@ def check_schedule():
             *topology["switches"],
             *(() if schedule["algorithm"] == "forestcoll" else gpus),
         }
-        loads = [_phase_load(phase, gpus, forwarders, capacity) for phase in phases]
+        multicast = set(schedule["multicast"])
+        loads = [_phase_load(phase, gpus, forwarders, capacity, multicast) for phase in phases]
         assert phases[0]["shards"] == phases[-1]["shards"]
         if schedule.get("overlapped"):
             algbw = _algbw(sum(loads, Counter()), capacity)

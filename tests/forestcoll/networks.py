@@ -15,9 +15,9 @@ def document(gpus, links):
     return {"compute": list(gpus), "switches": switches, "links": links}
 
 
-def boxes(count, nic=25, first_nic=None):
+def boxes(count, nic=25, first_nic=None, nvlink=300):
     gpus = [f"g{index}" for index in range(8 * count)]
-    cables = [(gpu, f"nvs{index // 8}", 300) for index, gpu in enumerate(gpus)]
+    cables = [(gpu, f"nvs{index // 8}", nvlink) for index, gpu in enumerate(gpus)]
     cables += [(gpus[0], "ib", first_nic or nic), *[(gpu, "ib", nic) for gpu in gpus[1:]]]
     return document(gpus, duplex(cables))
 

@@ -37,7 +37,7 @@ def test_writes_a_versioned_schedule(forestcoll, tmp_path, check_schedule):
 
 
 def test_the_summary_names_the_bottleneck(forestcoll):
-    _, summary, _ = forestcoll(STAR, "--collective", "allreduce")
+    _, summary, _ = forestcoll(STAR, "--collective", "allreduce", "--no-overlap")
     assert "allreduce on 3 GPUs: algbw 9.375 GB/s" in summary
     assert "2/3 of the data must leave {c} at 12.5 GB/s\n  over c -> s (12.5)" in summary
     assert "2/3 of the data must enter {c} at 12.5 GB/s\n  over s -> c (12.5)" in summary

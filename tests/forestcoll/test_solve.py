@@ -1,4 +1,5 @@
 import json
+import math
 import random
 from fractions import Fraction
 
@@ -7,7 +8,7 @@ import pytest
 
 from forestcoll import Topology, TopologyError, solve
 
-from .networks import boxes, direct, document, leaf_spine, random_cycles
+from .networks import boxes, dgx1, direct, document, duplex, leaf_spine, random_cycles
 
 ONE_PHASE = ("allgather", "reduce-scatter", "broadcast", "reduce")
 
@@ -38,7 +39,9 @@ def test_unbalanced_gpus_and_surplus_switch_inflow(check_schedule, cut_bound):
 def test_larger_random_graphs_fill_their_bottleneck(check_schedule):
     for seed in range(20):
         topology = random_cycles(seed, most_gpus=20, most_switches=10)
-        assert check_schedule(solved(topology, "allreduce"), topology) > 0, f"seed {seed}"
+        assert check_schedule(solved(topology, "allreduce", overlap=False), topology) > 0, (
+            f"seed {seed}"
+        )
 
 
 @pytest.mark.parametrize(
@@ -68,21 +71,50 @@ def test_broadcast_where_every_cut_is_nearly_full(check_schedule):
     assert check_schedule(solved(torus, "broadcast"), torus, root=0) == 100
 
 
-def test_allreduce_is_a_reduce_scatter_then_an_allgather(check_schedule):
-    # a -> b is the slower way, and either half must use it.
-    topology = document("ab", [["a", "b", 2], ["b", "a", 6]])
-    schedule = solved(topology, "allreduce")
-    assert [phase["collective"] for phase in schedule["phases"]] == ["reduce-scatter", "allgather"]
-    assert check_schedule(schedule, topology) == 2
+@pytest.mark.parametrize(
+    ("topology", "depth"),
+    [
+        *[(boxes(count), 2) for count in (2, 3, 4, 16)],
+        *[(boxes(count, 50, nvlink=450), 3) for count in (2, 3, 4, 5)],
+        (boxes(2, first_nic=10), 3),
+        (dgx1(), 2),
+        (leaf_spine(4, 4, 25), 2),
+        # No tree can be shallower than the network's diameter.
+        (direct(networkx.cycle_graph(9)), 4),
+        (direct(networkx.hypercube_graph(5)), 5),
+        (direct(networkx.grid_2d_graph(6, 8, periodic=True)), 3 + 4),
+    ],
+)
+def test_trees_are_shallow(topology, depth):
+    assert solve(Topology(**topology)).depth <= depth
 
 
-@pytest.mark.parametrize(("count", "depth"), [(1, 1), (4, 2), (16, 2)])
-def test_healthy_boxes_get_one_shallow_tree_per_gpu(count, depth):
-    topology = boxes(count)
-    if count == 1:
-        topology["links"] = [link for link in topology["links"] if "ib" not in link]
-    schedule = solve(Topology(**topology))
-    assert (len(schedule.phases[0].trees), schedule.depth) == (8 * count, depth)
+@pytest.mark.parametrize(("collective", "depth"), [("allgather", 1), ("broadcast", 2)])
+def test_one_switch_needs_no_chain(collective, depth):
+    assert solve(Topology(**leaf_spine(1, 8, 1)), collective).depth == depth
+
+
+@pytest.mark.parametrize(
+    ("count", "algbw"), [(1, "400/3"), (2, 160), (3, 150), (4, 160), (5, "500/3"), (6, "1200/7")]
+)
+def test_a_fixed_number_of_trees_on_a_dgx1(count, algbw, check_schedule):
+    schedule = solved(dgx1(), trees_per_root=count)
+    assert check_schedule(schedule, dgx1(), optimal=False) == Fraction(algbw)
+    assert all(count % Fraction(tree["share"]).denominator == 0 for tree in schedule["trees"])
+
+
+def test_a_fixed_number_of_trees_is_the_best_that_whole_trees_allow(check_schedule, cut_bound):
+    for seed in range(60):
+        topology, count = random_cycles(seed), seed % 3 + 1
+        if is_duplex := seed % 2:
+            topology["links"] = duplex(topology["links"])
+        algbw = check_schedule(solved(topology, trees_per_root=count), topology, optimal=False)
+        if is_duplex:
+            # Were each tree any wider, the links would have room for too few.
+            trees = count * len(topology["compute"])
+            links = Topology(**topology).links.items()
+            rooms = [[*link, math.ceil(rate * trees / algbw) - 1] for link, rate in links]
+            assert cut_bound({**topology, "links": rooms}, "allgather") < trees, f"seed {seed}"
 
 
 @pytest.mark.parametrize("nic", [12.5, 23.98, 1 / 3, 2**70])
