@@ -26,6 +26,9 @@ Flows = Mapping[Path, Fraction]
 REDUCTIONS = ("reduce-scatter", "reduce")
 ROOTED = ("broadcast", "reduce")
 
+# Seconds for each GPU-to-GPU hop: an assumption, not a measurement.
+HOP_LATENCY = 10e-6
+
 # 1: the first format.
 FORMAT = 1
 
@@ -150,6 +153,18 @@ class Schedule:
         return add_up(
             ((path,), share) for phase in self.phases for path, share in phase.flows.items()
         )
+
+    @cached_property
+    def chunks(self) -> int:
+        """The fewest equal parts of the buffer of which every tree carries a whole number."""
+        shares = (
+            phase.shards[tree.root] * tree.share for phase in self.phases for tree in phase.trees
+        )
+        return lcm(*{share.denominator for share in shares})
+
+    def seconds(self, size: int, latency: float = HOP_LATENCY) -> float:
+        """Model the time for a whole buffer of `size` bytes, as a full pipeline of `depth` hops."""
+        return self.depth * latency + float(size / self.algbw) / 1e9 if self.algbw else 0.0
 
     def to_json(self) -> str:
         return "".join(self.json_pieces())

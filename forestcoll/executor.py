@@ -35,7 +35,7 @@ _OPERATIONS = {
 _PIECE_BYTES, _MOST_PIECES = 4 << 20, 32
 
 
-class _Transfer(NamedTuple):
+class Transfer(NamedTuple):
     """One edge of a tree. It can start once the transfers of lower levels are done."""
 
     level: int
@@ -74,9 +74,7 @@ class Executor:
         if rank is None or not 0 <= rank < self._size:
             raise ValueError(f"rank {rank} is not one of the schedule's {self._size}")
         self._rank, self._exchange = rank, exchange
-        self._transfers = [
-            own for own in _transfers(schedule) if rank in (own.sender, own.receiver)
-        ]
+        self._transfers = [own for own in transfers(schedule) if rank in (own.sender, own.receiver)]
         self._rounds = lru_cache(self._plan)
 
     def run(self, tensor: Tensor, op: str = "sum") -> Tensor:
@@ -165,7 +163,7 @@ class _Distributed:
             work.wait()
 
 
-def _transfers(schedule: Mapping[str, Any]) -> Iterator[_Transfer]:
+def transfers(schedule: Mapping[str, Any]) -> Iterator[Transfer]:
     # JSON turns a name that is a tuple into a list, which is no key.
     ranks = {repr(gpu): rank for rank, gpu in enumerate(schedule["gpus"])}
     first_level = next_phase = 0
@@ -182,7 +180,7 @@ def _transfers(schedule: Mapping[str, Any]) -> Iterator[_Transfer]:
             ready = [first_level] * len(ranks)
             for path in tree["paths"]:
                 sender, receiver = ranks[repr(path[0])], ranks[repr(path[-1])]
-                yield _Transfer(ready[sender], sender, receiver, reduces, shards[root], part)
+                yield Transfer(ready[sender], sender, receiver, reduces, shards[root], part)
                 ready[receiver] = max(ready[receiver], ready[sender] + 1)
             next_phase = max(next_phase, *ready)
         first_level = next_phase

@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -41,6 +43,42 @@ def test_the_summary_names_the_bottleneck(forestcoll):
     assert "allreduce on 3 GPUs: algbw 9.375 GB/s" in summary
     assert "2/3 of the data must leave {c} at 12.5 GB/s\n  over c -> s (12.5)" in summary
     assert "2/3 of the data must enter {c} at 12.5 GB/s\n  over s -> c (12.5)" in summary
+
+
+def test_the_summary_prices_the_links_of_an_overlapped_allreduce(forestcoll):
+    _, summary, _ = forestcoll(STAR, "--collective", "allreduce")
+    assert "algbw 12.5 GB/s" in summary
+    assert re.search(r"can bring:\n  (c -> s|s -> c) \(1\)\n", summary)
+
+
+def test_a_comparison_over_message_sizes(forestcoll):
+    star = {**STAR, "links": [[*link[:2], 25] for link in LINKS]}
+    _, summary, _ = forestcoll(star, "--collective=allreduce", "--compare", "--latency=5")
+    rows = [line.split() for line in summary.splitlines()]
+    assert ["forestcoll", "ring", "tree", "gain"] in rows
+    # 2, 4 and 4 hops, and 4/3, 4/3 and 3/2 of the buffer through the busiest port.
+    assert ["1", "MiB", "65.9", "75.9", "82.9", "1.15x"] in rows
+
+
+def test_xml_falls_back_to_as_many_trees_as_fit(forestcoll, tmp_path):
+    triangle = {"compute": [0, 1, 2], "links": [[0, 1, 23.98123], [1, 2, 25], [0, 2, 9], [2, 1, 9]]}
+    status, summary, _ = forestcoll(
+        triangle, "--collective=broadcast", "--xml=a.xml", "--json=a.json"
+    )
+    assert status == 0
+    assert "chunks, but msccl allows 32767; using --trees-per-root 4" in summary
+    assert "so few trees reach 96.9" in summary
+    assert ElementTree.parse(tmp_path / "a.xml").getroot().get("nchunksperloop") == "4"
+    assert json.loads((tmp_path / "a.json").read_text())["algbw"] == "2398123/75000"
+
+
+def test_the_picture_keeps_names_as_text_and_marks_the_bottleneck(forestcoll, tmp_path):
+    topology = json.loads(json.dumps(STAR).replace('"c"', '"<script>&\\u0000"'))
+    forestcoll(topology, "--svg", "trees.svg")
+    picture = ElementTree.parse(tmp_path / "trees.svg")
+    assert [text.text for text in picture.iterfind(".//{*}text")].count("<script>&?") == 3
+    red = [path[0].text for path in picture.iterfind(".//{*}path[@stroke='#c22']")]
+    assert red == ["a > s > <script>&?", "b > s > <script>&?"]
 
 
 def test_a_group_and_a_root_among_numbered_gpus(forestcoll):
@@ -89,6 +127,12 @@ def test_a_file_saved_on_windows_reads_the_same(forestcoll, encoding):
         (STAR, ["--gpus=a,a"], "GPU 'a' is in the group 2 times"),
         (STAR, ["--root=a"], "allgather has no root"),
         (STAR, ["--collective=reduce", "--gpus=a,b", "--root=c"], "the root 'c' is not one of"),
+        (STAR, ["--trees-per-root=0"], "a root needs at least 1 tree, not 0"),
+        (STAR, ["--multicast=a"], "'a' cannot multicast"),
+        (STAR, ["--algorithm=tree"], "binary trees need --collective allreduce"),
+        (STAR, ["--algorithm=ring", "--multicast=s"], "a baseline takes neither"),
+        (STAR, ["--latency=nan"], "the latency cannot be nan"),
+        (STAR, ["--svg=./in.json"], "a file of their own"),
         (STAR, ["--json=absent/out.json"], "cannot write absent/out.json"),
     ],
 )
@@ -103,7 +147,7 @@ def test_a_missing_file_is_named(tmp_path, capsys):
     assert "absent.json: No such file" in capsys.readouterr().err
 
 
-def test_runs_are_reproducible_and_do_not_import_networkx(tmp_path):
+def test_runs_are_reproducible_and_import_nothing_heavy(tmp_path):
     gpus = [f"g{index}" for index in range(12)]
     cables = [(gpu, switch) for n, gpu in enumerate(gpus) for switch in (f"box{n // 4}", "net")]
     links = [
@@ -111,7 +155,7 @@ def test_runs_are_reproducible_and_do_not_import_networkx(tmp_path):
     ]
     topology = {"compute": gpus, "switches": ["box0", "box1", "box2", "net"], "links": links}
     (tmp_path / "in.json").write_text(json.dumps(topology))
-    program = "import sys, forestcoll.cli as c; sys.exit(c.main() or 'networkx' in sys.modules)"
+    program = "import sys, forestcoll.cli as c; sys.exit(c.main() or any(map(sys.modules.get, ['networkx', 'numpy', 'scipy', 'torch'])))"
     for seed in "12":
         command = [sys.executable, "-c", program, "in.json", "--json", seed]
         subprocess.run(
