@@ -81,7 +81,8 @@ def main():
             pickle.loads(path.read_bytes())
         floor, started = time.process_time() - started, time.perf_counter()
         subprocess.run(
-            [sys.executable, "-m", "fastci_action", "diagnose", folder, "--json", report]
+            [sys.executable, "-m", "fastci_action", "diagnose", folder, "--json", report],
+            stdout=subprocess.DEVNULL,
         )
         wall, used = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
         assert [each["ranks"] for each in json.loads(report.read_text())["diagnoses"]] == [

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -18,7 +18,7 @@ State = Literal["open", "ended", "completed"]
 _Part = tuple[Entry, State, int]  # with its order
 
 
-class Issued(NamedTuple):
+class Issued(msgspec.Struct, gc=False):
     call: Call
     state: State
     order: int  # shared by the transfers of one batch, which run together

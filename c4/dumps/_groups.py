@@ -44,17 +44,17 @@ class GroupView:
         """The members as each of them lists them, if they do not all agree."""
         dumps = {rank: self.dumps[rank] for rank in self.members if rank in self.dumps}
         claims = {r: claim for r, dump in dumps.items() if (claim := dump.members.get(self.name))}
-        agree = all(claim is self.members or claim == self.members for claim in claims.values())
-        return {} if agree else claims
+        copies = {id(claim): claim for claim in claims.values()}  # few, and long
+        return claims if len(set(copies.values())) > 1 else {}
 
     def first_disagreement(self) -> int | None:
         """The number of the first collective that is not the same on all ranks."""
-        first: dict[int, Call] = {}
+        first: dict[int, tuple[str, str]] = {}
         differing = (
             number
             for progress in self.progress.values()
-            for number, (call, _, _) in progress.collectives.items()
-            if (other := first.setdefault(number, call)) is not call and other[:2] != call[:2]
+            for number, issued in progress.collectives.items()
+            if first.setdefault(number, issued.call[:2]) != issued.call[:2]
         )
         return min(differing, default=None)
 

@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import random
+import runpy
 import subprocess
 import sys
 import threading
@@ -302,3 +303,13 @@ def test_dumps_are_requested_from_the_ranks_that_live(tmp_path):
         assert request_dumps(tmp_path / "new", seconds=0) == 0
     findings = diagnose_folder(tmp_path / "new")
     assert (findings.missing_ranks, findings.skipped) == ([1], [])
+
+
+def test_a_folder_large_enough_to_be_read_in_parallel(tmp_path):
+    runpy.run_path(str(JOBS.parents[2] / "benchmarks/dumps.py"))["write"](tmp_path, 512, 6, 77)
+    (tmp_path / "rank_500").write_bytes(b"")
+    findings = diagnose_folder(tmp_path)
+    assert [(each.ranks, each.location) for each in findings.diagnoses] == [
+        ((77,), "/job/train.py:10")
+    ]
+    assert (findings.ranks_read, findings.missing_ranks) == (511, [500])
