@@ -1,6 +1,6 @@
 """One rank's dump, reduced to how far the rank got in each process group."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
@@ -12,6 +12,7 @@ from c4.dumps._calls import Call, call_of, stack_of
 from c4.dumps._recorder import Entry, Recording, Status, Unreadable
 
 WORLD = "0"
+_RETIRING_NS = 10**9  # gloo returns from a call before it retires the entry, so a dump can slip in
 
 # gloo marks a failed operation just as one that succeeded, so either has merely "ended".
 State = Literal["open", "ended", "completed"]
@@ -29,6 +30,7 @@ class Progress:
     description: str = ""
     collectives: dict[int, Issued] = field(default_factory=dict)  # by number, which counts from 1
     transfers: list[Issued] = field(default_factory=list)  # the open ones
+    passed: Counter[tuple[str, tuple[int, ...]]] = field(default_factory=Counter)  # the others
     issued: int = 0  # the number of the last collective that the host issued
     completed: int = 0  # and of the last that is known to have succeeded
     mixed: bool = False  # whether it has had transfers, which torch's counters also follow
@@ -46,13 +48,15 @@ class Dump:
     latest_ns: int
 
 
-def reduce(recording: Recording, root: str) -> Dump:
+def reduce(recording: Recording, root: str, written_ns: int) -> Dump:
     entries = _of_last_world(recording.entries)
     gloo = any(entry.profiling_name.startswith("gloo:") for entry in entries[-1:])
     counters = _counters(recording, {entry.process_group[0]: entry.pg_id for entry in entries})
     # With TORCH_INCLUDE_ONLY_ACTIVE, what has finished is left out, and only counters tell of it.
     only_active = not gloo and not any(entry.retired for entry in entries)
     parts = _states(entries)
+    if gloo and written_ns - entries[-1].time_created_ns < _RETIRING_NS:
+        parts = [(entry, "ended", order) for entry, _, order in parts]
     try:
         groups, stacks = _progress(parts, counters if only_active else {}, root)
     except (KeyError, TypeError) as error:
@@ -85,11 +89,14 @@ def _progress(
             state = "completed"
         if state == "open":
             fronts.setdefault(name, (order, entry))
+        call = call_of(entry, root)
         if not entry.is_p2p:
-            group.collectives[number] = Issued(call_of(entry, root), state, order)
+            group.collectives[number] = Issued(call, state, order)
             group.completed = number if state == "completed" else group.completed
         elif state == "open":
-            group.transfers.append(Issued(call_of(entry, root), state, order))
+            group.transfers.append(Issued(call, state, order))
+        else:
+            group.passed[call.name, call.ends] += 1
     for name, group in groups.items():
         if name in counters and not group.mixed:
             group.issued = max(group.issued, counters[name].last_enqueued_collective)

@@ -62,17 +62,20 @@ def _read_or_explain(path: Path, root: str) -> Dump | Trace | str:
 
 def _read(path: Path, root: str) -> Dump | Trace:
     """The content decides, since torch's own files have no suffix."""
-    if path.stat().st_size > _LARGEST_FILE:
+    status = path.stat()
+    if status.st_size > _LARGEST_FILE:
         raise Unreadable(f"larger than the limit of {_LARGEST_FILE >> 20} MiB")
     content = path.read_bytes()
     if content.startswith(b"\x80"):
-        return reduce(from_pickle(content), root)
+        return reduce(from_pickle(content), root, status.st_mtime_ns)
     if content.startswith(b"PAR1"):
         return from_parquet(content)
     text = content.decode("utf-8-sig")
     if not text or text.isspace():
         raise Unreadable("empty")
-    return reduce(from_json(text), root) if re.match(r"\s*{", text) else from_csv(text)
+    if re.match(r"\s*{", text):
+        return reduce(from_json(text), root, status.st_mtime_ns)
+    return from_csv(text)
 
 
 def _rank_of(name: str) -> int | None:

@@ -126,14 +126,17 @@ class GroupView:
 
     def transfers(self) -> Iterator[Stall]:
         """Open sends and receives, which pair up in order between two ranks."""
-        queues: dict[tuple[int, ...], dict[str, list[Issued]]] = {}
+        queues: dict[tuple[int, ...], dict[str, list[Issued]]]
+        queues = defaultdict(lambda: defaultdict(list))
         for progress in self.progress.values():
             for issued in progress.transfers:
                 if issued.call.ends and max(issued.call.ends) < len(self.members):
-                    ends = tuple(self.members[index] for index in issued.call.ends)
-                    queues.setdefault(ends, defaultdict(list))[issued.call.name].append(issued)
-        for ends, queue in queues.items():
-            for number, pair in enumerate(zip_longest(queue["send"], queue["recv"])):
+                    queues[issued.call.ends][issued.call.name].append(issued)
+        for indices, queue in queues.items():
+            ends, lead = tuple(self.members[i] for i in indices), self._lead(indices)
+            # The end that lags holds open some whose other halves are done, as in a stalled batch.
+            sends, receives = queue["send"][max(-lead, 0) :], queue["recv"][max(lead, 0) :]
+            for number, pair in enumerate(zip_longest(sends, receives)):
                 lacking = {rank for rank, issued in zip(ends, pair, strict=True) if not issued}
                 unknown = {rank for rank in lacking if rank not in self.dumps}
                 stall = Stall(absent=lacking - unknown, unknown=unknown)
@@ -141,6 +144,14 @@ class GroupView:
                     if issued:
                         stall.add(rank, self.operation(issued.call, number, ends), issued.order)
                 yield stall
+
+    def _lead(self, indices: tuple[int, ...]) -> int:
+        """How many more sends than receives are done, if both buffers reach back to the start."""
+        ends = [self.members[index] for index in indices]
+        if not all(rank in self.progress and self.dumps[rank].whole for rank in ends):
+            return 0
+        sender, receiver = (self.progress[rank].passed for rank in ends)
+        return sender["send", indices] - receiver["recv", indices]
 
 
 def group_views(dumps: Mapping[int, Dump], world: tuple[int, ...]) -> dict[str, GroupView]:

@@ -28,7 +28,7 @@ def dump_environment(folder: Path) -> dict[str, str]:
     }
 
 
-def request_dumps(folder: Path, seconds: float = 10) -> int:
+def request_dumps(folder: Path, seconds: float = 30) -> int:
     """Asks each live rank for a new dump, waits up to `seconds`, and returns how many came."""
     asked = []
     for pipe in folder.glob(f"{_PREFIX}*.pipe"):

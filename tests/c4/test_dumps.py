@@ -157,6 +157,14 @@ def test_a_pipeline_leads_to_the_stage_that_never_sends(judge):
     assert judge(ranks) == [("hang", (0,))]
 
 
+def test_a_stalled_batch_does_not_wait_for_the_peer_that_did_its_part(tmp_path):
+    ranks = job(4)
+    ranks[1].batch("send 1->2", "recv 1<-3", "recv 1<-0")
+    ranks[2].batch("recv 2<-1", done=True)
+    ranks[3].batch("send 3->1", done=True)
+    assert verdicts(save(tmp_path, ranks)) == [("hang", (0,))]
+
+
 def test_finished_batches_are_not_waits(judge):
     ranks = job(3)
     for _ in range(2):
@@ -203,6 +211,16 @@ def test_a_rank_without_a_dump_is_blamed_when_nothing_else_explains_the_stall(ju
     ranks = job(4, g1=[0, 1])
     ranks[0].call("all_reduce", "1"), ranks[2].call("all_reduce"), ranks[3].call("all_reduce")
     assert judge(ranks, lost=[1]) == [("hang", (1,))]
+
+
+@pytest.mark.parametrize(("age", "expected"), [(0.001, []), (5, [("hang", (0, 1))])])
+def test_gloo_has_a_moment_to_retire_its_last_entry(tmp_path, age, expected):
+    ranks = [rank.call("all_reduce") for rank in job(2)]
+    for rank in ranks:
+        rank.entries[-1].update(profiling_name="gloo:all_reduce", time_created_ns=10**9)
+    for path in save(tmp_path, ranks).iterdir():
+        os.utime(path, (1 + age, 1 + age))
+    assert verdicts(tmp_path) == expected
 
 
 def test_dumps_from_different_moments_are_no_fault(tmp_path):
