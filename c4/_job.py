@@ -49,6 +49,6 @@ class Job:
         for number, rank in self.ranks.items():
             stack = rank.failure.stack if rank.failure else rank.stack
             waits_for = tuple(sorted(self.waits_for.get(number, ())))
-            alike[number in culprits, say.doing(rank), stack, waits_for].append(number)
+            alike[number in culprits, say.doing(rank), stack, waits_for, rank.state].append(number)
         ordered = sorted(alike, key=lambda key: not key[0])
         return tuple(Cohort(tuple(alike[key]), *key[1:]) for key in ordered)

@@ -16,6 +16,7 @@ class Cohort:
     doing: str  # as in "waiting in all_reduce at lib/sync.py:14", or "finished"
     stack: Stack = ()
     waits_for: tuple[int, ...] = ()  # ranks: the edges of the wait graph
+    state: State = "running"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Failure:
     description: str  # completes "Rank 1 ...", as in "raised ValueError: bad batch"
     location: str | None = None
     stack: Stack = ()
+    is_injected: bool = False  # so it is reported even if it strands nobody
 
 
 @dataclass(frozen=True)

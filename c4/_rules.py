@@ -134,7 +134,8 @@ def _describe_mismatch(
 
 def _crash(job: Job) -> Diagnosis | None:
     crashed = job.in_state("crashed")
-    culprits = crashed & job.absent
+    injected = {n for n, rank in job.ranks.items() if rank.failure and rank.failure.is_injected}
+    culprits = injected or crashed & job.absent
     if not culprits and job.in_state("stopped") - set(job.awaited):
         # Others were cut off in mid-run. An end with no known cause may have been the same blow.
         culprits = {number for number in crashed if job.ranks[number].failure}

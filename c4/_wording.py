@@ -1,5 +1,6 @@
 """The phrases that diagnoses are made of."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
@@ -41,10 +42,11 @@ def clauses(doings: Mapping[int, str], one: str = "", many: str = "") -> list[st
     alike = defaultdict(list)
     for rank, doing in sorted(doings.items()):
         alike[doing].append(rank)
-    return [
-        " ".join(filter(None, [ranks(them), one if len(them) == 1 else many, doing]))
-        for doing, them in alike.items()
-    ]
+    said = []
+    for doing, them in alike.items():
+        words = (one, doing) if len(them) == 1 else (many, re.sub("^was ", "were ", doing))
+        said.append(" ".join(filter(None, [ranks(them), *words])))
+    return said
 
 
 def waits(awaited: Mapping[int, Operation]) -> str:

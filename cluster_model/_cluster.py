@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
+from c4.recovery import Decision
 from cluster_model._events import Event
 from cluster_model._host import SimulationUnavailable, cache_folder, require_linux
 
+PYTEST_PLUGIN = "_fastci_devices.marker"  # for a pytest that runs on the cluster
 STALL_TIMEOUT = 600.0  # seconds, as torch gives NCCL
 _MOST_GPUS = 127  # torch keeps a device's index in a signed byte
+_MOST_SPARES = 16
 _LONGEST_TEMPORARY_FOLDER = 80  # a socket's path holds 107 bytes
 
 
@@ -19,6 +24,8 @@ class Cluster:
     """Runs the hub while entered. Diagnoses point at source files under `root`.
 
     A world that has had an operation open and done nothing for `stall_timeout` seconds is ended.
+    `topology` is a preset or a file, and with `trees` data moves along ForestColl's trees on it.
+    `inject` lists faults such as "kill:rank=1,step=5". `spares` are nodes for `recover` to use.
     """
 
     folder: Path  # holds the socket and buffers, until it is left
@@ -30,11 +37,27 @@ class Cluster:
         *,
         fork_ranks: bool = True,
         stall_timeout: float = STALL_TIMEOUT,
+        topology: str | None = None,
+        trees: bool = False,
+        inject: Sequence[str] = (),
+        spares: int = 0,
     ) -> None:
+        from cluster_model._hardware import Hardware
+
         require_linux()
         if not 1 <= gpus <= _MOST_GPUS:
             raise SimulationUnavailable(f"Cannot simulate {gpus} GPUs: ask for 1 to {_MOST_GPUS}.")
-        self._gpus, self._stall_timeout = gpus, stall_timeout
+        if not stall_timeout > 0:
+            raise SimulationUnavailable(f"A stall cannot be ended after {stall_timeout:g} seconds.")
+        if not 0 <= spares <= _MOST_SPARES:
+            raise SimulationUnavailable(
+                f"Cannot keep {spares} spares: ask for 0 to {_MOST_SPARES}."
+            )
+        try:
+            self._hardware = Hardware(gpus, topology, spares)
+        except ValueError as error:
+            raise SimulationUnavailable(str(error)) from error
+        self._gpus, self._stall_timeout, self._inject = gpus, stall_timeout, inject
         self._root = root.resolve()
         self.environment = {
             "FASTCI_GPUS": str(gpus),
@@ -43,12 +66,15 @@ class Cluster:
         }
         if fork_ranks:
             self.environment["FASTCI_FORK_RANKS"] = "1"
+        if trees and (executor := find_spec("forestcoll.executor")):
+            self.environment["FASTCI_EXECUTOR"] = str(executor.origin)
         if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
             # Whoever asks for simulated GPUs in such a shell means to hide only the real ones.
             self.environment["FASTCI_REAL_GPUS_HIDDEN"] = "1"
 
     def __enter__(self) -> Cluster:
         from cluster_model._hub import Hub
+        from cluster_model._injector import Injector
         from cluster_model._server import Server
         from cluster_model._tools import install_tools
 
@@ -61,7 +87,10 @@ class Cluster:
             (folder / "notes").mkdir()
             address = self.environment["FASTCI_HUB"] = str(folder / "hub")
             self.environment |= install_tools(folder / "bin", self._gpus)
-            self._hub = Hub(self._gpus, self._root)
+            self._injector = Injector(self._hardware, folder / "notes" / "armed")
+            if self._inject and (problem := self._injector.arm(self._inject)):
+                raise SimulationUnavailable(problem)
+            self._hub = Hub(self._root, self._hardware, self._injector)
             self._server = Server(address, self._hub, self._stall_timeout)
             stack.callback(self._server.close)
             self._exit = stack.pop_all()
@@ -74,3 +103,19 @@ class Cluster:
         """Everything so far, in order. Call it once the command has ended: it cuts off any rank."""
         self._server.drain()
         return self._hub.events()
+
+    def recover(self) -> Decision | None:
+        """After a command has failed: put spares in the place of the nodes at fault, if that helps.
+
+        None if there is no new diagnosis.
+        """
+        self._server.drain()
+        return self._hub.recover()
+
+    def misses(self) -> str | None:
+        """Says which of the injected faults have not struck, if any."""
+        return self._injector.misses()
+
+    def tree_traffic(self) -> Mapping[tuple[int, ...], int]:
+        """With `trees`, the bytes that moved from each rank to each other."""
+        return self._hardware.tree_traffic

@@ -25,6 +25,7 @@ class Fault:
     session: str
     at: float
     diagnosis: Diagnosis
+    injected: bool = False  # it follows from a fault that was asked for
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,21 @@ from collections import defaultdict
 from pathlib import Path
 
 from c4 import Failure
-from cluster_model._events import Collective, DeviceUse, Event
+from c4.recovery import Decision, decide
+from cluster_model._events import DeviceUse, Event
+from cluster_model._hardware import Hardware
+from cluster_model._injector import Injector
 from cluster_model._member import Answer, Member
-from cluster_model._messages import Death, Exit, Join, Message, Use
-from cluster_model._timing import Timer
+from cluster_model._messages import Arm, Death, Disarm, Exit, Join, Message, Reply, Step, Use
 from cluster_model._world import World
 
 
 class Hub:
-    def __init__(self, gpus: int, root: Path) -> None:
-        self._root = root
-        self._timer = Timer(gpus)
+    def __init__(self, root: Path, hardware: Hardware, injector: Injector) -> None:
+        self._root, self._hardware, self._injector = root, hardware, injector
         self._uses: list[DeviceUse] = []
         self._worlds: list[World] = []
+        self._recovered = 0  # how many of them `recover` has seen
         self._forming: dict[str, list[World]] = defaultdict(list)  # by name, oldest first
         self._exits: dict[str, dict[int, Failure | None]] = defaultdict(dict)  # by launch
 
@@ -39,6 +41,13 @@ class Hub:
             case Death():
                 for world in self._worlds:
                     world.explain_death(message.pid, message.failure)
+            case Arm():
+                answer(Reply(0, error=self._injector.arm(message.injections)), ())
+            case Disarm():
+                answer(Reply(0, error=self._injector.disarm()), ())
+            case Step():
+                assert member
+                self._injector.report(member, message)
             case _ if member:
                 member.world.handle(member, message, blobs)
             case _:
@@ -50,21 +59,20 @@ class Hub:
             world.end_if_stalled(seconds)
 
     def events(self) -> list[Event]:
-        events: list[Event] = [*self._uses]
-        for world in self._worlds:
-            events += [
-                Collective(
-                    done.session,
-                    done.at,
-                    done.operation,
-                    done.ranks,
-                    done.bytes,
-                    self._timer.seconds(done.operation, done.gpus, done.bytes, done.root),
-                )
-                for done in world.completed
-            ]
-            events += world.faults()
+        faults = [fault for world in self._worlds for fault in world.faults()]
+        events: list[Event] = [*self._uses, *self._hardware.collectives(), *faults]
         return sorted(events, key=lambda event: event.at)
+
+    def recover(self) -> Decision | None:
+        """For the first fault in the last world that has one, of those since the last call."""
+        worlds, self._recovered = self._worlds[self._recovered :], len(self._worlds)
+        for world in reversed(worlds):
+            if faults := world.faults():
+                decision = decide(faults[0].diagnosis, world.nodes(), self._hardware.spares)
+                for node, spare in decision.replaced.items():
+                    self._hardware.replace(node, spare)
+                return decision
+        return None
 
     def _world_for(self, join: Join) -> World:
         """Each init_process_group makes a new world, so no verdict reaches a later test."""
@@ -77,7 +85,7 @@ class Hub:
         for world in worlds:
             if not world.has_seen(join.rank):
                 return world
-        worlds.append(World(join.size, self._root))
+        worlds.append(World(join.size, self._root, self._hardware))
         self._worlds.append(worlds[-1])
         return worlds[-1]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,8 @@ class Member:
     world: World
     join: Join
     answer: Answer | None  # None once its connection has ended
+    gpu: int  # the last that it used; at first, a guess
+    timeout: float = math.inf  # the shortest of its groups'
     end: Literal["finished", "crashed", "stopped"] | None = None
     failure: c4.Failure | None = None
     groups: list[c4.Group] = field(default_factory=list)
@@ -70,7 +73,9 @@ class Member:
         operation = replace(operation, sequence=self.issued[side])
         self.issued[side] += 1
         part = Part(self.join.rank, operation, issue, blobs)
-        self.operations[issue.work] = operation
+        if not issue.is_internal:
+            self.operations[issue.work] = operation
+        self.gpu = self.gpu if issue.device is None else issue.device
         self.unfinished[issue.work] = self.held[issue.work] = part
 
     def start_next(self) -> Part | None:
@@ -95,7 +100,8 @@ class Member:
 
     def stop_waiting(self, work: int) -> None:
         self.waits.discard(work)
-        self.blocked = None
+        if work in self.operations:
+            self.blocked = None
 
     def _gates(self, part: Part) -> Iterator[int]:
         """The works that its stream waits for, and those ahead of it on its channel."""

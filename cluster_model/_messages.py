@@ -35,6 +35,16 @@ class Death(_Message):
     failure: Failure
 
 
+class Arm(_Message):
+    """A test asks for faults. Like `Disarm`, it is answered, with an error if there is one."""
+
+    injections: list[str]
+
+
+class Disarm(_Message):
+    pass
+
+
 class LastWords(msgspec.Struct):
     """On `signal`, a rank writes its stack to `file` and dies."""
 
@@ -55,6 +65,7 @@ class Join(_Message):
 
 class Create(_Message):
     group: Group
+    timeout: float  # seconds
 
 
 class Issue(_Message):
@@ -62,12 +73,13 @@ class Issue(_Message):
     name: str
     group: str
     members: tuple[int, ...]
-    location: str | None
-    caller: str | None
-    unwinding: Failure | None
+    location: str | None = None
+    caller: str | None = None
+    unwinding: Failure | None = None
     arguments: str = ""
     backend: Literal["nccl", "gloo", "store"] = "nccl"
     needs: tuple[int, ...] | None = None
+    is_internal: bool = False  # a part of moving a collective along trees
     after: tuple[int, ...] = ()  # works that its stream waits for
     register: str | None = None  # for a store, the folder that lists the processes which opened it
     device: int | None = None
@@ -83,14 +95,22 @@ class Wait(_Message):
 
     work: int
     waiter: Literal["host", "stream", "kernel", "nothing"]  # what would wait on a real GPU
-    stack: tuple[str, ...] | None  # None if another thread of the rank may yet communicate
-    is_alone: bool  # no other Python thread runs at all
+    stack: tuple[str, ...] | None = None  # None if another thread of the rank may yet communicate
+    is_alone: bool = False  # no other Python thread runs at all
 
 
 class Resume(_Message):
     """A wait has ended without the hub: it timed out, or its key came."""
 
     work: int
+
+
+class Step(_Message):
+    """While faults are armed: the rank is about to begin an optimiser step, or to communicate."""
+
+    work: int
+    gpu: int
+    busy: float | None  # for a step, the seconds of computing since the last
 
 
 class Touch(_Message):
@@ -115,11 +135,12 @@ class Leave(_Message):
 
 
 InWorld = Create | Issue | Wait | Resume | Touch | Pause | Leave
-Message = Use | Exit | Death | Join | InWorld
+Message = Use | Exit | Death | Arm | Disarm | Join | Step | InWorld
 
 
 class Reply(msgspec.Struct):
     work: int
     done: bool = True  # or else the host is to go on without it
     error: str | None = None
+    slowdown: float = 1  # of the rank's GPU, in answer to `Step`
     sources: tuple[int, ...] = ()  # the rank that each of the following blobs comes from

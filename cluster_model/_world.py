@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -13,8 +14,9 @@ import c4
 from cluster_model import _last_words
 from cluster_model._certainty import Suspicion, key_may_come, waiting_on_store
 from cluster_model._events import Fault
+from cluster_model._hardware import Hardware
 from cluster_model._loops import loops_around
-from cluster_model._meeting import Completed, Meeting, Part
+from cluster_model._meeting import Meeting, Part
 from cluster_model._member import Answer, Member
 from cluster_model._messages import (
     Create,
@@ -31,8 +33,11 @@ from cluster_model._messages import (
 
 
 class World:
-    def __init__(self, size: int, root: Path) -> None:
-        self.completed: list[Completed] = []
+    def __init__(self, size: int, root: Path, hardware: Hardware) -> None:
+        self.is_struck = False  # by an injected fault
+        self.slowness: Fault | None = None
+        self.patience = math.inf  # seconds, after which a stall is ended
+        self._hardware = hardware
         self._size, self._root = size, root
         self._members: dict[int, Member] = {}
         self._never_coming: dict[int, c4.Failure | None] = {}
@@ -58,20 +63,32 @@ class World:
         launches = {member.join.launch for member in self._members.values()}
         return launches.pop() if len(launches) == 1 else None
 
+    @property
+    def present(self) -> list[Member]:
+        return [member for member in self._members.values() if not member.end]
+
+    def nodes(self) -> dict[int, str]:
+        """By rank."""
+        gpus = {rank: self._hardware.usual_gpu(rank) for rank in range(self._size)}
+        gpus |= {rank: member.gpu for rank, member in self._members.items()}
+        return {rank: self._hardware.node_of(gpu) for rank, gpu in gpus.items()}
+
     def has_seen(self, rank: int) -> bool:
         return rank in self._members
 
     def admit(self, join: Join, answer: Answer) -> Member:
         self._note(join)
         self._never_coming.pop(join.rank, None)
-        member = self._members[join.rank] = Member(self, join, answer)
+        member = self._members[join.rank] = Member(
+            self, join, answer, self._hardware.usual_gpu(join.rank)
+        )
         return member
 
     def stop_expecting(self, exits: Mapping[int, c4.Failure | None]) -> None:
         missing = set(range(self._size)) - set(self._members) - set(self._never_coming)
         if gone := missing.intersection(exits):
             self._never_coming.update({rank: exits[rank] for rank in gone})
-            self._settle()
+            self.settle()
 
     def handle(self, member: Member, message: InWorld, blobs: list[bytes]) -> None:
         if isinstance(message, Wait) and message.work in member.waits:
@@ -81,6 +98,7 @@ class World:
         match message:
             case Create():
                 member.groups.append(message.group)
+                member.timeout = min(member.timeout, message.timeout)
             case Issue():
                 member.add(message, blobs)
                 self._advance([member])
@@ -100,7 +118,7 @@ class World:
                 member.blocked, member.is_alone = None, message.is_alone
                 if message.failure:
                     self._drop_suspicion()
-                self._settle()
+                self.settle()
 
     def lose(self, member: Member, *, stopped: bool) -> None:
         """The connection has ended. After one rank fails, launchers kill the others."""
@@ -113,7 +131,7 @@ class World:
             else:
                 member.end, member.blocked = "crashed", None
             self._drop_suspicion()
-            self._settle()
+            self.settle()
 
     def explain_death(self, pid: int, failure: c4.Failure) -> None:
         for member in self._members.values():
@@ -121,7 +139,7 @@ class World:
                 member.end, member.failure, member.blocked = "crashed", failure, None
 
     def end_if_stalled(self, seconds: float) -> None:
-        present = [member for member in self._members.values() if not member.end]
+        present, seconds = self.present, min(seconds, self.patience)
         is_expecting = not self._error and any(member.unfinished for member in present)
         if not is_expecting or time.monotonic() - self._latest[1] < seconds:
             return
@@ -132,7 +150,7 @@ class World:
             part = member.first_of(min(member.unfinished, default=-1))
             awaited = part.operation if part else None
             ranks[rank] = replace(ranks[rank], awaited=awaited, stack=stack, location=location)
-        self._convict(Fault(*self._latest, c4.describe_stall(ranks, seconds)))
+        self.convict(Fault(*self._latest, c4.describe_stall(ranks, seconds)))
 
     def faults(self) -> list[Fault]:
         """Races first, since a wrong value may be why a rank later failed."""
@@ -142,16 +160,17 @@ class World:
         for diagnosis in c4.diagnose_races(race for _, race in self._races):
             touch = next(t for t, race in self._races if race.location == diagnosis.location)
             faults.append(Fault(touch.session, touch.at, diagnosis))
-        return [*faults, last] if last else faults
+        if last and self.is_struck and last.diagnosis.kind in ("crash", "hang"):
+            last = replace(last, injected=True)
+        return [*faults, *dict.fromkeys(filter(None, [self.slowness, last]))]
 
     def _pause(self, member: Member, pause: Pause) -> None:
         member.pauses.append(pause.failure)
         member.is_alone = pause.is_alone
-        present = [each for each in self._members.values() if not each.end]
-        if all(each.pauses for each in present):
-            for each in present:
+        if all(each.pauses for each in self.present):
+            for each in self.present:
                 del each.pauses[0]
-        self._settle()
+        self.settle()
 
     def _note(self, message: Join | InWorld) -> None:
         self._looks.clear()
@@ -178,11 +197,15 @@ class World:
         if self._error or not parts:
             return []
         refusal = meeting.refusal()
-        if not refusal and (summary := meeting.summary()):
-            self.completed.append(summary)
+        summary = None if refusal else meeting.summary()
+        if summary and (found := self._hardware.obstacle(summary)):
+            self.convict(Fault(*self._latest, found, injected=True))
+            return []
+        schedule = self._hardware.carry(meeting, summary)
         for member, work in leaving:
             member.unfinished.pop(work, None)
             parcels = {} if refusal else meeting.parcels_for(member.join.rank)
+            parcels |= {member.join.rank: schedule} if schedule else {}
             result = Reply(work, error=refusal, sources=tuple(parcels)), list(parcels.values())
             if work in member.waits:
                 member.reply(*result)
@@ -199,7 +222,7 @@ class World:
             member.waits.add(wait.work)
             if wait.stack is not None:
                 member.blocked, member.is_alone = wait, wait.is_alone
-            self._settle()
+            self.settle()
 
     def _resume(self, member: Member, work: int) -> None:
         member.stop_waiting(work)
@@ -219,7 +242,7 @@ class World:
             )
             self._release_all()
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Once no rank can move, judge the world and release those that wait."""
         members = self._members.values()
         if not self._error:
@@ -242,9 +265,9 @@ class World:
         if kind == "deadlock" or (kind == "hang" and waiting_on_store(members)):
             self._suspicion = self._suspicion or Suspicion(fault)
         if not (self._suspicion and self._suspicion.let_run_ahead(members)):
-            self._convict(fault)
+            self.convict(fault)
 
-    def _convict(self, fault: Fault) -> None:
+    def convict(self, fault: Fault) -> None:
         self._verdict, self._error = fault, f"Simulated NCCL: {fault.diagnosis.message}"
         self._release_all()
 

@@ -4,9 +4,11 @@ import shutil
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 
 import cluster_model
+from c4 import Diagnosis
 from fastci_action.errors import UserError
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.cleanup import watchdog
@@ -14,11 +16,36 @@ from fastci_action.project.environment import injected, project_environment
 from fastci_action.project.interpreter import find_python
 from fastci_action.project.settings import load_settings
 from fastci_action.report.files import write_json
+from fastci_action.report.wording import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--gpus", type=int, default=8, metavar="N", help="how many (default: 8)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
+    add = parser.add_argument
+    add("--gpus", type=int, default=8, metavar="N", help="how many (default: 8)")
+    add("--json", type=Path, metavar="FILE", help="write the report as JSON")
+    add("--topology", metavar="NAME", help="a preset or a file (default: dgx-a100)")
+    add("--trees", action="store_true", help="move collectives along ForestColl's trees")
+    add(
+        "--stall-timeout",
+        type=float,
+        default=cluster_model.STALL_TIMEOUT,
+        metavar="SECONDS",
+        help="end a job that has been stalled for this long (default: %(default)g)",
+    )
+    add(
+        "--inject",
+        action="append",
+        default=[],
+        metavar="FAULT",
+        help="kill, kill-node, hang, slow-gpu, slow-nic or cut-link, as in kill:rank=1,step=5",
+    )
+    add(
+        "--spares",
+        type=int,
+        default=0,
+        metavar="N",
+        help="spare nodes: one replaces a faulty node, and the command runs again",
+    )
 
 
 def main(arguments: Namespace) -> int:
@@ -28,25 +55,92 @@ def main(arguments: Namespace) -> int:
     program = shutil.which(command[0])
     if not program:
         raise UserError(f"there is no command {command[0]!r}; is its environment activated?")
-    environment, fork_ranks = project_environment(), load_settings(Path.cwd()).fork_ranks
+    environment = project_environment()
     try:
-        # A launcher such as torchrun sits beside the interpreter that it runs in.
-        python = shutil.which("python", path=Path(program).parent) or find_python(None)
-        cluster_model.prepare(python, environment)
-        with cluster_model.Cluster(arguments.gpus, Path.cwd(), fork_ranks=fork_ranks) as cluster:
-            environment = injected(environment, cluster_model.DEVICES_PATH) | cluster.environment
-            status = _wait_for(command, environment, cluster.folder)
-            activity = Activity.of(cluster.events())
+        with _cluster(arguments) as cluster:
+            # A launcher such as torchrun sits beside the interpreter that it runs in.
+            python = shutil.which("python", path=Path(program).parent) or find_python(None)
+            cluster_model.prepare(python, environment)
+            status, restarts = _run(
+                command, _simulating(environment, cluster), cluster, arguments.spares
+            )
+            events, misses = cluster.events(), cluster.misses()
     except cluster_model.SimulationUnavailable as error:
         raise UserError(str(error)) from error
 
-    for found in activity.diagnoses:
-        print(f"fastci: {found.kind} at {found.location}: {found.message}", file=sys.stderr)
-    print(f"fastci: {activity.communication}", file=sys.stderr)
+    activity = Activity.of(events)
+    if misses:
+        _say(misses)
+    _say(str(activity.communication))
+    if traffic := cluster.tree_traffic():
+        _say(f"{sum(traffic.values()):,} bytes moved along {len(traffic)} edges of trees")
     if arguments.json:
-        result = {"diagnoses": activity.diagnoses, "communication": activity.communication}
-        write_json(arguments.json, {"format": 1, "command_status": status, **result})
-    return int(bool(status or activity.diagnoses))
+        report = {
+            "format": 1,
+            "command_status": status,
+            "diagnoses": [each.diagnosis for each in _faults(events)],
+            "communication": activity.communication,
+            "restarts": restarts,
+        }
+        write_json(arguments.json, report)
+    return int(bool(status or activity.diagnoses or misses))
+
+
+def _cluster(arguments: Namespace) -> cluster_model.Cluster:
+    return cluster_model.Cluster(
+        arguments.gpus,
+        Path.cwd(),
+        fork_ranks=load_settings(Path.cwd()).fork_ranks,
+        stall_timeout=arguments.stall_timeout,
+        topology=arguments.topology,
+        trees=arguments.trees,
+        inject=arguments.inject,
+        spares=arguments.spares,
+    )
+
+
+def _simulating(environment: dict[str, str], cluster: cluster_model.Cluster) -> dict[str, str]:
+    plugins = ",".join(
+        filter(None, [environment.get("PYTEST_PLUGINS"), cluster_model.PYTEST_PLUGIN])
+    )
+    own = cluster.environment | {"PYTEST_PLUGINS": plugins}
+    return injected(environment, cluster_model.DEVICES_PATH) | own
+
+
+def _run(
+    command: list[str], environment: dict[str, str], cluster: cluster_model.Cluster, spares: int
+) -> tuple[int, list[Mapping[str, str]]]:
+    """The last exit status and, for each restart, the spare for each isolated node."""
+    restarts: list[Mapping[str, str]] = []
+    told = 0
+    while True:
+        status = _wait_for(command, environment, cluster.folder)
+        faults = _faults(cluster.events())
+        for fault in faults[told:]:
+            _describe(fault.diagnosis)
+        told = len(faults)
+        decision = cluster.recover() if status and spares else None
+        if decision:
+            _say(decision.message)
+        if not decision or not decision.replaced:
+            return status, restarts
+        restarts.append(decision.replaced)
+
+
+def _faults(events: list[cluster_model.Event]) -> list[cluster_model.Fault]:
+    return [event for event in events if isinstance(event, cluster_model.Fault)]
+
+
+def _describe(found: Diagnosis) -> None:
+    _say(f"{found.kind}{f' at {found.location}' * bool(found.location)}: {found.message}")
+    for cohort in (each for each in found.cohorts if each.stack):
+        _say(f"rank {', '.join(map(str, cohort.ranks))}: {cohort.doing}", depth=1)
+        for frame in cohort.stack:
+            _say(frame, depth=2)
+
+
+def _say(text: str, depth: int = 0) -> None:
+    print("  " * depth or "fastci: ", printable(text), sep="", file=sys.stderr)
 
 
 def _wait_for(command: list[str], environment: dict[str, str], folder: Path) -> int:

@@ -23,7 +23,7 @@ class Activity:
                 devices.add(event.device)
             elif isinstance(event, cluster_model.Collective):
                 collectives.append(event)
-            else:
+            elif not event.injected:  # whether the job survives that is for the job to show
                 diagnoses.append(event.diagnosis)
         communication = Communication(
             collectives=len(collectives),

@@ -174,9 +174,9 @@ def test_ranks_that_do_the_same_share_a_cohort_and_the_culprits_come_first():
     ranks = play(programs | {2: [call(2, (2, 3), group="right")], 3: []})
     ranks[2] = replace(ranks[2], stack=("job.py:2 in main",))
     assert diagnose(ranks).cohorts == (
-        Cohort((3,), "finished"),
-        Cohort((0, 1), "waiting in all_reduce at job.py:1", (), (2,)),
-        Cohort((2,), "waiting in all_reduce at job.py:2", ("job.py:2 in main",), (3,)),
+        Cohort((3,), "finished", state="finished"),
+        Cohort((0, 1), "waiting in all_reduce at job.py:1", (), (2,), "waiting"),
+        Cohort((2,), "waiting in all_reduce at job.py:2", ("job.py:2 in main",), (3,), "waiting"),
     )
 
 

@@ -21,6 +21,7 @@ class Run:
     status: int
     output: str
     events: list[Event]
+    tree_traffic: dict
 
     def of(self, kind, session=None):
         return [e for e in self.events if isinstance(e, kind) and session in (None, e.session)]
@@ -59,7 +60,7 @@ def simulate():
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 pytest.fail(f"the job hung:\n{process.communicate()[0]}")
-            return Run(process.returncode, output, cluster.events())
+            return Run(process.returncode, output, cluster.events(), cluster.tree_traffic())
 
     return run
 

@@ -1,3 +1,5 @@
+import json
+
 from cluster_model import Collective
 from cluster_model.fabric import Fabric
 from cluster_model.topology import dgx_a100
@@ -17,3 +19,16 @@ def test_the_whole_buffer_is_counted_and_timed_on_the_fabric(job):
         (operation, size, fabric.seconds(operation, [0, 1], size))
         for operation, size in sizes.items()
     ]
+
+
+def test_along_trees_the_values_are_the_same_and_only_neighbours_talk(simulate, tmp_path):
+    neighbours = {(0, 1), (1, 0), (1, 2), (2, 1)}
+    links = [[f"g{a}", f"g{b}", 10] for a, b in neighbours]
+    line = tmp_path / "line.json"
+    line.write_text(json.dumps({"compute": ["g0", "g1", "g2"], "switches": [], "links": links}))
+    run = simulate("scenarios.py", "trees", gpus=3, options={"topology": str(line), "trees": True})
+    errors = json.loads(run.output.rpartition("errors: ")[2].splitlines()[0])
+    assert [name for name, error in errors.items() if error] == ["sizes_differ"], errors
+    assert [(d.kind, d.ranks) for d in run.diagnoses()] == [("mismatch", (0,))]
+    assert len(run.of(Collective, "large_buffers")) == 3
+    assert run.tree_traffic.keys() == neighbours

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from _fastci_devices import settings
 
 # Out of reach of a test that mocks the `time` module, or of freezegun, which searches globals.
-clock = SimpleNamespace(now=time.monotonic)
+clock = SimpleNamespace(now=time.monotonic, cpu=time.process_time, sleep=time.sleep)
 
 
 class Reply(NamedTuple):
     done: bool
     error: str | None
     parcels: dict[int, bytes]  # by the rank that sent them
+    slowdown: float = 1
 
 
 class Link:
@@ -67,10 +68,20 @@ class Link:
     def _read_reply(self) -> None:
         header = json.loads(self._frames.recv_bytes())
         parcels = {source: self._frames.recv_bytes() for source in header["sources"]}
-        self._replies[header["work"]] = Reply(header["done"], header["error"], parcels)
+        self._replies[header["work"]] = Reply(
+            header["done"], header["error"], parcels, header["slowdown"]
+        )
 
 
 def tell_once(verb: str, **fields: object) -> None:
     """For what is said outside a world. A process that outlives the hub goes on without it."""
     with suppress(OSError), closing(Link()) as link:
         link.tell(verb, (), **fields)
+
+
+def ask_once(verb: str, **fields: object) -> str | None:
+    """Returns the hub's objection, if it has one."""
+    with closing(Link()) as link:
+        link.tell(verb, (), **fields)
+        reply = link.reply_to(0)
+    return reply.error if reply else None

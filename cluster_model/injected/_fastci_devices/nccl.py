@@ -14,7 +14,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from _fastci_devices import cuda, lifecycle, native, payload, routing, torch_private, world
+from _fastci_devices import (
+    cuda,
+    injection,
+    lifecycle,
+    native,
+    payload,
+    routing,
+    torch_private,
+    trees,
+    world,
+)
 from _fastci_devices.work import Lane, Work
 from _fastci_devices.world import World
 
@@ -26,6 +36,7 @@ class _Group:
     members: list[int]  # their ranks in the world
     rank: int  # within the group
     device: int | None = None  # the last one that it used
+    on_trees: int = 0  # how many of its collectives have moved along them
 
 
 _groups: list[_Group] = []
@@ -51,7 +62,9 @@ class ProcessGroupNCCL(metaclass=_StandIn):
         members = list(getattr(options, "global_ranks_in_group", ()))
         joined = lifecycle.world_of_group(store, rank, size, is_subgroup=bool(members))
         group = _Group(joined, getattr(options, "group_name", ""), members or [*range(size)], rank)
-        joined.create_group(group.name, group.members)
+        timeout = getattr(options, "_timeout", None) or cls.Options._timeout
+        joined.create_group(group.name, group.members, timeout.total_seconds())
+        injection.watch_steps()
         _groups.append(group)
         number = len(_groups) - 1
         return torch_private.make_backend(
@@ -115,6 +128,7 @@ def _issue(
     for tensor in inputs + outputs:
         payload.check(tensor, reduction)
         group.device = tensor.get_device()
+    injection.before_operation(group.world, _gpu_of(group))
     route = routing.route(name, inputs, outputs, group.rank, size, peer or 0)
 
     fields: dict[str, object] = {"members": members}
@@ -133,23 +147,19 @@ def _issue(
         fields["expected"] = [tensor.numel() for tensor in outputs]
 
     receives = {members[source]: tensor for source, tensor in route.receives.items()}
-    return group.world.issue(
-        Work(
-            lane,
-            list(route.sends.values()),
-            receives,
-            reduction,
-            None if name == "barrier" else group.device,
-        ),
-        {members[to]: tensor for to, tensor in route.sends.items()},
-        factor,
-        name=name,
-        group=group.name,
-        arguments=", ".join(filter(None, arguments)),
-        device=_gpu_of(group),
-        bytes=route.size,
-        **fields,
-    )
+    device = None if name == "barrier" else group.device
+    work = Work(lane, list(route.sends.values()), receives, reduction, device)
+    fields |= {"name": name, "group": group.name, "device": _gpu_of(group), "bytes": route.size}
+    fields["arguments"] = ", ".join(filter(None, arguments))
+    if trees.can_carry(name, size, inputs + outputs):
+        group.on_trees += 1
+        call = fields | {"group": f"{group.name}/trees/{group.on_trees}"}
+        buffers = inputs, outputs if receives else []
+        work.tree = trees.Tree(
+            group.world.relay, call, members[group.rank], *buffers, reduction, factor
+        )
+    sends = {members[to]: tensor for to, tensor in route.sends.items()}
+    return group.world.issue(work, sends, factor, **fields)
 
 
 def _gpu_of(group: _Group) -> int:

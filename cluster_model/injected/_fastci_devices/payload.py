@@ -45,12 +45,15 @@ def check(tensor: Tensor, reduction: str | None) -> None:
         raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
 
 
-def pack(tensor: Tensor, factor: float | None, readers: list[int]) -> bytes:
+def on_host(tensor: Tensor, factor: float | None) -> Tensor:
     source = _in_memory_order(tensor)
     # A blocking copy would count as the host waiting for its stream.
     host = source.new_empty(source.shape, device="cpu").copy_(source, non_blocking=True)
-    if factor is not None:
-        host *= factor
+    return host if factor is None else host.mul_(factor)
+
+
+def pack(tensor: Tensor, factor: float | None, readers: list[int]) -> bytes:
+    host = on_host(tensor, factor)
     if not host.nbytes:
         return _INLINE
     data = (ctypes.c_char * host.nbytes).from_address(host.data_ptr())
@@ -82,7 +85,11 @@ def unpack(contents: list[bytearray | mmap.mmap], reduction: str | None, into: T
     value = functools.reduce(_COMBINE[reduction], parts) if reduction else parts[0]
     if reduction == "AVG":
         value = value.div(len(parts), rounding_mode=None if value.is_floating_point() else "trunc")
-    target = _in_memory_order(into)
+    fill(into, value)
+
+
+def fill(tensor: Tensor, value: Tensor) -> None:
+    target = _in_memory_order(tensor)
     target.copy_(value.view(target.shape))
 
 

@@ -18,6 +18,7 @@ SOURCE_ROOT = variables["FASTCI_SOURCE_ROOT"]
 CACHE = variables["FASTCI_DEVICE_CACHE"]
 REAL_GPUS_HIDDEN = "FASTCI_REAL_GPUS_HIDDEN" in variables
 FORKS_RANKS = "FASTCI_FORK_RANKS" in variables
+EXECUTOR = variables.get("FASTCI_EXECUTOR", "")  # ForestColl's, if data moves along its trees
 FOLDER = os.path.dirname(HUB)  # private, and removed with the cluster
 NOTES = f"{FOLDER}/notes"  # small files that the processes and the hub leave for each other
 

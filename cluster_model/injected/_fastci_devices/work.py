@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from _fastci_devices import payload, torch_private
+from _fastci_devices.trees import Tree
 
 Span = tuple[int, int, bool]  # address, bytes, and whether it is written
 
@@ -26,6 +27,7 @@ class Work:
     receives: dict[int, Tensor]  # by the rank that fills it
     reduction: str | None
     device: int | None  # None for a barrier, which blocks a real host as well
+    tree: Tree | None = None  # which then moves its data
 
     def spans(self) -> set[Span]:
         """Of each dense buffer."""
@@ -38,6 +40,10 @@ class Work:
         return {(t.data_ptr(), _extent(t), True) for t in self.receives.values() if t.numel()}
 
     def deliver(self, parcels: dict[int, bytes], rank: int) -> None:
+        if self.tree:
+            with torch_private.plain_tensors():
+                self.tree.finish()
+            return
         arrived: dict[int, tuple[Tensor, list[bytes]]] = {}
         for source, tensor in self.receives.items():
             arrived.setdefault(id(tensor), (tensor, []))[1].append(parcels[source])

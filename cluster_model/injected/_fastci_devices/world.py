@@ -14,6 +14,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,9 +61,9 @@ class World:
         )
         joined.append(self)
 
-    def create_group(self, name: str, members: list[int]) -> None:
+    def create_group(self, name: str, members: list[int], timeout: float) -> None:
         group = {"name": name, "members": members, "location": frames.here()}
-        self._link.tell("create", group=group)
+        self._link.tell("create", group=group, timeout=timeout)
 
     def issue(
         self, work: Work, sends: dict[int, Tensor], factor: float | None, **fields: object
@@ -74,6 +75,9 @@ class World:
             is_before = earlier.lane == work.lane or number in streams.deferred
             if is_before and conflict(spans, earlier.spans()):
                 self.finish(number, "kernel")
+        if work.tree:
+            work.tree.start()
+            sends = {}
         distinct = {id(tensor): tensor for tensor in sends.values()}
         readers = defaultdict(list)
         for to, tensor in sends.items():
@@ -103,6 +107,20 @@ class World:
             **fields,
         )
         return number
+
+    def relay(self, calls: Sequence[tuple[list[bytes], dict[str, Any]]]) -> list[dict[int, bytes]]:
+        """A `trees.Relay`."""
+        numbers = [next(_numbers) for _ in calls]
+        for number, (blobs, fields) in zip(numbers, calls, strict=True):
+            self._link.tell("issue", blobs, work=number, is_internal=True, **fields)
+            self._link.tell("wait", work=number, waiter="host")
+        return [reply.parcels for number in numbers if (reply := self._reply_to(number))]
+
+    def report_step(self, gpu: int, busy: float | None) -> float:
+        """Returns how many times slower the GPU is. A rank that is to hang gets no answer."""
+        self._link.tell("step", work=(number := next(_numbers)), gpu=gpu, busy=busy)
+        reply = self._reply_to(number)
+        return reply.slowdown if reply else 1
 
     def finish(self, number: int, waiter: str = "host") -> bool:
         """Complete a work and those before it in its lane. False if the host goes on without.
@@ -212,10 +230,14 @@ class World:
     def _ask(self, number: int, waiter: str, seconds: float | None = None) -> Reply | None:
         is_whole = self._threads.intersection(sys._current_frames()) <= set(self._waiting.values())
         stack = frames.stack() if is_whole and waiter != "nothing" else None
-        try:
+        with suppress(ConnectionError):  # reading then finds the same end
             self._link.tell(
                 "wait", work=number, waiter=waiter, stack=stack, is_alone=self._is_alone()
             )
+        return self._reply_to(number, seconds)
+
+    def _reply_to(self, number: int, seconds: float | None = None) -> Reply | None:
+        try:
             reply = self._link.reply_to(number, seconds)
         except (EOFError, ConnectionError):
             reply = Reply(True, "The simulated cluster has ended.", {})
