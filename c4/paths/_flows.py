@@ -23,11 +23,13 @@ class Flow(NamedTuple):
 
 def ports(flow: Flow) -> list[list[int]]:
     """The indices of the flow's paths, grouped by the port that they leave from."""
-    if not flow.paths:
-        raise ValueError("a flow needs at least one path")
+    if not flow.paths or len(flow.paths[0]) < 2:
+        raise ValueError("a flow needs a path of at least one link")
+    if not flow.bonded:
+        return [list(range(len(flow.paths)))]
     groups: dict[Path, list[int]] = {}
     for index, path in enumerate(flow.paths):
-        groups.setdefault(path[:2] if flow.bonded else (), []).append(index)
+        groups.setdefault(path[:2], []).append(index)
     return list(groups.values())
 
 

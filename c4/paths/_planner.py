@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain, pairwise, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,21 +14,31 @@ Probe = Callable[[Path], float]
 
 # A path costs this norm of its links' utilisations: nearly its busiest link's, but with the others
 # breaking ties, where the maximum alone would get stuck.
-_POWER = 64
+_POWER = 256
 # Smaller differences move no traffic, so that noise cannot make the load oscillate.
 _LOAD_HYSTERESIS = 0.002
 _PROBE_HYSTERESIS = 0.02
 _MOST_ROUNDS = 200
+# Bounds the time of one rebalancing. It is reached only with so many flows that each is small.
+_MOST_TRIES = 30_000
 _DEAD = 1e-6
 
 
-@dataclass
+@dataclass(eq=False)
 class _Choice:
     """The paths between two ends, which every flow between them shares."""
 
     paths: tuple[Path, ...]
     links: NDArray[np.intp]  # a row for each path, padded with a link that is never busy
     ports: list[NDArray[np.intp]]
+    dead: NDArray[np.bool_] = field(init=False)  # by path
+    # For each port that has live paths: those, and their links with a column for each path.
+    usable: list[tuple[NDArray[np.intp], NDArray[np.intp]]] = field(init=False)
+
+    def update(self, health: NDArray[np.float64]) -> None:
+        self.dead = health[self.links].min(axis=1) <= _DEAD
+        alive = (port[~self.dead[port]] for port in self.ports)
+        self.usable = [(paths, self.links[paths].T.copy()) for paths in alive if len(paths)]
 
 
 @dataclass
@@ -62,7 +72,11 @@ class Planner:
         placed = [_Placed(self._choice(flow), flow.rate) for flow in flows]
         self.release(job)
         self._jobs[job] = placed
-        self.rebalance()
+        try:
+            self.rebalance()
+        except ValueError:
+            self.release(job)
+            raise
 
     def release(self, job: Hashable) -> None:
         for flow in self._jobs.pop(job, ()):
@@ -83,14 +97,19 @@ class Planner:
         flows = list(chain.from_iterable(self._jobs.values()))
         if self._probe:
             self._survey(self._probe)
-            for flow in flows:
-                if self._health[flow.choice.links[list(flow.sent)]].min(initial=1) <= _DEAD:
-                    self._close(flow)
+        for choice in self._choices.values():
+            choice.update(self._health)
+        for flow in flows:
+            if any(flow.choice.dead[path] for path in flow.sent):
+                self._close(flow)
         for flow in sorted(flows, key=lambda flow: -flow.rate):
             if not flow.sent:
                 self._open(flow)
+        tries = _MOST_TRIES
         for _ in range(_MOST_ROUNDS):
-            if not self._overloaded(slice(None)) or not sum(map(self._shift, flows)):
+            suffering = self._suffering(flows)[:tries]
+            tries -= len(suffering)
+            if not sum(map(self._shift, suffering)):
                 break
 
     def _choice(self, flow: Flow) -> _Choice:
@@ -98,12 +117,11 @@ class Planner:
             raise ValueError(f"a flow has the rate {flow.rate}, not a positive number")
         if (choice := self._choices.get((flow.paths, flow.bonded))) is None:
             groups = [np.array(group) for group in ports(flow)]
-            links = np.full((len(flow.paths), max(map(len, flow.paths))), len(self._index))
             try:
-                for row, path in zip(links, flow.paths, strict=True):
-                    row[: len(path) - 1] = [self._index[link] for link in pairwise(path)]
+                rows = [[self._index[link] for link in pairwise(path)] for path in flow.paths]
             except KeyError as error:
                 raise ValueError(f"a path takes the unknown link {error}") from error
+            links = np.array(list(zip_longest(*rows, fillvalue=len(self._index)))).T
             choice = self._choices[flow.paths, flow.bonded] = _Choice(flow.paths, links, groups)
         return choice
 
@@ -118,16 +136,16 @@ class Planner:
         self._slowness = 1 / (self._nominal * self._health)
 
     def _open(self, flow: _Placed) -> None:
-        links = flow.choice.links
-        alive = self._health[links].min(axis=1) > _DEAD
-        usable = [paths for port in flow.choice.ports if len(paths := port[alive[port]])]
-        if not usable:
-            source, *_, target = flow.choice.paths[0]
+        choice = flow.choice
+        if not choice.usable:
+            source, *_, target = choice.paths[0]
             raise ValueError(f"every path from {source!r} to {target!r} is dead")
-        rate = flow.rate / len(usable)
-        for paths in usable:
-            after = (self._load[links[paths]] + rate) * self._slowness[links[paths]]
-            self._send(flow, int(paths[_cost(after).argmin()]), rate)
+        rate = flow.rate / len(choice.usable)
+        for paths, links in choice.usable:
+            after = (self._load[links] + rate) * self._slowness[links]
+            # Much as _cost, but far quicker.
+            costs = after.max(axis=0) + after.sum(axis=0) / _POWER
+            self._send(flow, int(paths[costs.argmin()]), rate)
 
     def _close(self, flow: _Placed) -> None:
         for path, rate in list(flow.sent.items()):
@@ -139,16 +157,18 @@ class Planner:
         if not flow.sent[path]:
             del flow.sent[path]
 
-    def _overloaded(self, links: NDArray[np.intp] | slice) -> bool:
-        return bool((self._load[links] * self._slowness[links]).max() > 1 + _LOAD_HYSTERESIS)
+    def _suffering(self, flows: list[_Placed]) -> list[_Placed]:
+        overloaded = self._load * self._slowness > 1 + _LOAD_HYSTERESIS
+        if not overloaded.any():
+            return []
+        congested = {each: overloaded[each.links].any(axis=1) for each in self._choices.values()}
+        return [flow for flow in flows if any(congested[flow.choice][path] for path in flow.sent)]
 
     def _shift(self, flow: _Placed) -> bool:
         """Move bytes from the flow's dearest connection to its cheapest path."""
         links = flow.choice.links
-        if not self._overloaded(links[list(flow.sent)]):
-            return False
         costs = _cost(self._load[links] * self._slowness[links])
-        costs[self._health[links].min(axis=1) <= _DEAD] = np.inf
+        costs[flow.choice.dead] = np.inf
         worst, best = max(flow.sent, key=costs.__getitem__), int(costs.argmin())
         old, new = set(links[worst].tolist()), set(links[best].tolist())
         left, joined = list(old - new), list(new - old)
