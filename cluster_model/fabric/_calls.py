@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
-from cluster_model.fabric._plans import DIRECT, SCHEDULED, Algorithm
+from cluster_model.fabric._plans import DIRECT, SCHEDULED
+from forestcoll import Algorithm
 
 Choice = Literal[Algorithm, "nccl"]
 
@@ -62,7 +63,7 @@ def requests(call: Call) -> tuple[list[Request], float]:
 def _algorithms(operation: str, choice: Choice) -> tuple[Algorithm, ...]:
     if choice == "nccl":
         return ("ring", "tree") if operation == "all_reduce" else ("ring",)
-    if choice not in ("forestcoll", "ring", "tree"):
+    if choice not in get_args(Algorithm):
         raise ValueError(f"unknown algorithm {choice!r}: use one of {get_args(Choice)}")
     if choice == "tree" and operation in SCHEDULED and operation != "all_reduce":
         raise ValueError(f"the tree does all_reduce alone, not {operation}")

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, NamedTuple
 
 from cluster_model.fabric._calls import Call, Choice, Request, requests
-from cluster_model.fabric._latency import NCCL_PROTOCOLS, Protocol, Timing, fastest
+from cluster_model.fabric._latency import Latency, Timing
 from cluster_model.fabric._network import Ecmp, Link, Network
 from cluster_model.fabric._plans import SCHEDULED, Plan, direct, scheduled
 from forestcoll import Topology
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from cluster_model.fabric._running import Step
 
 _BYTES_PER_GB = 1e9
+_AS_GOOD = 1.01
 
 
 class Run(NamedTuple):
     ends: list[list[float]]  # for each job, the second at which each of its steps ends
-    carried: Mapping[Link, float]  # bytes
+    busy: Mapping[Link, float]  # for each link outside the servers, seconds at its full rate
+    east_west: float  # bytes that leave a server
 
     @property
     def seconds(self) -> float:
@@ -32,14 +34,12 @@ class Run(NamedTuple):
 class Fabric:
     """Each operation, group and root is planned once, until a link changes."""
 
-    def __init__(
-        self, topology: Topology, *, protocols: Sequence[Protocol] = NCCL_PROTOCOLS
-    ) -> None:
-        self._protocols = protocols
+    def __init__(self, topology: Topology, *, latency: Latency | None = None) -> None:
+        self._latency = latency or Latency()
         self._wiring = self._network = Network(topology)
         self._slowdowns: dict[Link, float] = {}
-        self._plans: dict[Request, Plan] = {}
-        self._alone: dict[Plan, float] = {}  # seconds on the wire for each GB
+        self._plans: dict[Request, Plan | None] = {}
+        self._alone: dict[Plan, float] = {}
 
     def seconds(
         self,
@@ -65,8 +65,12 @@ class Fabric:
         from cluster_model.fabric._running import run_together
 
         steps = [[self._chosen(step) for step in job] for job in jobs]
-        ends, carried = run_together(self._router(ecmp), self._protocols, steps)
-        return Run(ends, {link: total * _BYTES_PER_GB for link, total in carried.items()})
+        ends, carried = run_together(self._router(ecmp), steps)
+        server, rates = self._network.server, self._network.rates
+        outside = [(a, b) for a, b in carried if server[a] is None or server[a] != server[b]]
+        leaving = sum(carried[link] for link in outside if server[link[0]] is not None)
+        busy = {link: carried[link] / rates[link] for link in outside}
+        return Run(ends, busy, leaving * _BYTES_PER_GB)
 
     def slow_link(self, a: Hashable, b: Hashable, factor: float) -> None:
         """Make the link between two nodes `factor` times slower than it was built, both ways.
@@ -82,6 +86,12 @@ class Fabric:
     def slow_nic(self, gpu: int, factor: float) -> None:
         """As `slow_link`, for the GPU's NIC or, where there is no network, all of its links."""
         self._slow(self._wiring.nic_links(self.name_of(gpu)), factor)
+
+    @property
+    def gpus_per_server(self) -> int:
+        """Of the first server."""
+        servers = [self._wiring.server[gpu] for gpu in self._wiring.topology.compute]
+        return servers.count(servers[0])
 
     def name_of(self, gpu: int) -> Hashable:
         compute = self._wiring.topology.compute
@@ -105,29 +115,39 @@ class Fabric:
         self._plans, self._alone = {}, {}
 
     def _options(self, call: Call) -> tuple[list[Plan], float]:
-        """No plan for a group of one, where nothing moves."""
         options, size = requests(call)
         for request in options:
             if request not in self._plans:
-                operation, group, root, algorithm = request
-                gpus = [self.name_of(index) for index in sorted(group)]
-                hub = None if root is None else self.name_of(root)
-                if len(gpus) == 1:
-                    return [], 0
-                self._plans[request] = (
-                    scheduled(self._network, operation, gpus, hub, algorithm)
-                    if operation in SCHEDULED
-                    else direct(self._network, operation, gpus, hub)
-                )
-        return [self._plans[request] for request in options], size / _BYTES_PER_GB
+                self._plans[request] = self._plan(request)
+        return [plan for each in options if (plan := self._plans[each])], size / _BYTES_PER_GB
 
-    def _timed(self, plan: Plan, gigabytes: float) -> Timing:
+    def _plan(self, request: Request) -> Plan | None:
+        operation, group, root, algorithm = request
+        gpus = [self.name_of(index) for index in sorted(group)]
+        hub = None if root is None else self.name_of(root)
+        network = self._network
+        if len(gpus) == 1:
+            return None
+        if operation not in SCHEDULED:
+            return direct(network, operation, gpus, hub)
+        plan = scheduled(network, network.flat, operation, gpus, hub, algorithm)
+        if plan.optimum and network.flat is not network.topology:
+            # One switch is far quicker to solve for, and a network that matches it is used fully.
+            if self._seconds_per_gb(plan) * plan.optimum < _AS_GOOD:
+                return plan
+            plan = scheduled(network, network.topology, operation, gpus, hub, algorithm)
         if plan.optimum:
             self._alone[plan] = 1 / plan.optimum
-        elif plan not in self._alone:
+        return plan
+
+    def _seconds_per_gb(self, plan: Plan) -> float:
+        if plan not in self._alone:
             router = self._router(None)
             self._alone[plan] = router.seconds(router.stages([[plan]])[0][plan])
-        return fastest(self._protocols, plan.hops, gigabytes * self._alone[plan])
+        return self._alone[plan]
+
+    def _timed(self, plan: Plan, gigabytes: float) -> Timing:
+        return Timing(self._latency.of(plan.hops), gigabytes * self._seconds_per_gb(plan))
 
     def _router(self, ecmp: Ecmp | None) -> Router:
         # Imported late: ForestColl's own paths need no numpy.
@@ -139,8 +159,8 @@ class Fabric:
         if not isinstance(step, Call):
             if not 0 <= step < math.inf:
                 raise ValueError(f"a job cannot compute for {step} seconds")
-            return None, step
+            return step, None, 0
         plans, gigabytes = self._options(step)
         if len(plans) > 1:
             plans.sort(key=lambda plan: self._timed(plan, gigabytes).seconds)
-        return next(iter(plans), None), gigabytes
+        return (self._latency.of(plans[0].hops), plans[0], gigabytes) if plans else (0, None, 0)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -68,9 +69,23 @@ class Network:
         if not outside:
             return Hop(path, path[-1:])
         first, last = outside[0], outside[-1]
-        first -= self._is_bonded(path[first - 1], self._onward)
-        last += self._is_bonded(path[last + 1], self._backward)
-        return Hop(path[: first + 1], path[last:])
+        onto = self._only_leaf(path[first - 1], path[first], self._onward)
+        off = self._only_leaf(path[last + 1], path[last], self._backward)
+        return Hop(path[:first] + onto, off + path[last + 1 :])
+
+    @cached_property
+    def flat(self) -> Topology:
+        """What NCCL sees: the servers, and one switch for all those that are wired together."""
+        merged = self._merged
+        if all(switch == top for switch, top in merged.items()):
+            return self.topology
+        links = (
+            (merged.get(a, a), merged.get(b, b), rate)
+            for (a, b), rate in self.topology.links.items()
+            if a not in merged or b not in merged
+        )
+        switches = [each for each in self.topology.switches if merged.get(each, each) == each]
+        return Topology(self.topology.compute, switches, links)
 
     def middles(self, hop: Hop) -> tuple[Path, ...]:
         """The paths that can join a hop's head to its tail."""
@@ -89,8 +104,22 @@ class Network:
         found = found or self._shortest(source, target, lambda node: node not in self.gpus)
         return found or self._shortest(source, target, lambda _: True, _MOST_RELAYED_PATHS)
 
-    def _is_bonded(self, node: Hashable, adjacent: _Adjacency) -> bool:
-        return sum(self.server[far] is None for far in adjacent[node]) > 1
+    @cached_property
+    def _merged(self) -> dict[Hashable, Hashable]:
+        """For each switch of the network, the first of those that are wired together with it."""
+        merged: dict[Hashable, Hashable] = {}
+        for first in self.topology.switches:
+            queue = [first]
+            for node in queue:
+                if node not in merged and self.server[node] is None:
+                    merged[node] = first
+                    queue += self._onward[node] + self._backward[node]
+        return merged
+
+    def _only_leaf(self, nic: Hashable, switch: Hashable, adjacent: _Adjacency) -> Path:
+        """Empty if the NIC has several ports on that switch's network."""
+        leaves = [far for far in adjacent[nic] if self._merged.get(far) == self._merged[switch]]
+        return (leaves[0],) if len(leaves) == 1 else ()
 
     def _ways_out(self, gpu: Hashable, adjacent: _Adjacency) -> list[Path]:
         ways: list[Path] = [(gpu,)]

@@ -1,25 +1,26 @@
 """Who sends how much to whom in one operation, before any path is chosen."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, partial
-from itertools import pairwise, product
-from typing import Literal
+from itertools import groupby, pairwise, product
 
 from cluster_model.fabric._latency import Hops
 from cluster_model.fabric._network import Hop, Network, Path
 from forestcoll import (
+    Algorithm,
     Collective,
     Phase,
     Schedule,
+    Topology,
     TopologyError,
     double_binary_tree,
     ring,
     solve,
 )
 
-Algorithm = Literal["forestcoll", "ring", "tree"]
 Traffic = Mapping[Hop, float]  # shares of the whole buffer
 
 SCHEDULED: Mapping[str, Collective] = {
@@ -33,23 +34,31 @@ DIRECT = ("all_to_all", "gather", "scatter", "send_recv")
 
 _MOST_PAIRS = 512**2
 # The trees of a larger schedule are much alike, and a sample of them gives its latency.
-_MOST_PATHS_WALKED = 100_000
+_MOST_PATHS_WALKED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     hops: Hops
-    phases: Callable[[], Sequence[Traffic]]  # which run in turn
-    optimum: float | None = None  # GB/s of a schedule whose own paths cannot be bettered
+    phases: Callable[[], Sequence[tuple[Traffic, int]]]  # in turn, each so many times
+    optimum: float | None = None  # the GB/s that ForestColl promises
 
 
 def scheduled(
-    network: Network, operation: str, gpus: Sequence[Hashable], root: Hashable, algorithm: Algorithm
+    network: Network,
+    topology: Topology,
+    operation: str,
+    gpus: Sequence[Hashable],
+    root: Hashable,
+    algorithm: Algorithm,
 ) -> Plan:
-    generate: Callable[..., Schedule] = partial(double_binary_tree, network.topology, gpus=gpus)
+    """`topology` is the view of the network that the schedule is generated for."""
+    generate: Callable[..., Schedule] = partial(double_binary_tree, topology)
     if algorithm != "tree":
         generator = ring if algorithm == "ring" else solve
-        generate = partial(generator, network.topology, SCHEDULED[operation], gpus=gpus, root=root)
+        generate = partial(generator, topology, SCHEDULED[operation], root=root)
+    if len(gpus) < len(network.gpus):
+        generate = partial(generate, gpus=gpus)
     try:
         schedule = generate()
     except TopologyError:
@@ -58,10 +67,10 @@ def scheduled(
         schedule = generate(relay=True)
 
     @cache
-    def phases() -> list[Traffic]:
-        along = cache(network.along)
+    def phases() -> list[tuple[Traffic, int]]:
         parts = [schedule] if schedule.overlapped else schedule.phases
-        return [_total((along(p), float(s)) for p, s in part.flows.items()) for part in parts]
+        alike = groupby(part.flows for part in parts)
+        return [(_traffic(network, flows), len(list(repeats))) for flows, repeats in alike]
 
     chains = [_longest_chain(network, phase, len(gpus)) for phase in schedule.phases]
     optimum = float(schedule.algbw or 0) if algorithm == "forestcoll" else None
@@ -80,13 +89,13 @@ def direct(network: Network, operation: str, gpus: Sequence[Hashable], root: Has
             traffic[hop := network.between(source, target)] = share
             way = hop.head[:-1] + network.middles(hop)[0] + hop.tail[1:]
             chains.add(_hops_along(network, way))
-    return Plan(max(chains, key=Hops.weight), lambda: [traffic])
+    return Plan(max(chains, key=Hops.weight), lambda: [(traffic, 1)])
 
 
-def _total(shares: Iterable[tuple[Hop, float]]) -> Traffic:
+def _traffic(network: Network, flows: Mapping[Path, Fraction]) -> Traffic:
     traffic: dict[Hop, float] = defaultdict(float)
-    for hop, share in shares:
-        traffic[hop] += share
+    for path, share in flows.items():
+        traffic[network.along(path)] += share.numerator / share.denominator
     return traffic
 
 
@@ -98,12 +107,12 @@ def _hops_along(network: Network, path: Path) -> Hops:
 
 def _longest_chain(network: Network, phase: Phase, gpus: int) -> Hops:
     hops_along = cache(partial(_hops_along, network))
-    longest = start = Hops(0, 0)
+    longest = start = (0, 0, 0)  # the weight, which orders chains, and their hops
     for tree in phase.trees[:: 1 + len(phase.trees) * gpus // _MOST_PATHS_WALKED]:
-        reached: dict[Hashable, Hops] = {}
+        reached: dict[Hashable, tuple[int, int, int]] = {}
         for path in tree.paths:
-            before, step = reached.get(path[0], start), hops_along(path)
-            chain = Hops(before.local + step.local, before.network + step.network)
-            reached[path[-1]] = max(chain, reached.get(path[-1], start), key=Hops.weight)
-        longest = max(longest, *reached.values(), key=Hops.weight)
-    return longest
+            (weight, local, across), step = reached.get(path[0], start), hops_along(path)
+            chain = weight + step.weight(), local + step.local, across + step.network
+            reached[path[-1]] = max(chain, reached.get(path[-1], start))
+        longest = max(longest, *reached.values())
+    return Hops(*longest[1:])

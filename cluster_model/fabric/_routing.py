@@ -24,13 +24,13 @@ class Router:
 
         A job keeps its connections throughout, so a hop has one route in all of its plans.
         """
-        flows = [self._flows([each for plan in job for each in plan.phases()]) for job in jobs]
+        flows = [self._flows([each for plan in job for each, _ in plan.phases()]) for job in jobs]
         routes = iter(self._routes([flow for job in flows for flow in job.values()]))
         stages = []
         for job, hops in zip(jobs, flows, strict=True):
             own = dict(zip(hops, routes, strict=False))
             stages.append(
-                {plan: [self._stage(each, own) for each in plan.phases()] for plan in job}
+                {plan: [self._stage(*each, own) for each in plan.phases()] for plan in job}
             )
         return stages
 
@@ -87,7 +87,7 @@ class Router:
         planner.allocate("all", flows)
         return planner.routes("all")
 
-    def _stage(self, traffic: Traffic, routes: Mapping[Hop, Route]) -> Stage:
+    def _stage(self, traffic: Traffic, times: int, routes: Mapping[Hop, Route]) -> Stage:
         """The stream's rate is that of the largest flow between servers, as a fair share is."""
         loads: dict[Link, float] = defaultdict(float)
         for hop, share in traffic.items():
@@ -101,4 +101,4 @@ class Router:
             (server[hop.head[0]] != server[hop.tail[-1]], share) for hop, share in traffic.items()
         )
         links = np.array([self._index[link] for link in loads])
-        return Stage(largest, Stream(links, np.array(list(loads.values())) / largest))
+        return Stage(times * largest, Stream(links, np.array(list(loads.values())) / largest))

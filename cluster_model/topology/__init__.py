@@ -3,11 +3,11 @@
 A node's name starts with its server's: GPU 3 of the second server is `b1.g3`.
 """
 
-from cluster_model.topology._design import Design
+from cluster_model.topology._design import Design, Network
 from cluster_model.topology._load import PRESETS, design_of, load
 from forestcoll import Topology
 
-__all__ = ["PRESETS", "Design", "Topology", "design_of", "dgx_a100", "load"]
+__all__ = ["PRESETS", "Design", "Network", "Topology", "design_of", "dgx_a100", "load"]
 
 
 def dgx_a100(boxes: int) -> Topology:

@@ -97,6 +97,11 @@ class Design(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True)
         """GB/s of a switch's port. A dual-port NIC divides its rate between two."""
         return max(self._nics.values()) / (1 + self.dual_port)
 
+    def at_port_rate(self, rate: _Rate) -> "Design":
+        if not (nic := _rate("a port's speed", rate) * (1 + self.dual_port)):
+            raise TopologyError("a port's speed is 0")
+        return msgspec.structs.replace(self, nic=float(nic))
+
     @property
     def _nics(self) -> dict[str, Fraction]:
         if not self._server.nics:

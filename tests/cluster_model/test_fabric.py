@@ -1,6 +1,6 @@
 import pytest
 
-from cluster_model.fabric import Fabric, Protocol, _plans
+from cluster_model.fabric import Fabric, Latency, _plans
 from cluster_model.topology import Topology, dgx_a100
 
 GB = 10**9
@@ -13,7 +13,7 @@ OPERATIONS = (
 
 
 def plain(topology, hop=HOP):
-    return Fabric(topology, protocols=[Protocol(0, hop, hop, 1)])
+    return Fabric(topology, latency=Latency(0, hop, hop))
 
 
 def duplex(gpus, switches, cables):
