@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from forestcoll._channels import Network, Router
+from forestcoll._exact import add_up
 from forestcoll._flow import Arc
 from forestcoll._group import usable_part
 from forestcoll._schedule import (
@@ -21,7 +22,6 @@ from forestcoll._schedule import (
     Phase,
     Schedule,
     Tree,
-    add_up,
     flows_of,
     idle,
     in_turn,

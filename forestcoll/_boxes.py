@@ -14,9 +14,10 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from forestcoll._exact import add_up, in_integers
 from forestcoll._flow import pull, reduce_arc
-from forestcoll._forest import Problem, in_integers
-from forestcoll._schedule import Bottleneck, Forest, Path, Tree, add_up, hops_to
+from forestcoll._forest import Problem
+from forestcoll._schedule import Bottleneck, Forest, Path, Tree, hops_to
 from forestcoll._search import State
 from forestcoll._symmetry import find_symmetry
 from forestcoll._topology import Link, Node

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
-from math import gcd, lcm
+from math import gcd
 
-from forestcoll._flow import Cut, Inflow, Key
+from forestcoll._exact import in_integers
+from forestcoll._flow import Cut, Inflow
 from forestcoll._group import check_size
 from forestcoll._layout import SwitchFabric, switch_fabrics
 from forestcoll._optimum import best_rate, whole_rooms
@@ -20,13 +21,6 @@ from forestcoll._shallow import flatten
 from forestcoll._shortest import shortest_path_trees
 from forestcoll._switches import remove_switches
 from forestcoll._topology import Link, Node
-
-
-def in_integers(values: Mapping[Key, Fraction]) -> tuple[dict[Key, int], int]:
-    """Return the values times their common denominator, and that."""
-    ratios = {key: value.as_integer_ratio() for key, value in values.items()}
-    scale = lcm(*{denominator for _, denominator in ratios.values()})
-    return {key: top * scale // bottom for key, (top, bottom) in ratios.items()}, scale
 
 
 class Problem:

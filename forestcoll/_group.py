@@ -6,9 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
 from typing import TYPE_CHECKING, Any, get_args
 
-from forestcoll._schedule import ROOTED, Collective
+from forestcoll._exact import in_integers
+from forestcoll._schedule import REDUCTIONS, ROOTED, Collective, steps_of
 from forestcoll._topology import Link, Node, Topology, TopologyError
 
 if TYPE_CHECKING:
@@ -96,20 +98,21 @@ def _check_reach(topology: Topology, root: Node, *, towards: bool, dropped: bool
             raise TopologyError(f"GPU {target!r} cannot be reached from GPU {source!r}{hint}")
 
 
-def check_switches(topology: Topology, *, reduction: bool) -> None:
+def check_switches(topology: Topology, collective: Collective) -> None:
     """Refuse a switch that would have to copy data, or add it up, to fill its links."""
-    inflow: dict[Node, Fraction] = defaultdict(Fraction)
-    outflow: dict[Node, Fraction] = defaultdict(Fraction)
-    for (source, target), bandwidth in topology.links.items():
-        outflow[source] += bandwidth
-        inflow[target] += bandwidth
-    for switch in topology.switches:
-        surplus = inflow[switch] - outflow[switch]
-        if surplus > 0 if reduction else surplus < 0:
-            more, less, job = ("in", "out", "add") if reduction else ("out", "in", "copy")
+    rates, scale = in_integers(topology.links)
+    inflow: dict[Node, int] = defaultdict(int)
+    outflow: dict[Node, int] = defaultdict(int)
+    for (source, target), rate in rates.items():
+        outflow[source] += rate
+        inflow[target] += rate
+    for step, switch in product(steps_of(collective), topology.switches):
+        into, out, adds = inflow[switch], outflow[switch], step in REDUCTIONS
+        if into > out if adds else into < out:
+            more, less, job = ("in", "out", "add") if adds else ("out", "in", "copy")
             raise TopologyError(
                 f"switch {switch!r} has more {more}flow than {less}flow "
-                f"({decimal(inflow[switch])} GB/s in, {decimal(outflow[switch])} out), "
+                f"({decimal(Fraction(into, scale))} GB/s in, {decimal(Fraction(out, scale))} out), "
                 f"and switches cannot {job} data; list each direction of a link"
             )
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from forestcoll._schedule import Flows, Forest, Path, Tree, add_up
+from forestcoll._exact import add_up
+from forestcoll._schedule import Flows, Forest, Path, Tree
 from forestcoll._topology import Node
 
 

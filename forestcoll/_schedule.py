@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from forestcoll._flow import Key
+from forestcoll._exact import add_up
 from forestcoll._topology import Link, Node
 
 Collective = Literal["allgather", "reduce-scatter", "allreduce", "broadcast", "reduce"]
@@ -216,19 +216,6 @@ def overlapping(
 
 def flows_of(trees: Iterable[Tree], shards: Mapping[Node, Fraction]) -> Flows:
     return add_up((tree.paths, shards[tree.root] * tree.share) for tree in trees)
-
-
-def add_up(shares: Iterable[tuple[Iterable[Key], Fraction]]) -> dict[Key, Fraction]:
-    """Total the share that each key is given. Counting in integers is ten times as fast."""
-    listed = [(keys, *share.as_integer_ratio()) for keys, share in shares]
-    scale = lcm(*{denominator for _, _, denominator in listed})
-    totals: dict[Key, int] = {}
-    for keys, numerator, denominator in listed:
-        amount = numerator * scale // denominator
-        for key in keys:
-            totals[key] = totals.get(key, 0) + amount
-    exact = {total: Fraction(total, scale) for total in set(totals.values())}
-    return {key: exact[total] for key, total in totals.items()}
 
 
 def throughput(links: Mapping[Link, Fraction], *flows: Flows) -> Fraction:

@@ -67,8 +67,7 @@ def solve(
     if len(topology.compute) == 1:
         return idle("forestcoll", collective, topology.compute[0])
     check_size(topology.compute, topology.switches, topology.links, symmetric=True)
-    for step in steps_of(collective):
-        check_switches(topology, reduction=step in REDUCTIONS)
+    check_switches(topology, collective)
 
     request = _Request(topology, tuple(filter(capable.__contains__, topology.switches)))
     problem = Problem(topology.compute, topology.switches, topology.links, shards)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-from numbers import Rational, Real
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,7 +68,8 @@ class Topology:
             if source == target:
                 raise _bad_link(link, " joins a node to itself")
             if not isinstance(value, Hashable) or not (rate := _exact(value)):
-                raise _bad_link(link, f": the bandwidth is {value!r}, not a positive number")
+                expected = "a positive number from 1e-30 to 1e30"
+                raise _bad_link(link, f": the bandwidth is {value!r}, not {expected}")
             bandwidths[link] = bandwidths[link] + rate if link in bandwidths else rate
         object.__setattr__(self, "links", bandwidths)
 
@@ -105,9 +105,10 @@ def _bad_link(link: Link, fault: str) -> TopologyError:
 
 @lru_cache(typed=True)
 def _exact(value: Any) -> Fraction | None:
-    """Return a positive number by way of its digits, so that 23.98 is 1199/50; or else None."""
+    """Return a valid bandwidth by way of its digits, so that 23.98 is 1199/50; or else None."""
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         return None
-    if (isinstance(value, Rational) or math.isfinite(value)) and not value <= 0:
-        return Fraction(str(value))
-    return None
+    try:
+        return Fraction(str(value)) if 1e-30 <= float(value) <= 1e30 else None
+    except OverflowError:
+        return None

@@ -111,7 +111,7 @@ def test_a_file_saved_on_windows_reads_the_same(forestcoll, encoding):
         (with_links(["a", "a", 1]), [], "link 'a' -> 'a' joins a node to itself"),
         *[
             (with_links(["a", "b", rate]), [], f"link 'a' -> 'b': the bandwidth is {rate!r}")
-            for rate in (0, -1, "25", None, True, float("nan"), float("inf"))
+            for rate in (0, -1, "25", None, True, float("nan"), float("inf"), 10**400, [25])
         ],
         ({**STAR, "compute": ["a", "b", "c", "d"]}, [], "GPU 'd' cannot be reached from GPU 'a'"),
         ({**STAR, "links": LINKS[1:]}, [], "GPU 'b' cannot be reached from GPU 'a'"),
