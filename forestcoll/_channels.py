@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from math import exp, inf
 from random import Random
 
-from forestcoll._layout import components
+from forestcoll._layout import components, neighbours_of
 from forestcoll._topology import Topology
 
 Route = tuple[int, ...]
@@ -35,9 +35,7 @@ class Network:
             near, far = number[source], number[target]
             self.outflow[near][far] = self.inflow[far][near] = float(rate)
         gpus, nodes = set(range(len(topology.compute))), set(number.values())
-        neighbours = [
-            self.outflow[node].keys() | self.inflow[node].keys() for node in sorted(nodes)
-        ]
+        neighbours = neighbours_of(self.inflow)
 
         def speed(fabric: set[int]) -> float:
             ports = (self.inflow[switch].items() for switch in fabric)
@@ -61,18 +59,11 @@ class Network:
         ]
         # No number of channels can carry more than the ports of a box.
         ports = outer or gpus
-        self.ceiling = (
-            min(
-                sum(
-                    rate
-                    for gpu in gates
-                    for node, rate in self.inflow[gpu].items()
-                    if node in ports
-                )
-                for gates in self.gates
-            )
-            or inf
-        )
+        rates = [
+            [self.inflow[gpu][node] for gpu in own for node in ports.intersection(self.inflow[gpu])]
+            for own in self.gates
+        ]
+        self.ceiling = min(map(sum, rates)) or inf
         # What a route may pass through, in order of preference.
         self.forwarders = (inner, inner | outer, nodes - gpus, nodes)
 

@@ -37,7 +37,7 @@ class SwitchFabric:
 def switch_fabrics(state: State) -> list[SwitchFabric]:
     """Return the fabrics, those with the fewest GPUs first."""
     nodes, gpu_count = range(len(state.inflow)), len(state.supply)
-    neighbours = [state.inflow[node].keys() | state.outflow[node].keys() for node in nodes]
+    neighbours = neighbours_of(state.inflow)
     fabrics = []
     for switches in components(neighbours, nodes[gpu_count:]):
         gpus = {node for switch in switches for node in neighbours[switch] if node < gpu_count}
@@ -51,6 +51,14 @@ def switch_fabrics(state: State) -> list[SwitchFabric]:
             groups = [[gpu] for gpu in groups[0]]
         fabrics.append(SwitchFabric(frozenset(switches), groups))
     return sorted(fabrics, key=lambda fabric: sum(map(len, fabric.groups)))
+
+
+def neighbours_of(inflow: Sequence[Iterable[int]]) -> list[set[int]]:
+    neighbours = [set(sources) for sources in inflow]
+    for target, sources in enumerate(inflow):
+        for source in sources:
+            neighbours[source].add(target)
+    return neighbours
 
 
 def components(neighbours: Sequence[set[int]], nodes: Iterable[int]) -> list[set[int]]:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from forestcoll import _allreduce
 from forestcoll._boxes import by_symmetry
+from forestcoll._copies import Copies
 from forestcoll._forest import Problem
 from forestcoll._group import check_size, check_switches, usable_part
+from forestcoll._merged import by_merging
 from forestcoll._multicast import Multicast
 from forestcoll._schedule import (
     REDUCTIONS,
@@ -79,18 +81,26 @@ def solve(
 
 
 def _out_trees(problem: Problem, count: int | None = None) -> tuple[Sequence[Tree], Bottleneck]:
-    if len(problem.shards) > 1 and (found := by_symmetry(problem, lambda box: _out_trees(box)[0])):
+    if found := _of_identical_boxes(problem):
         copies, cut = found
-        if count is None:
-            is_deep = len(problem.gpus) in _WORTH_A_SECOND_TRY and copies.depth > 2
-            other = problem.trees(only_shortest=True) if is_deep else ()
-            return other if other and max(
-                tree.depth for tree in other
-            ) < copies.depth else copies, cut
-        if all(count % share.denominator == 0 for share in copies.shares):
+        if not count and len(problem.gpus) in _WORTH_A_SECOND_TRY and copies.depth > 2:
+            trees = problem.trees(only_shortest=True)
+            if trees and all(tree.depth < copies.depth for tree in trees):
+                return trees, cut
+        if not count or all(count % each.share.denominator == 0 for each in copies.patterns):
             return found
     trees = problem.equal_trees(count) if count else problem.trees()
     return trees, problem.cut_around(problem.tight_nodes)
+
+
+def _of_identical_boxes(problem: Problem) -> tuple[Copies, Bottleneck] | None:
+    def solve_box(box: Problem) -> Sequence[Tree]:
+        return _out_trees(box)[0]
+
+    if len(problem.shards) == 1:
+        return None
+    is_large = len(problem.gpus) >= _WORTH_A_SECOND_TRY.start
+    return by_symmetry(problem, solve_box) or (by_merging(problem, solve_box) if is_large else None)
 
 
 @dataclass(frozen=True)

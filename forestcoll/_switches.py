@@ -9,7 +9,7 @@ pair of its arcs once empties it.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -123,6 +123,8 @@ class _Router:
     def __init__(self, state: State, switches: frozenset[int]) -> None:
         self._state = state
         self._switches = switches
+        # What each switch could reach when it last failed to reach another. That only shrinks.
+        self._reach: dict[int, Container[int]] = {}
         self._between: dict[Arc, tuple[int, ...]] = {}
 
     def room(self, arcs: Sequence[dict[int, int]], gpus: Iterable[int]) -> dict[int, int]:
@@ -152,6 +154,8 @@ class _Router:
 
     def _switch_path(self, first: int, last: int) -> tuple[int, ...]:
         outflow = self._state.outflow
+        if last not in self._reach.get(first, [last]):
+            return ()
         path = self._between.get((first, last))
         if path is None or any(target not in outflow[source] for source, target in pairwise(path)):
             paths: dict[int, tuple[int, ...]] = {first: (first,)}
@@ -162,6 +166,8 @@ class _Router:
                 for onward in self._ports(outflow[switch]).difference(paths):
                     paths[onward] = (*paths[switch], onward)
                     queue.append(onward)
+            else:
+                self._reach[first] = paths
             path = self._between[first, last] = paths.get(last, ())
         return path
 

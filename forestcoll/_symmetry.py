@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from forestcoll._layout import components
+from forestcoll._layout import components, neighbours_of
 from forestcoll._search import State
 
 # Wrong guesses allowed in matching one box to another.
@@ -22,7 +22,7 @@ class Symmetry(NamedTuple):
 
 def find_symmetry(state: State) -> Symmetry | None:
     gpu_count = len(state.supply)
-    neighbours = [a.keys() | b.keys() for a, b in zip(state.inflow, state.outflow, strict=True)]
+    neighbours = neighbours_of(state.inflow)
     served = _gpus_served(neighbours, gpu_count)
 
     def height(switch: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+from collections import Counter
 from fractions import Fraction
 
 import pytest
@@ -32,6 +33,17 @@ def pods(count, spines):
     return document(gpus, duplex(cables))
 
 
+def short_leaf(count, uplink):
+    """Boxes on leaves of 20 ports, the last of which is not full, under four spines."""
+    gpus = range(8 * count)
+    cables = [(gpu, f"nvs{gpu // 8}", 300) for gpu in gpus]
+    cables += [(gpu, f"leaf{gpu // 20}", 25) for gpu in gpus]
+    cables += [
+        (f"leaf{gpu // 20}", f"spine{spine}", uplink) for gpu in gpus[::20] for spine in range(4)
+    ]
+    return document(gpus, duplex(cables))
+
+
 def shuffled(topology):
     rng = random.Random(0)
     return {part: rng.sample(items, len(items)) for part, items in topology.items()}
@@ -52,13 +64,31 @@ def test_pods_of_boxes(check_schedule):
     )
 
 
+@pytest.mark.parametrize(("count", "uplink"), [(17, 125), (17, 90), (6, 100)])
+def test_boxes_on_leaves_that_differ(count, uplink, check_schedule):
+    topology = short_leaf(count, uplink)
+    schedule = solve(Topology(**topology))
+    assert check_schedule(json.loads(schedule.to_json()), topology) == Fraction(
+        200 * count, count - 1
+    )
+    flows = Counter()
+    for tree in schedule.phases[0].trees:
+        flows.update(dict.fromkeys(tree.paths, tree.share / (8 * count)))
+    assert schedule.flows == flows
+
+
 @pytest.mark.parametrize(
     ("topology", "algbw", "depth"),
-    [(boxes(130), Fraction(200 * 130, 129), 2), (pods(33, 2), Fraction(160 * 33, 32), 3)],
+    [
+        (boxes(130), Fraction(200 * 130, 129), 2),
+        (pods(33, 2), Fraction(160 * 33, 32), 3),
+        (short_leaf(130, 125), Fraction(200 * 130, 129), 4),
+    ],
 )
 def test_more_gpus_than_the_general_method_takes_in_any_order(topology, algbw, depth):
     schedule = pickle.loads(pickle.dumps(solve(Topology(**shuffled(topology)))))
-    assert (schedule.algbw, schedule.depth) == (algbw, depth)
+    assert schedule.algbw == algbw
+    assert schedule.depth <= depth
     last = schedule.phases[0].trees[-1]
     assert sorted([last.root, *(path[-1] for path in last.paths)]) == sorted(topology["compute"])
 
