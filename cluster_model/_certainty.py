@@ -30,18 +30,14 @@ class Suspicion:
         """False if no host could go on."""
         blocked = {each: each.blocked for each in members if each.blocked and not each.end}
         self.awaited |= {(each, each.awaited.issue.work) for each in blocked if each.awaited}
-        in_question = blocked if waiting_on_store(members) else self._in_cycle(blocked)
         for waiter in "stream", "kernel":
-            if movers := [each for each in in_question if blocked[each].waiter == waiter]:
+            if movers := [each for each in blocked if blocked[each].waiter == waiter]:
                 if waiter == "kernel" and (part := movers[0].awaited):
                     self.spoiled_at = self.spoiled_at or part.operation.location or "an operation"
                 for each in movers:
                     each.reply(Reply(blocked[each].work, done=False))
                 return True
         return False
-
-    def _in_cycle(self, members: Collection[Member]) -> list[Member]:
-        return [each for each in members if each.join.rank in self.fault.diagnosis.ranks]
 
 
 def waiting_on_store(members: Collection[Member]) -> dict[Member, str]:

@@ -40,7 +40,7 @@ class Hub:
                         self._tell_of_exits(world)
             case Death():
                 for world in self._worlds:
-                    world.explain_death(message.pid, message.failure)
+                    world.roster.explain_death(message.pid, message.failure)
             case Arm():
                 answer(Reply(0, error=self._injector.arm(message.injections)), ())
             case Disarm():
@@ -68,11 +68,16 @@ class Hub:
         worlds, self._recovered = self._worlds[self._recovered :], len(self._worlds)
         for world in reversed(worlds):
             if faults := world.faults():
-                decision = decide(faults[0].diagnosis, world.nodes(), self._hardware.spares)
+                decision = decide(faults[0].diagnosis, self._nodes(world), self._hardware.spares)
                 for node, spare in decision.replaced.items():
                     self._hardware.replace(node, spare)
                 return decision
         return None
+
+    def _nodes(self, world: World) -> dict[int, str]:
+        gpus = {rank: self._hardware.usual_gpu(rank) for rank in range(world.roster.size)}
+        gpus |= {rank: member.gpu for rank, member in world.roster.by_rank.items()}
+        return {rank: self._hardware.node_of(gpu) for rank, gpu in gpus.items()}
 
     def _world_for(self, join: Join) -> World:
         """Each init_process_group makes a new world, so no verdict reaches a later test."""
@@ -80,15 +85,15 @@ class Hub:
         worlds = self._forming[name] = [
             world
             for world in self._forming[name]
-            if not world.is_full and not (join.reusable and world.is_given_up)
+            if not world.roster.is_full and not (join.reusable and world.is_given_up)
         ]
         for world in worlds:
-            if not world.has_seen(join.rank):
+            if join.rank not in world.roster.by_rank:
                 return world
         worlds.append(World(join.size, self._root, self._hardware))
         self._worlds.append(worlds[-1])
         return worlds[-1]
 
     def _tell_of_exits(self, world: World) -> None:
-        if launch := world.launch:
-            world.stop_expecting(self._exits[launch])
+        if (launch := world.roster.launch) and world.roster.stop_expecting(self._exits[launch]):
+            world.settle()

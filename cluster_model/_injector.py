@@ -105,7 +105,10 @@ class Injector:
             case "kill":
                 _kill(world, [member])
             case "kill-node":
-                _kill(world, [m for m in world.present if node_of(m.gpu) == node_of(member.gpu)])
+                _kill(
+                    world,
+                    [m for m in world.roster.present if node_of(m.gpu) == node_of(member.gpu)],
+                )
             case "hang":
                 world.patience = self._hung_after(world) if self._is_recovering else member.timeout
             case "slow-gpu":
@@ -123,7 +126,7 @@ class Injector:
         """Only where there is some: the time of the host's CPU is a rough stand-in for a GPU's."""
         from c4.timing import Work, diagnose_timing, stragglers
 
-        gpus = {member.join.rank: member.gpu for member in world.present}
+        gpus = {member.join.rank: member.gpu for member in world.roster.present}
         found = []
         if self._hardware.is_damaged:
             transfers, probe = self._hardware.survey(gpus)
@@ -143,7 +146,7 @@ class Injector:
 
 def _kill(world: World, victims: list[Member]) -> None:
     for victim in victims:
-        world.explain_death(victim.join.pid, c4.Failure("was killed", is_injected=True))
+        world.roster.explain_death(victim.join.pid, c4.Failure("was killed", is_injected=True))
         with suppress(ProcessLookupError):
             os.kill(victim.join.pid, signal.SIGKILL)
     world.settle()

@@ -44,6 +44,11 @@ class Member:
         return not self.end and not self.blocked and not self.pauses
 
     @property
+    def is_expecting(self) -> bool:
+        """NCCL's watchdog times every operation, and gloo only those that are waited for."""
+        return bool(self.waits) or any(p.issue.backend == "nccl" for p in self.unfinished.values())
+
+    @property
     def awaited(self) -> Part | None:
         return self.first_of(self.blocked.work) if self.blocked else None
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,17 +29,16 @@ from cluster_model._messages import (
     Touch,
     Wait,
 )
+from cluster_model._roster import Roster
 
 
 class World:
     def __init__(self, size: int, root: Path, hardware: Hardware) -> None:
+        self.roster = Roster(size)
         self.is_struck = False  # by an injected fault
         self.slowness: Fault | None = None
         self.patience = math.inf  # seconds, after which a stall is ended
-        self._hardware = hardware
-        self._size, self._root = size, root
-        self._members: dict[int, Member] = {}
-        self._never_coming: dict[int, c4.Failure | None] = {}
+        self._root, self._hardware = root, hardware
         self._meetings: dict[object, Meeting] = defaultdict(Meeting)
         self._races: list[tuple[Touch, c4.Race]] = []
         self._suspicion: Suspicion | None = None
@@ -50,45 +48,13 @@ class World:
         self._looks: Counter[Member] = Counter()  # in a store, since then
 
     @property
-    def is_full(self) -> bool:
-        return len(self._members) == self._size
-
-    @property
     def is_given_up(self) -> bool:
-        return any(member.end for member in self._members.values()) or bool(self._error)
-
-    @property
-    def launch(self) -> str | None:
-        """The launch whose workers are this world's ranks, if they all come from one."""
-        launches = {member.join.launch for member in self._members.values()}
-        return launches.pop() if len(launches) == 1 else None
-
-    @property
-    def present(self) -> list[Member]:
-        return [member for member in self._members.values() if not member.end]
-
-    def nodes(self) -> dict[int, str]:
-        """By rank."""
-        gpus = {rank: self._hardware.usual_gpu(rank) for rank in range(self._size)}
-        gpus |= {rank: member.gpu for rank, member in self._members.items()}
-        return {rank: self._hardware.node_of(gpu) for rank, gpu in gpus.items()}
-
-    def has_seen(self, rank: int) -> bool:
-        return rank in self._members
+        return any(member.end for member in self.roster.members) or bool(self._error)
 
     def admit(self, join: Join, answer: Answer) -> Member:
         self._note(join)
-        self._never_coming.pop(join.rank, None)
-        member = self._members[join.rank] = Member(
-            self, join, answer, self._hardware.usual_gpu(join.rank)
-        )
+        self.roster.add(member := Member(self, join, answer, self._hardware.usual_gpu(join.rank)))
         return member
-
-    def stop_expecting(self, exits: Mapping[int, c4.Failure | None]) -> None:
-        missing = set(range(self._size)) - set(self._members) - set(self._never_coming)
-        if gone := missing.intersection(exits):
-            self._never_coming.update({rank: exits[rank] for rank in gone})
-            self.settle()
 
     def handle(self, member: Member, message: InWorld, blobs: list[bytes]) -> None:
         if isinstance(message, Wait) and message.work in member.waits:
@@ -125,32 +91,45 @@ class World:
         member.answer = member.farewell = None
         member.results.clear()
         if not member.end:
-            failed = any(other.end == "crashed" for other in self._members.values())
-            if stopped or failed or any(self._never_coming.values()):
+            if stopped or self.roster.has_failure:
                 member.end = "stopped"
             else:
                 member.end, member.blocked = "crashed", None
             self._drop_suspicion()
             self.settle()
 
-    def explain_death(self, pid: int, failure: c4.Failure) -> None:
-        for member in self._members.values():
-            if member.join.pid == pid and member.end != "finished" and not member.failure:
-                member.end, member.failure, member.blocked = "crashed", failure, None
+    def settle(self) -> None:
+        """Once no rank can move, judge the world and release those that wait."""
+        members = self.roster.members
+        if not self._error:
+            if not self.roster.is_still or key_may_come(members, self._looks):
+                return
+            # With nobody to release, the verdict can wait for what the launcher has to say.
+            if any(not member.end and not member.pauses for member in members):
+                suspicion = self._suspicion
+                fault = suspicion.fault if suspicion else self._judge(unseen=c4.Rank("running"))
+                if fault:
+                    self._try(fault)
+                    return
+        self._release_all()
 
     def end_if_stalled(self, seconds: float) -> None:
-        present, seconds = self.present, min(seconds, self.patience)
-        is_expecting = not self._error and any(member.unfinished for member in present)
+        present, seconds = self.roster.present, min(seconds, self.patience)
+        is_expecting = not self._error and any(member.is_expecting for member in present)
         if not is_expecting or time.monotonic() - self._latest[1] < seconds:
             return
-        ranks = self._records(unseen=c4.Rank("running"))
+        ranks = self.roster.records(unseen=c4.Rank("running"))
         running = (member.join for member in present if member.is_running)
         for rank, (location, stack) in _last_words.end(running, self._root).items():
-            member = self._members[rank]
+            member = self.roster.by_rank[rank]
             part = member.first_of(min(member.unfinished, default=-1))
             awaited = part.operation if part else None
             ranks[rank] = replace(ranks[rank], awaited=awaited, stack=stack, location=location)
         self.convict(Fault(*self._latest, c4.describe_stall(ranks, seconds)))
+
+    def convict(self, fault: Fault) -> None:
+        self._verdict, self._error = fault, f"Simulated NCCL: {fault.diagnosis.message}"
+        self._release_all()
 
     def faults(self) -> list[Fault]:
         """Races first, since a wrong value may be why a rank later failed."""
@@ -167,8 +146,8 @@ class World:
     def _pause(self, member: Member, pause: Pause) -> None:
         member.pauses.append(pause.failure)
         member.is_alone = pause.is_alone
-        if all(each.pauses for each in self.present):
-            for each in self.present:
+        if all(each.pauses for each in self.roster.present):
+            for each in self.roster.present:
                 del each.pauses[0]
         self.settle()
 
@@ -191,7 +170,7 @@ class World:
             members += self._release(meeting, leaving)
 
     def _release(self, meeting: Meeting, parts: list[Part]) -> list[Member]:
-        leaving = [(self._members[part.rank], part.issue.work) for part in parts]
+        leaving = [(self.roster.by_rank[part.rank], part.issue.work) for part in parts]
         if self._suspicion and self._suspicion.awaited.intersection(leaving):
             self._drop_suspicion()
         if self._error or not parts:
@@ -242,50 +221,22 @@ class World:
             )
             self._release_all()
 
-    def settle(self) -> None:
-        """Once no rank can move, judge the world and release those that wait."""
-        members = self._members.values()
-        if not self._error:
-            accounted_for = len(members) + len(self._never_coming) == self._size
-            if not accounted_for or any(member.is_running for member in members):
-                return
-            if key_may_come(members, self._looks):
-                return
-            # With nobody to release, the verdict can wait for what the launcher has to say.
-            if any(not member.end and not member.pauses for member in members):
-                suspicion = self._suspicion
-                fault = suspicion.fault if suspicion else self._judge(unseen=c4.Rank("running"))
-                if fault:
-                    self._try(fault)
-                    return
-        self._release_all()
-
     def _try(self, fault: Fault) -> None:
-        members, kind = self._members.values(), fault.diagnosis.kind
+        members, kind = self.roster.members, fault.diagnosis.kind
         if kind == "deadlock" or (kind == "hang" and waiting_on_store(members)):
             self._suspicion = self._suspicion or Suspicion(fault)
         if not (self._suspicion and self._suspicion.let_run_ahead(members)):
             self.convict(fault)
 
-    def convict(self, fault: Fault) -> None:
-        self._verdict, self._error = fault, f"Simulated NCCL: {fault.diagnosis.message}"
-        self._release_all()
-
     def _release_all(self) -> None:
         self._meetings.clear()
-        for member in self._members.values():
+        for member in self.roster.members:
             for work in list(member.waits) if not member.end else ():
                 member.reply(Reply(work, error=self._error or "The job was stopped."))
             if member.farewell is not None:
                 member.reply(Reply(member.farewell))
                 member.farewell = None
 
-    def _records(self, unseen: c4.Rank) -> dict[int, c4.Rank]:
-        ranks = dict.fromkeys(range(self._size), unseen)
-        for rank, failure in self._never_coming.items():
-            ranks[rank] = c4.Rank("crashed" if failure else "finished", failure=failure)
-        return ranks | {rank: member.record() for rank, member in self._members.items()}
-
     def _judge(self, unseen: c4.Rank) -> Fault | None:
-        diagnosis = c4.diagnose(self._records(unseen), partial(loops_around, self._root))
+        diagnosis = c4.diagnose(self.roster.records(unseen), partial(loops_around, self._root))
         return Fault(*self._latest, diagnosis) if diagnosis else None

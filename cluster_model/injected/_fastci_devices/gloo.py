@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch.distributed as dist
 
 from _fastci_devices import lifecycle, native, torch_private
-from _fastci_devices.world import SHORTEST_TIME_OUT
+from _fastci_devices.member import SHORTEST_TIME_OUT
 
 _NAMES = {
     "allgather": "all_gather",

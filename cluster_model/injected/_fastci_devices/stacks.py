@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 
 _PACKAGE = os.path.dirname(__file__)
+_LINK = os.path.join(_PACKAGE, "link.py")
 _DEEPEST = 30
 _LIBRARY_FOLDER = re.compile(r".*/(?:(?:site|dist)-packages|lib/python[\d.]+)/")
 
@@ -24,6 +25,9 @@ class Sources:
         for filename, line, function in frames:
             if path := self.project_path(filename):
                 is_in_project = True
+            elif filename == _LINK and not is_in_project:
+                lines.clear()  # how it waits for the hub is of no interest
+                continue
             elif is_in_project or filename.startswith(_PACKAGE):
                 continue
             lines.append(f"{path or _LIBRARY_FOLDER.sub('', filename, 1)}:{line} in {function}")

@@ -15,7 +15,7 @@ from typing import Any
 import torch.distributed
 
 from _fastci_devices import lifecycle, settings
-from _fastci_devices.world import SHORTEST_TIME_OUT
+from _fastci_devices.member import SHORTEST_TIME_OUT
 
 _dist: Any = torch.distributed
 _LONGEST_KEYS = 100

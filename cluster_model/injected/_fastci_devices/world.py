@@ -1,4 +1,4 @@
-"""This process as a rank of a world: its link to the hub, and its operations in flight.
+"""This process as a rank of a world: its operations in flight, and how it leaves.
 
 An operation's inputs are read when it is issued, but its outputs are written only when it is
 waited for. Until then the compiled kernels report any other use of those buffers.
@@ -8,62 +8,29 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
-import sys
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-from _fastci_devices import frames, last_words, launchers, native, payload, streams, torch_private
-from _fastci_devices.link import Link, Reply, clock
+from _fastci_devices import frames, last_words, native, payload, streams, torch_private
+from _fastci_devices.member import Member, numbers
 from _fastci_devices.work import Span, Work, conflict
 
 # A launcher kills the other ranks as soon as one fails, at whatever line they have reached. So a
 # failed rank stays until they are blocked or done, but not for ever: they may wait outside NCCL.
 _LINGER_SECONDS = 10.0
-# A wait on gloo or a store with less patience than this may be meant to time out.
-SHORTEST_TIME_OUT = 60.0
-_LOOK_SECONDS = 0.02
 
-_numbers = itertools.count()
 joined: list[World] = []
 
 
-class World:
+class World(Member):
     def __init__(self, name: str, rank: int, size: int, *, reusable: bool = False) -> None:
-        self._link, self._rank = Link(), rank
+        super().__init__(name, rank, size, reusable=reusable)
         self._pending: dict[int, Work] = {}
         self._touched: set[int] = set()
-        self._threads = {threading.main_thread().ident}  # those that may issue an operation
-        self._waiting: dict[int, int] = {}  # work -> thread
-        self._finished = threading.Condition()
-        self._is_stopped = False
-        self._first = next(_numbers)
-        launch, index = launchers.worker() or (None, None)
-        self._link.tell(
-            "join",
-            world=name,
-            rank=rank,
-            size=size,
-            pid=os.getpid(),
-            launch=launch if index == rank else None,
-            reusable=reusable,
-            last_words={
-                "signal": last_words.SIGNAL,
-                "file": last_words.prepare(),
-                "foreign": frames.FOREIGN,
-            },
-        )
         joined.append(self)
-
-    def create_group(self, name: str, members: list[int], timeout: float) -> None:
-        group = {"name": name, "members": members, "location": frames.here()}
-        self._link.tell("create", group=group, timeout=timeout)
 
     def issue(
         self, work: Work, sends: dict[int, Tensor], factor: float | None, **fields: object
@@ -93,35 +60,6 @@ class World:
         _watch(number, spans)
         return number
 
-    def announce(self, blobs: Sequence[bytes] = (), **fields: object) -> int:
-        self._threads.add(threading.get_ident())
-        number, (location, caller) = next(_numbers), frames.here_and_caller()
-        unwinding = frames.failure(sys.exc_info()[1])
-        self._link.tell(
-            "issue",
-            blobs,
-            work=number,
-            location=location,
-            caller=caller,
-            unwinding=unwinding,
-            **fields,
-        )
-        return number
-
-    def relay(self, calls: Sequence[tuple[list[bytes], dict[str, Any]]]) -> list[dict[int, bytes]]:
-        """A `trees.Relay`."""
-        numbers = [next(_numbers) for _ in calls]
-        for number, (blobs, fields) in zip(numbers, calls, strict=True):
-            self._link.tell("issue", blobs, work=number, is_internal=True, **fields)
-            self._link.tell("wait", work=number, waiter="host")
-        return [reply.parcels for number in numbers if (reply := self._reply_to(number))]
-
-    def report_step(self, gpu: int, busy: float | None) -> float:
-        """Returns how many times slower the GPU is. A rank that is to hang gets no answer."""
-        self._link.tell("step", work=(number := next(_numbers)), gpu=gpu, busy=busy)
-        reply = self._reply_to(number)
-        return reply.slowdown if reply else 1
-
     def finish(self, number: int, waiter: str = "host") -> bool:
         """Complete a work and those before it in its lane. False if the host goes on without.
 
@@ -139,23 +77,6 @@ class World:
         if left and waiter == "stream":
             streams.hold(work.device, left)
         return not left
-
-    def await_peers(
-        self, number: int, seconds: float, is_over: Callable[[], bool] | None = None
-    ) -> bool:
-        """Block in an operation that was only announced. False if that takes longer than `seconds`.
-
-        The hub ends the wait when the peers have come, unless only `is_over` can tell.
-        """
-        if number < self._first:  # of a world that this rank has left
-            return True
-        deadline = clock.now() + seconds
-        with self._waiting_for(number):
-            while not self._ask(number, "host", _LOOK_SECONDS if is_over else seconds):
-                if (has_come := bool(is_over and is_over())) or clock.now() >= deadline:
-                    self._link.tell("resume", work=number)
-                    return has_come
-        return True
 
     def abandon(self, group: int | None = None) -> None:
         for number, work in list(self._pending.items()):
@@ -188,7 +109,7 @@ class World:
             if not failure:
                 with suppress(torch.distributed.DistBackendError):
                     self.finish_all()
-            number = next(_numbers)
+            number = next(numbers)
             self._link.tell("leave", failure=failure, work=number, is_alone=self._is_alone())
             if linger:
                 self._link.reply_to(number, _LINGER_SECONDS)
@@ -208,47 +129,16 @@ class World:
             work = self._pending.get(number)
             if work is None:
                 return True
-            reply = self._ask(number, waiter)
+            try:
+                reply = self._ask(number, waiter)
+            except torch.distributed.DistBackendError:
+                self._forget(number)
+                raise
             if not reply or not reply.done:
                 return False
             self._forget(number)
             work.deliver(reply.parcels, self._rank)
             return True
-
-    @contextmanager
-    def _waiting_for(self, number: int) -> Iterator[None]:
-        with self._finished:
-            self._finished.wait_for(lambda: number not in self._waiting)
-            self._waiting[number] = threading.get_ident()
-        try:
-            yield
-        finally:
-            with self._finished:
-                del self._waiting[number]
-                self._finished.notify_all()
-
-    def _ask(self, number: int, waiter: str, seconds: float | None = None) -> Reply | None:
-        is_whole = self._threads.intersection(sys._current_frames()) <= set(self._waiting.values())
-        stack = frames.stack() if is_whole and waiter != "nothing" else None
-        with suppress(ConnectionError):  # reading then finds the same end
-            self._link.tell(
-                "wait", work=number, waiter=waiter, stack=stack, is_alone=self._is_alone()
-            )
-        return self._reply_to(number, seconds)
-
-    def _reply_to(self, number: int, seconds: float | None = None) -> Reply | None:
-        try:
-            reply = self._link.reply_to(number, seconds)
-        except (EOFError, ConnectionError):
-            reply = Reply(True, "The simulated cluster has ended.", {})
-        if reply and reply.error:
-            self._is_stopped = True
-            self._forget(number)
-            raise torch.distributed.DistBackendError(reply.error)
-        return reply
-
-    def _is_alone(self) -> bool:
-        return sys._current_frames().keys() <= {threading.get_ident(), *self._waiting.values()}
 
     def _defer(self, number: int) -> None:
         work = self._pending[number]

@@ -240,6 +240,23 @@ def the_host_runs_ahead_to_gloo(rank):
     assert (tensors[:, ::2] + 1).tolist() == [[3, 3], [2, 2]]
 
 
+@scenario(3)
+def a_host_outside_the_cycle_has_to_run_ahead_too(rank):
+    first, second = (dist.new_group(pair, backend="gloo") for pair in ([0, 2], [0, 1]))
+    pair, tensor = dist.new_group([0, 1]), torch.ones(1).cuda()
+    if rank == 0:
+        dist.all_reduce(torch.ones(1).cuda(), group=pair)
+    if rank == 2:
+        dist.recv(tensor, 1)
+    for group in first, second:
+        if group != dist.GroupMember.NON_GROUP_MEMBER:
+            dist.barrier(group)
+    if rank == 1:
+        dist.all_reduce(tensor, group=pair)
+        dist.send(tensor, 2)
+    assert tensor.item() == (2 if rank else 1)
+
+
 @scenario(2)
 def the_host_runs_ahead_to_the_store(rank):
     tensor = torch.full([1], rank + 1.0).cuda()
