@@ -62,8 +62,13 @@ def read(tmp_path):
 
 def test_a_skeleton_gets_the_nvlinks_of_its_generation_and_says_so(read, caplog):
     assert read(SKELETON) == {
-        "g0 nvs": 450, "g1 nvs": 450, "cpu0 cpu1": 16, "cpu1 g0": 64,
-        "cpu0 pci0": 32, "g1 pci0": 64, "nic0 pci0": 16,
+        "g0 nvs": 450,
+        "g1 nvs": 450,
+        "cpu0 cpu1": 16,
+        "cpu1 g0": 64,
+        "cpu0 pci0": 32,
+        "g1 pci0": 64,
+        "nic0 pci0": 16,
     }
     assert "Assuming NICs of 100 Gb/s, H100 GPUs on an NVSwitch" in caplog.text
     assert read(SKELETON.replace('"0001:00:00.0"', '"0001" device="0x20B0"'))["g0 nvs"] == 300
@@ -92,7 +97,10 @@ def test_all_nvswitches_of_a_dump_are_one(read):
 
 def test_a_matrix_with_more_nvlinks_than_a_gpu_has_means_a_switch(read):
     assert read(SWITCHED) == {
-        "g0 nvs": 300, "g1 nvs": 300, "g2 nvs": 300, "cpu0 cpu1": 16,
+        "g0 nvs": 300,
+        "g1 nvs": 300,
+        "g2 nvs": 300,
+        "cpu0 cpu1": 16,
         **dict.fromkeys(["g0 pci0", "g1 pci0", "nic0 pci0", "cpu0 pci0"], 32),
         **dict.fromkeys(["g2 pci1", "nic1 pci1", "cpu1 pci1"], 32),
     }

@@ -30,7 +30,8 @@ def report_deaths_in_spawn() -> None:
     @functools.wraps(construct)
     def construct_and_report(error: Any, *arguments: object, **options: object) -> None:
         construct(error, *arguments, **options)
-        _report_death(error.error_pid, error.exit_code)
+        pid = getattr(error, "error_pid", None) or error.pid  # the second, in older releases
+        _report_death(pid, error.exit_code)
 
     exited.__init__ = construct_and_report
 

@@ -84,11 +84,11 @@ class Member:
 
     def relay(self, calls: Sequence[tuple[list[bytes], dict[str, Any]]]) -> list[dict[int, bytes]]:
         """A `trees.Relay`."""
-        numbers = [next(numbers) for _ in calls]
-        for number, (blobs, fields) in zip(numbers, calls, strict=True):
+        works = [next(numbers) for _ in calls]
+        for number, (blobs, fields) in zip(works, calls, strict=True):
             self._link.tell("issue", blobs, work=number, is_internal=True, **fields)
             self._link.tell("wait", work=number, waiter="host")
-        return [reply.parcels for number in numbers if (reply := self._reply_to(number))]
+        return [reply.parcels for number in works if (reply := self._reply_to(number))]
 
     def report_step(self, gpu: int, busy: float | None) -> float:
         """Returns how many times slower the GPU is. A rank that is to hang gets no answer."""
