@@ -98,17 +98,14 @@ def double_binary_tree(
             down += [hop for chain in chains for hop in pairwise(chain)]
             yield [(child, parent) for parent, child in reversed(down)] + down
 
-    trees, half = _tuned(topology, hops, channels), len(topology.compute) - 1
-    shards = add_up(((paths[half][0],), share) for share, paths in trees)
+    half = len(topology.compute) - 1
+    trees = [(paths[half][0], share, paths) for share, paths in _tuned(topology, hops, channels)]
+    shards = add_up(([root], share) for root, share, _ in trees)
     phases = []
     for step, part in zip(steps_of("allreduce"), (slice(half), slice(half, None)), strict=True):
-        own = tuple(
-            Tree(root := paths[half][0], share / shards[root], paths[part])
-            for share, paths in trees
-        )
-        phases.append(
-            Phase(step, throughput(topology.links, flows_of(own, shards)), None, own, shards)
-        )
+        own = tuple(Tree(root, share / shards[root], paths[part]) for root, share, paths in trees)
+        algbw = throughput(topology.links, flows_of(own, shards))
+        phases.append(Phase(step, algbw, None, own, shards))
     return overlapping("tree", topology.compute, topology.links, phases)
 
 
@@ -177,10 +174,8 @@ class _Rings(Forest):
         return len(self.roots) * len(self.rings)
 
     def tree(self, index: int) -> Tree:
-        root, (share, paths) = (
-            self.roots[index // len(self.rings)],
-            self.rings[index % len(self.rings)],
-        )
+        root = self.roots[index // len(self.rings)]
+        share, paths = self.rings[index % len(self.rings)]
         unused = [self._spared(path) for path in paths].index(root)
         return Tree(root, share, paths[unused + 1 :] + paths[:unused])
 

@@ -15,6 +15,7 @@ from forestcoll._copies import Copies
 from forestcoll._exact import add_up
 from forestcoll._forest import Problem
 from forestcoll._joining import joined
+from forestcoll._optimum import short_switches
 from forestcoll._schedule import Bottleneck, Tree
 from forestcoll._search import State
 from forestcoll._symmetry import find_symmetry
@@ -47,7 +48,7 @@ def by_symmetry(
 
     small = box_problem(links, {**shards, _OTHERS: foreign})
     home = Problem(gpus, switches, inner, dict.fromkeys(gpus, Fraction(1, size)))
-    if not small.algbw or not home.algbw:
+    if not small.algbw or not home.algbw or short_switches(home.inflow, size):
         return None
     algbw, tight = small.algbw, set(small.tight_nodes)
     cut = whole.cut_around(

@@ -75,7 +75,7 @@ def check_size(
         if len(items) > limit:
             raise TopologyError(
                 f"{len(items)} {kind} are more than the {limit} that one schedule can use"
-                f"{'' if symmetric else ' without identical boxes'}; "
+                f"{'' if symmetric else ' where the method for identical boxes does not apply'}; "
                 f"the first beyond the limit is {list(items)[limit]!r}"
             )
 

@@ -91,9 +91,7 @@ def _routes(
     """Route each flow whole, the widest first; give up if one does not fit."""
     number = {node: index for index, node in enumerate(whole.nodes)}
     stand_ins = {first for switch, first in merged.items() if switch != first}
-    kinds = [
-        (paths, share) for paths, share in copies.alike() if not stand_ins.isdisjoint(paths[0])
-    ]
+    kinds = [kind for kind in copies.alike() if not all(map(stand_ins.isdisjoint, kind[0]))]
     unit = algbw * whole.scale / len(whole.gpus)
     amounts, scale = in_integers({kind: share * unit for kind, (_, share) in enumerate(kinds)})
     fabric = [number[merged[node]] for node in whole.nodes]

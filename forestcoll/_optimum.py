@@ -57,15 +57,25 @@ def whole_rooms(inflow: Inflow, supply: Sequence[int], density: Fraction) -> Inf
             density = raised(rate for arcs in inflow for rate in arcs.values())
 
 
-def trim_switches(inflow: Inflow, gpu_count: int) -> bool:
-    """Narrow each switch's widest ways out until none sends more than it gets; say if any was."""
+def short_switches(inflow: Inflow, gpu_count: int) -> list[int]:
+    """Those that send more than they get."""
+    return [node for node, left in enumerate(_surpluses(inflow)) if left < 0 and node >= gpu_count]
+
+
+def _surpluses(inflow: Inflow) -> list[int]:
     surplus = [sum(arcs.values()) for arcs in inflow]
     for arcs in inflow:
         for source, room in arcs.items():
             surplus[source] -= room
+    return surplus
+
+
+def trim_switches(inflow: Inflow, gpu_count: int) -> bool:
+    """Narrow each switch's widest ways out until none sends more than it gets; say if any was."""
     trimmed = False
-    while short := [switch for switch in range(gpu_count, len(inflow)) if surplus[switch] < 0]:
+    while short := short_switches(inflow, gpu_count):
         # Follow arcs to a node that can bear the loss. One exists, as all surpluses sum to 0.
+        surplus = _surpluses(inflow)
         ways = {short[0]: [short[0]]}
         queue = short[:1]
         for node in queue:
@@ -76,7 +86,5 @@ def trim_switches(inflow: Inflow, gpu_count: int) -> bool:
             ways |= {far: [*ways[node], far] for far in onward}
         for source, target in pairwise(ways[node]):
             reduce_arc(inflow[target], source, 1)
-        surplus[short[0]] += 1
-        surplus[node] -= 1
         trimmed = True
     return trimmed

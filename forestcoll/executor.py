@@ -164,6 +164,7 @@ class _Distributed:
 
 
 def transfers(schedule: Mapping[str, Any]) -> Iterator[Transfer]:
+    """Yield every edge of every tree. It is shared with the XML writer, and is not public."""
     # JSON turns a name that is a tuple into a list, which is no key.
     ranks = {repr(gpu): rank for rank, gpu in enumerate(schedule["gpus"])}
     first_level = next_phase = 0

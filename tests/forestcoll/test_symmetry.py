@@ -20,6 +20,10 @@ def copies(box, count, seed):
     for index in range(count):
         links += [[f"{index}.{a}", f"{index}.{b}", rate] for a, b, rate in box["links"]]
         links += duplex((f"{index}.{node}", core, rate) for node, core, rate in ports)
+        if seed % 2:
+            # A cycle that goes one way, through the box and the core.
+            near, far = (f"{index}.{node}" for node, _, _ in ports)
+            links += [[near, far, 3], [far, "x", 3], ["x", near, 3]]
     return document([f"{index}.{gpu}" for index in range(count) for gpu in box["compute"]], links)
 
 
@@ -75,6 +79,14 @@ def test_boxes_on_leaves_that_differ(count, uplink, check_schedule):
     for tree in schedule.phases[0].trees:
         flows.update(dict.fromkeys(tree.paths, tree.share / (8 * count)))
     assert schedule.flows == flows
+
+
+def test_boxes_that_are_alike_only_once_their_switches_are_merged(check_schedule):
+    topology = short_leaf(5, 125)
+    links = [link for link in topology["links"] if {*link[:2]} != {39, "nvs4"}]
+    links += duplex([(39, "extra", 300), ("extra", "nvs4", 300)])
+    topology = document(topology["compute"], links)
+    assert check_schedule(json.loads(solve(Topology(**topology)).to_json()), topology) == 250
 
 
 @pytest.mark.parametrize(
