@@ -16,6 +16,8 @@ def content_of(path: str) -> bytes:
         raise TopologyError(f"it cannot be read: {error.strerror}") from error
     if len(content) > _LARGEST:
         raise TopologyError(f"it is larger than {_LARGEST >> 20} MiB")
+    if not content.strip():
+        raise TopologyError("it is empty")
     return content
 
 

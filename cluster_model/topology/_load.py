@@ -46,17 +46,22 @@ def design_of(name_or_path: str) -> Design | None:
     if path.suffix.lower() != ".toml":
         return None if path.suffix.lower() == ".json" else Design(server=name_or_path)
     with _blaming(name_or_path):
-        try:
-            design = msgspec.toml.decode(
-                text_of(content_of(name_or_path)), type=Design, strict=False
-            )
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise TopologyError(str(error)) from error
-    if isinstance(design.server, int):
-        return design
-    known = _spelt(design.server) in SERVERS
-    server = _spelt(design.server) if known else str(path.parent / design.server)
-    return msgspec.structs.replace(design, server=server)
+        return _read_design(path)
+
+
+def _read_design(path: Path) -> Design:
+    try:
+        settings = msgspec.toml.decode(text_of(content_of(str(path))))
+        if isinstance(network := settings.get("network"), str):
+            if _spelt(network) not in (known := get_args(Network)):
+                raise TopologyError(f"network is {network!r}, not one of {', '.join(known)}")
+            settings["network"] = _spelt(network)
+        if isinstance(server := settings.get("server"), str):
+            is_known = _spelt(server) in SERVERS
+            settings["server"] = _spelt(server) if is_known else str(path.parent / server)
+        return msgspec.convert(settings, Design, strict=False)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise TopologyError(str(error)) from error
 
 
 def _spelt(name: str) -> str:

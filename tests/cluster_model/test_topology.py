@@ -78,7 +78,7 @@ def test_a_written_design_is_built_as_it_says(tmp_path):
     assert links_from(topology, "b0.g0") == {"b0.nvs": 100, "ib": 12.5, "b1.g0": 1}
     assert links_from(topology, "b1.g2") == {"b1.nvs": 100, "ib": 2.5}
     assert links_from(topology, "b2.g0") == {"b2.nvs": 100}
-    file.write_text('network = "torus"\ndimensions = [3, 2, 4]\nnic = 23.98')
+    file.write_text('network = "Torus"\ndimensions = [3, 2, 4]\nnic = 23.98')
     assert links_from(load(str(file)), "b0.g0") == dict.fromkeys(
         ["b1.g0", "b3.g0", "b4.g0", "b8.g0", "b16.g0"], Fraction("23.98")
     )
@@ -115,7 +115,9 @@ def graph(*links, switches=()):
             graph(["a", "s", 1], ["s", "b", 2], ["b", "a", 1], switches=["s"]),
             "switch 's' has unequal inflow and outflow",
         ),
-        ("x.txt", "", "not NCCL's XML"),
+        ("x.txt", "GPU0", "not NCCL's XML"),
+        ("x.toml", "\n", "it is empty"),
+        ("x.toml", 'network = "mesh"', "'mesh', not one of switch, clos"),
         ("x.txt", "\udcff", "not UTF-8"),
         pytest.param("x.xml", " " * 2**21, "larger than 1 MiB", id="large"),
     ],
