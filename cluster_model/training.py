@@ -95,8 +95,9 @@ class Training:
         self._work = work = workload
         stage = work.tensor * work.data
         if isinstance(cluster, Design):
-            cluster.clos(work.gpus)  # refuses more GPUs than the network can hold
-            cluster = cluster.build(min(work.gpus, max(2 * stage, _FEWEST_BUILT)))
+            is_regular = cluster.clos(work.gpus) and not cluster.links
+            enough = max(2 * stage, _FEWEST_BUILT) if is_regular else work.gpus
+            cluster = cluster.build(min(work.gpus, enough))
         self._fabric = Fabric(cluster)
         span = min(work.gpus, self._fabric.gpus_per_server)
         stages = math.ceil(span / stage)

@@ -69,7 +69,9 @@ def at_scale():
     from cluster_model.topology import load
 
     start = time.process_time()
-    timing = Fabric(load("fat-tree", 16_000)).seconds("all_reduce", range(16_000), 1e10, None, "ring")
+    timing = Fabric(load("fat-tree", 16_000)).seconds(
+        "all_reduce", range(16_000), 1e10, None, "ring"
+    )
     print(f"10 GB on 16,000 GPUs: {timing:.3f} s simulated, in {time.process_time() - start:.1f} s")
 
 
@@ -83,7 +85,11 @@ def main():
     worst = 0
     for seed in range(CASES):
         command = [arguments.simgrid_python, __file__, f"--seed={seed}"]
-        pairs = zip(by_fabric(seed), json.loads(subprocess.check_output(command)), strict=True)
+        pairs = zip(
+            by_fabric(seed),
+            json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL)),
+            strict=True,
+        )
         worst = max(worst, *(abs(ours / theirs - 1) for ours, theirs in pairs))
     print(f"{CASES * FLOWS:,} flows end within {worst:.1e} of SimGrid's times")
     return at_scale()

@@ -46,7 +46,7 @@ class _Reader:
         self._system = system
         # A cloud's skeleton only says what is on the PCI bus. A dump also describes each device.
         self._is_dump = system.find(".//gpu") is not None
-        gpus = sorted(filter(self._is_gpu, system.iter("pci")), key=_device_order)
+        gpus = sorted(filter(self._is_gpu, system.iterfind("cpu//pci")), key=_device_order)
         if not gpus:
             raise TopologyError("it has no GPU: no <gpu>, and no <pci> of class 0x03")
         for bus, count in Counter(map(_bus, gpus)).items():

@@ -1,3 +1,5 @@
+import random
+import re
 from fractions import Fraction
 
 import pytest
@@ -144,3 +146,32 @@ def test_the_way_that_a_file_was_saved_changes_nothing(read, text):
 def test_a_damaged_file_is_refused(read, text, message):
     with pytest.raises(TopologyError, match=f"topo.txt: .*{message}"):
         read(text)
+
+
+DESIGN = """server = 2
+servers = 3
+network = "rail"
+switch_ports = 8
+oversubscription = 1.5
+dual_port = true
+nvlink = 100
+nic = "200 Gb/s"
+links = [["b0.g0", "leaf0", 1]]"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.xml", SKELETON), ("a.xml", DUMP), ("a", SWITCHED), ("a", MESH), ("a.toml", DESIGN)],
+    ids=range(5),
+)
+def test_any_word_gone_wrong_gives_a_graph_or_a_clear_error(tmp_path, name, text):
+    rng, words = random.Random(0), re.split(r"(\w+)", text)
+    for _ in range(60):
+        at = rng.randrange(1, len(words), 2)
+        word = rng.choice(["", "0", "-1", "1", "999", "inf", "1e400", rng.choice(words[1::2])])
+        (tmp_path / name).write_text("".join([*words[:at], word, *words[at + 1 :]]))
+        try:
+            outcome = load(str(tmp_path / name), 2)
+        except TopologyError as error:
+            outcome = str(error)
+        assert str(tmp_path) in outcome if isinstance(outcome, str) else len(outcome.compute) >= 2

@@ -65,6 +65,7 @@ def test_train(cluster):
         ("size --gpus 8 --cable-price 5", "also needs --switch-price and --module-price"),
         ("size --gpus 8 --topology ring", "no real switches"),
         ("size --gpus 8 --topology nowhere.xml", "is no file"),
+        ("routes --gpus 16 --connections 1B", "up to 1,000"),
         ("routes --gpus 16 --jobs 2", "needs two servers"),
         ("routes --gpus 16 --cut leaf0 spine0", "no link joins 'leaf0' to 'spine0'"),
         ("routes --gpus 16 --slow b0.g0 leaf0 much", "'much' is no number"),

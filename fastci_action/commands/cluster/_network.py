@@ -6,11 +6,13 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from cluster_model.fabric import Ecmp
 from cluster_model.topology import PRESETS, Design, Network, Topology, design_of, load
 from fastci_action.commands.cluster._text import count
 from fastci_action.errors import UserError
 
 _SETTINGS = ("network", "switch_ports", "oversubscription", "dual_port")
+_MOST_HASHES = 1000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,7 +47,12 @@ def cluster_of(arguments: Namespace) -> Design | Topology:
 
 def add_hashing(parser: ArgumentParser, seeds: int) -> None:
     add = parser.add_argument_group("ECMP, the baseline").add_argument
-    add(
-        "--seeds", type=count, default=seeds, metavar="N", help="of the hash (default: %(default)s)"
-    )
+    add("--seeds", type=count, default=seeds, metavar="N", help=f"of the hash (default: {seeds})")
     add("--connections", type=count, default=1, metavar="N", help="from each port (default: 1)")
+
+
+def hashings(arguments: Namespace) -> list[Ecmp]:
+    for option in ("seeds", "connections"):
+        if (value := getattr(arguments, option)) > _MOST_HASHES:
+            raise UserError(f"--{option} can be up to {_MOST_HASHES:,}, not {value:,}")
+    return [Ecmp(seed, arguments.connections) for seed in range(arguments.seeds)]

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
-from cluster_model.fabric import Call, Ecmp, Fabric, Latency, Run
+from cluster_model.fabric import Call, Fabric, Latency, Run
 from cluster_model.topology import Design
-from fastci_action.commands.cluster._network import add_hashing, cluster_of
+from fastci_action.commands.cluster._network import add_hashing, cluster_of, hashings
 from fastci_action.commands.cluster._text import count, number, show
 from fastci_action.errors import UserError
 from fastci_action.report.wording import plural
@@ -50,9 +50,8 @@ def answer(arguments: Namespace) -> dict[str, object]:
         ends = zip(groups, run.ends, strict=True)
         return fmean(2 * (1 - 1 / len(group)) / seconds for group, (seconds,) in ends)
 
+    hashed = [fabric.run(jobs, ecmp=hashing) for hashing in hashings(arguments)]
     planned = fabric.run(jobs)
-    hashes = (Ecmp(seed, arguments.connections) for seed in range(arguments.seeds))
-    hashed = [fabric.run(jobs, ecmp=hashing) for hashing in hashes]
     ranked = sorted(hashed, key=busbw)
     runs = {
         "C4P": planned,

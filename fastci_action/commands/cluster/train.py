@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 
-from cluster_model.fabric import Ecmp
 from cluster_model.training import Training, Workload
-from fastci_action.commands.cluster._network import add_hashing, cluster_of
+from fastci_action.commands.cluster._network import add_hashing, cluster_of, hashings
 from fastci_action.commands.cluster._text import count, number, show
+from fastci_action.report.wording import plural
 
 _COLUMNS = {
     "ring_ecmp": "Ring, ECMP",
@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def answer(arguments: Namespace) -> dict[str, object]:
     work = Workload(**{each.name: getattr(arguments, each.name) for each in fields(Workload)})
     training = Training(cluster_of(arguments), work)
-    hashes = (Ecmp(seed, arguments.connections) for seed in range(arguments.seeds))
+    hashes = hashings(arguments)
     hashed = sorted((training.estimate("ring", each) for each in hashes), key=lambda e: e.step_s)
     estimates = {"ring_ecmp": hashed[len(hashed) // 2], "ring_c4p": training.estimate("ring")}
     if training.fits_forestcoll:
@@ -65,7 +65,7 @@ def answer(arguments: Namespace) -> dict[str, object]:
         ],
         [_COLUMNS[name] for name in estimates],
     )
-    print(f"ECMP is the median of {arguments.seeds} hash seeds.")
+    print(f"ECMP is the median of {plural(len(hashes), 'hash seed')}.")
     if not training.fits_forestcoll:
         print(f"ForestColl is left out: its schedule for {work.data:,} replicas is too large.")
     return {"simulated": True, "workload": work, "estimates": estimates}
