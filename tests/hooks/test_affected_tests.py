@@ -11,7 +11,7 @@ import yaml
 @pytest.fixture
 def commit(checkout, monkeypatch, tmp_path):
     """The published hook, run from this environment instead of one that pre-commit builds."""
-    (hook,) = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    hook, *_ = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
     config = {"repos": [{"repo": "local", "hooks": [{**hook, "language": "system"}]}]}
     checkout.write({".pre-commit-config.yaml": yaml.safe_dump(config)})
     monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "pre-commit"))
