@@ -100,15 +100,13 @@ class Injector:
 
     def _strike(self, member: Member, injection: Injection) -> None:
         world, node_of = member.world, self._hardware.node_of
-        world.is_struck = True
+        world.has_victim |= injection.kind in ("kill", "kill-node", "hang")
         match injection.kind:
             case "kill":
                 _kill(world, [member])
             case "kill-node":
-                _kill(
-                    world,
-                    [m for m in world.roster.present if node_of(m.gpu) == node_of(member.gpu)],
-                )
+                node = node_of(member.gpu)
+                _kill(world, [each for each in world.roster.present if node_of(each.gpu) == node])
             case "hang":
                 world.patience = self._hung_after(world) if self._is_recovering else member.timeout
             case "slow-gpu":

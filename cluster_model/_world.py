@@ -35,7 +35,7 @@ from cluster_model._roster import Roster
 class World:
     def __init__(self, size: int, root: Path, hardware: Hardware) -> None:
         self.roster = Roster(size)
-        self.is_struck = False  # by an injected fault
+        self.has_victim = False  # a rank was killed or hung on purpose
         self.slowness: Fault | None = None
         self.patience = math.inf  # seconds, after which a stall is ended
         self._root, self._hardware = root, hardware
@@ -139,7 +139,7 @@ class World:
         for diagnosis in c4.diagnose_races(race for _, race in self._races):
             touch = next(t for t, race in self._races if race.location == diagnosis.location)
             faults.append(Fault(touch.session, touch.at, diagnosis))
-        if last and self.is_struck and last.diagnosis.kind in ("crash", "hang"):
+        if last and self.has_victim and last.diagnosis.kind in ("crash", "hang"):
             last = replace(last, injected=True)
         return [*faults, *dict.fromkeys(filter(None, [self.slowness, last]))]
 

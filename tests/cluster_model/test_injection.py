@@ -51,6 +51,11 @@ def test_a_marked_fault_strikes_and_is_located_but_fails_no_test(run, test, kind
     assert Activity.of(run.of(Fault, test)).diagnoses == ()
 
 
+def test_a_slow_part_excuses_no_bug(run):
+    (found,) = Activity.of(run.of(Fault, "test_own_bug")).diagnoses
+    assert (found.kind, found.ranks) == ("hang", (3,))
+
+
 def test_a_fault_strikes_at_its_step_and_once(run):
     assert len(run.of(Collective, "test_kill")) == 3 + 5
 

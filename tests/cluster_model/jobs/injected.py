@@ -81,6 +81,12 @@ def test_cut_off(launch):
         launch(steps)
 
 
+@pytest.mark.fastci_inject("slow-gpu")
+def test_own_bug(launch):
+    with pytest.raises(mp.ProcessRaisedException):
+        launch(lambda rank: steps(rank, 1 if rank == 3 else 2))
+
+
 def test_healthy_again(launch):
     launch(steps)
 
