@@ -4,40 +4,44 @@ import time
 from collections.abc import Mapping
 
 from fastci_action import shrink
-from fastci_action.evidence.model import Actor, Recording, Workload
+from fastci_action.evidence.model import Actor, Calibration, Recording
 from fastci_action.execute.runner import Runner
 from fastci_action.project.context import Project
-from fastci_action.report.progress import Progress, Silent
+from fastci_action.report.progress import Progress
 
 _SLACK_SECONDS = 60  # for pytest's start-up, beyond a test's own time
 
 
 def calibrate(
     project: Project, recordings: Mapping[str, Recording], full: Runner, progress: Progress
-) -> dict[str, Workload]:
+) -> dict[str, Calibration]:
     """As many tests as the budget would allow at full size."""
-    accepted: dict[str, Workload] = {}
-    tried: dict[str, Workload] = {}
+    accepted: dict[str, Calibration] = {}
     deadline = min(time.monotonic() + project.settings.calibration_budget, full.deadline)
     heavy = [test for test in full.results if shrink.is_worth_shrinking(recordings[test])]
     heavy.sort(key=lambda test: -recordings[test].seconds)
-    for halvings in shrink.HALVINGS:
+    untried = {test: shrink.trials(full.results[test].test.knobs) for test in heavy}
+    while True:
         trial, left = {}, deadline - time.monotonic()
         for test in heavy:
-            workload = shrink.halved(full.results[test].test.knobs, halvings)
-            if workload and test not in accepted and workload != tried.get(test) and left > 0:
-                trial[test] = tried[test] = workload
+            if untried[test] and test not in accepted and left > 0:
+                trial[test] = untried[test].pop(0)
                 left -= recordings[test].seconds
         if not trial:
-            continue
-        runner = Runner(project, Silent())
+            return accepted
+        runner = full.trial()
         runner.recordings = recordings
         runner.time_limit = recordings[heavy[0]].seconds + _SLACK_SECONDS
         with progress.stage(f"Trying {len(trial)} test(s) at a smaller size"):
             runner.run([each.case for test, each in recordings.items() if test in trial], trial)
-        for test, result in runner.results.items():
-            small, actor = result.recording(recordings[test].case), Actor("test", test)
-            lines = full.footprints.of[actor].ran, runner.footprints.of[actor].ran
-            if shrink.proves_the_same(recordings[test], small, *lines):
-                accepted[test] = trial[test]
-    return accepted
+        for test in trial.keys() & runner.results.keys():
+            small = runner.results[test].recording(recordings[test].case)
+            was, now = (each.footprints.of[Actor("test", test)] for each in (full, runner))
+            if shrink.proves_the_same(recordings[test], small, was.ran, now.ran):
+                aliases = {knob: _passed_as(knob, now.aliases) for knob in trial[test]}
+                accepted[test] = Calibration(trial[test], small.seconds, aliases)
+
+
+def _passed_as(knob: str, aliases: set[str]) -> tuple[str, ...]:
+    pairs = (alias.split(" ", 1) for alias in aliases)
+    return tuple(sorted({name.lower().strip("_") for each, name in pairs if each == knob}))

@@ -107,6 +107,17 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         metavar="FILE",
         help="list the tests that need a real GPU, for `pytest @FILE`",
     )
+    run.add_argument("--fail-fast", action="store_true", help="stop at the first failure")
+    for each in (plan, run):
+        each.add_argument(
+            "--budget",
+            type=_duration,
+            metavar="DURATION",
+            help="run the riskiest tests that fit (90s, 10m, 2h), and defer the others",
+        )
+    run.add_argument(
+        "--jobs", type=_count, metavar="N", help="cores to share among tests (default: all)"
+    )
     record.add_argument("--full", action="store_true", help="start again, and run every test")
     record.add_argument(
         "--budget",
@@ -131,6 +142,12 @@ def _duration(text: str) -> float:
     return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 1")
+    return int(text)
+
+
 def _add_suite_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--python", metavar="PATH", help="the project's interpreter (default: python on PATH)"
@@ -146,6 +163,9 @@ def _add_suite_options(parser: argparse.ArgumentParser) -> None:
         help="whether to simulate GPUs (default: auto, if the project has torch and no GPU)",
     )
     parser.add_argument("--gpus", type=int, metavar="N", help="simulated GPUs (default: 8)")
+    parser.add_argument(
+        "--topology", metavar="NAME", help="a preset or a file, to time simulated collectives on"
+    )
     parser.add_argument(
         "--store", type=Path, metavar="DIR", help="where evidence is kept (default: .fastci)"
     )

@@ -1,60 +1,57 @@
-"""Scores how likely each selected test is to fail, and puts the likeliest per second first."""
+"""Puts the likeliest failures per second first, and chooses what fits a budget."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from math import prod
+from collections.abc import Collection, Container, Mapping, Sequence
 
 from fastci_action.evidence.model import Case, Recording
-from fastci_action.select import Reason
+from fastci_action.risk import Risk
 
-# Each sign of danger is an independent chance of failure. These are judgements, not fitted values.
-_BY_KIND = {"itself": 0.5, "runs": 0.3, "depends": 0.15, "unsure": 0.05, "stuck": 0.01}
-_WHOLE_CHANGE = 0.4  # for reaching every part of the change; less for less of it
-_COMMUNICATES = 0.25
-_FAILED_LAST_TIME = 0.6
-_DECAY = 0.6  # for each run since a failure
-_UNKNOWN_SECONDS = 1.0
-
-
-def risks(
-    selected: Mapping[str, Sequence[Reason]],
-    recordings: Mapping[str, Recording],
-    history: Mapping[str, int],
-) -> dict[str, float]:
-    """From 0 to 1."""
-    parts = {reason.cause for reasons in selected.values() for reason in reasons if reason.cause}
-    scores = {}
-    for test, reasons in selected.items():
-        reached = {reason.cause for reason in reasons if reason.cause and reason.kind != "unsure"}
-        failures = history.get(test, 0)
-        chances = [
-            _BY_KIND[reasons[0].kind],
-            _WHOLE_CHANGE * len(reached) / max(len(parts), 1),
-            _COMMUNICATES * bool(test in recordings and recordings[test].pattern),
-            *(
-                _FAILED_LAST_TIME * _DECAY**ago
-                for ago in range(failures.bit_length())
-                if failures >> ago & 1
-            ),
-        ]
-        scores[test] = round(1 - prod(1 - chance for chance in chances), 3)
-    return scores
+_SHORTEST_SECONDS = 0.001
 
 
 def order(
-    cases: Sequence[Case], risk: Mapping[str, float], recordings: Mapping[str, Recording]
-) -> list[str]:
-    """Whole files move. Within one, tests share fixtures and often rely on their order."""
-    files = defaultdict(list)
+    cases: Sequence[Case],
+    risks: Mapping[str, Risk],
+    seconds: Mapping[str, float],
+    recordings: Mapping[str, Recording],
+    order_bound: Container[str],
+) -> list[Case]:
+    """Whole files move: within one, tests share fixtures and often rely on their order.
+
+    Files that share a costly fixture move as one. Those with a test that is known to depend on
+    order go first, as they were recorded.
+    """
+    fixtures = {
+        case.path: recordings[case.id].costly_fixture
+        for case in cases
+        if case.id in recordings and recordings[case.id].costly_fixture
+    }
+    bound_files = {case.path for case in cases if case.id in order_bound}
+    blocks = defaultdict(list)
     for case in cases:
-        files[case.path].append(case.id)
+        if case.path not in bound_files:
+            blocks[fixtures.get(case.path, case.path)].append(case)
+    ranked = sorted(
+        blocks.values(), key=lambda block: -_per_second([case.id for case in block], risks, seconds)
+    )
+    first = [case for case in cases if case.path in bound_files]
+    return [case for block in (first, *ranked) for case in block]
 
-    def risk_per_second(tests: list[str]) -> float:
-        seconds = sum(recordings[t].seconds if t in recordings else _UNKNOWN_SECONDS for t in tests)
-        return sum(risk[test] for test in tests) / max(seconds, 0.01)
 
-    return [
-        test
-        for tests in sorted(files.values(), key=risk_per_second, reverse=True)
-        for test in tests
-    ]
+def over_budget(
+    tests: Collection[str], risks: Mapping[str, Risk], seconds: Mapping[str, float], budget: float
+) -> set[str]:
+    left_out = set()
+    for test in sorted(tests, key=lambda test: -_per_second([test], risks, seconds)):
+        if seconds[test] <= budget:
+            budget -= seconds[test]
+        else:
+            left_out.add(test)
+    return left_out
+
+
+def _per_second(
+    tests: Sequence[str], risks: Mapping[str, Risk], seconds: Mapping[str, float]
+) -> float:
+    length = sum(max(seconds[test], _SHORTEST_SECONDS) for test in tests)
+    return sum(risks[test].score for test in tests) / length

@@ -1,18 +1,20 @@
 """From a change to a plan: select, prune, shrink and order."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
-from fastci_action.evidence.model import Case, Evidence, Recording, Workload
+from fastci_action.deferral import Bets, bets_on
+from fastci_action.evidence.model import Case, Evidence, History, Recording, Workload
 from fastci_action.execute.runner import Runner
-from fastci_action.order import order, risks
+from fastci_action.order import order, over_budget
 from fastci_action.project.context import Project
 from fastci_action.project.repository import Change
-from fastci_action.prune import prune
 from fastci_action.report.progress import Progress
-from fastci_action.select import Reason, select
-from fastci_action.shrink import shrink
+from fastci_action.risk import Risk, risks
+from fastci_action.select import Reason, add_predecessors, select
 from fastci_action.survey import Survey, current_cases, survey
+
+_UNKNOWN_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,14 @@ class Plan:
     survey: Survey
     cases: list[Case]  # every test
     reasons: Mapping[str, list[Reason]]  # of the selected ones
+    bets: Bets  # all that could be made, whatever the settings
     stand_ins: Mapping[str, str]  # of the pruned ones
     workloads: Mapping[str, Workload]  # of the shrunk ones
-    risks: Mapping[str, float]
+    risks: Mapping[str, Risk]
+    history: Mapping[str, History]
+    order_bound: frozenset[str]  # those that depend on order, and those that they depend on
     notes: list[str]
+    over_budget: frozenset[str] = frozenset()
 
     @property
     def evidence(self) -> Evidence | None:
@@ -39,9 +45,23 @@ class Plan:
     def is_stuck(self, test: str) -> bool:
         return self.reasons[test][0].kind == "stuck"
 
+    @property
+    def to_run(self) -> set[str]:
+        left_out = self.over_budget.union(self.stand_ins)
+        return {test for test in self.reasons if test not in left_out and not self.is_stuck(test)}
+
+    def seconds(self, tests: Iterable[str]) -> dict[str, float]:
+        """As far as the evidence can predict."""
+        return {test: self._seconds(test) for test in tests}
+
+    def _seconds(self, test: str) -> float:
+        if self.evidence and test in self.workloads:
+            return self.evidence.calibrations[test].seconds
+        return self.recordings[test].seconds if test in self.recordings else _UNKNOWN_SECONDS
+
     def in_order(self, tests: set[str]) -> list[Case]:
-        cases = {case.id: case for case in self.cases if case.id in tests}
-        return [cases[test] for test in order(list(cases.values()), self.risks, self.recordings)]
+        cases = [case for case in self.cases if case.id in tests]
+        return order(cases, self.risks, self.seconds(tests), self.recordings, self.order_bound)
 
 
 def make_plan(project: Project, base: str, runner: Runner, progress: Progress) -> Plan:
@@ -66,20 +86,30 @@ def make_plan(project: Project, base: str, runner: Runner, progress: Progress) -
     cases = [*cases, *skipping]
     reasons = select(cases, impact, evidence)
     history = project.store.history()
-    stand_ins, workloads = {}, {}
-    if evidence and project.settings.prune:
-        stand_ins = prune(reasons, evidence, failed_lately=history)
-    if evidence and found.revision and project.settings.reduce:
-        workloads = shrink(reasons, evidence, found.revision)
-    return Plan(
+    order_bound = add_predecessors(reasons, history, cases)
+    bets, settings = bets_on(reasons, found, history), project.settings
+    stand_ins = bets.stand_ins if settings.prune else {}
+    workloads = bets.workloads if settings.reduce else {}
+    past = project.repository.past_of(change.base) if reasons else {}
+    plan = Plan(
         change=change,
         head=project.repository.head,
         simulated_gpus=project.suite.simulated_gpus,
         survey=found,
         cases=cases,
         reasons=reasons,
+        bets=bets,
         stand_ins=stand_ins,
         workloads={test: each for test, each in workloads.items() if test not in stand_ins},
-        risks=risks(reasons, found.recordings, history),
+        risks=risks(reasons, evidence, history, past),
+        history=history,
+        order_bound=order_bound,
         notes=notes,
     )
+    if settings.budget is None:
+        return plan
+    budget = settings.budget - (evidence.snapshot.startup_seconds if evidence else 0)
+    # Nothing is known of a new test's length, so only the clock can leave it out.
+    known = sorted(plan.to_run & plan.recordings.keys())
+    left_out = over_budget(known, plan.risks, plan.seconds(known), budget)
+    return replace(plan, over_budget=frozenset(left_out))

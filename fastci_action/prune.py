@@ -1,50 +1,70 @@
 """Leaves out slow tests that reach the change just as a cheaper one does.
 
-Equivalent tests can still assert different things, so this is a bet. It is made only among the
-parametrisations of one test function, and only where it buys time.
+Equivalent tests still have different data, so this is a bet. It is made only among tests that run
+the same lines, their checks included, and only where it buys time.
 """
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Mapping, Sequence
 
-from fastci_action.evidence.model import Actor, Evidence, Use
+from fastci_action.evidence.model import Actor, Evidence
 from fastci_action.select import Reason
 
-_WORTH_PRUNING_SECONDS = 1.0
+_CHEAP_SECONDS = 0.25
+_LEAST_SAVING_SECONDS = 1.0
+_LEAST_SAVING_SHARE = 0.05
+_LARGE_GROUP = 5  # keeps two: faults gather at the ends of a range
 
 
 def prune(
-    selected: Mapping[str, Sequence[Reason]], evidence: Evidence, failed_lately: Container[str]
+    selected: Mapping[str, Sequence[Reason]], evidence: Evidence, protected: Container[str]
 ) -> dict[str, str]:
     """For each test to leave out, the one that stands in for it."""
+
+    def seconds(test: str) -> float:
+        return evidence.tests[test].seconds if test in evidence.tests else 0
+
     candidates = {
-        test: sorted({reason.cause.path for reason in reasons if reason.cause})
+        test: reasons
         for test, reasons in selected.items()
-        if test not in failed_lately
-        and all(reason.kind == "runs" for reason in reasons)
-        and evidence.tests[test].outcome == "passed"
+        if test not in protected and _is_candidate(test, reasons, evidence)
     }
-    paths = {path for each in candidates.values() for path in each}
-    uses = {
-        (path, use.actor): use for path in paths for use in evidence.uses[path] if use.how == "ran"
+    stand_ins: dict[str, str] = {}
+    for tests in _equivalent(candidates, evidence):
+        cheapest = min(tests, key=seconds)
+        kept = {cheapest}
+        if len(tests) >= _LARGE_GROUP:
+            kept.add(tests[0 if 2 * tests.index(cheapest) >= len(tests) else -1])
+        stand_ins |= {t: cheapest for t in tests if t not in kept and seconds(t) >= _CHEAP_SECONDS}
+    enough = max(_LEAST_SAVING_SECONDS, _LEAST_SAVING_SHARE * sum(map(seconds, selected)))
+    return stand_ins if sum(map(seconds, stand_ins)) >= enough else {}
+
+
+def _is_candidate(test: str, reasons: Sequence[Reason], evidence: Evidence) -> bool:
+    """A test whose own file is what changed is never left out."""
+    recording = evidence.tests.get(test)
+    if not recording or recording.outcome != "passed":
+        return False
+    return all(
+        each.kind in ("runs", "depends") and each.cause and each.cause.path != recording.case.path
+        for each in reasons
+    )
+
+
+def _equivalent(selected: Mapping[str, Sequence[Reason]], evidence: Evidence) -> list[list[str]]:
+    """The same lines and layout, and in changed files the same callers and kinds of argument."""
+    causes = {test: {each.cause for each in selected[test] if each.cause} for test in selected}
+    paths = {cause.path for each in causes.values() for cause in each}
+    contexts = {
+        (path, use.actor): use.contexts
+        for path in paths
+        for use in evidence.uses[path]
+        if use.how == "ran"
     }
     groups: dict[Hashable, list[str]] = defaultdict(list)
-    for test, changed in candidates.items():
-        if evidence.tests[test].case.path not in changed:  # an edited test is never left out
-            traces = [uses.get((path, Actor("test", test))) for path in changed]
-            groups[_context(test, evidence, traces)].append(test)
-
-    stand_ins = {}
-    for tests in groups.values():
-        cheapest, *others = sorted(tests, key=lambda test: evidence.tests[test].seconds)
-        for test in others:
-            if evidence.tests[test].seconds >= _WORTH_PRUNING_SECONDS:
-                stand_ins[test] = cheapest
-    return stand_ins
-
-
-def _context(test: str, evidence: Evidence, traces: Sequence[Use | None]) -> Hashable:
-    """The same lines, callers and kinds of argument in the changed files, on the same layout."""
-    recording = evidence.tests[test]
-    code = tuple((use.lines, use.contexts) if use else test for use in traces)
-    return test.partition("[")[0], code, recording.simulated, recording.gpus, recording.pattern
+    for test, own in causes.items():
+        recording, actor = evidence.tests[test], Actor("test", test)
+        calls = frozenset((cause, contexts.get((cause.path, actor))) for cause in own)
+        layout = recording.simulated, recording.gpus, recording.real_gpus, recording.pattern
+        groups[recording.case.path, recording.route, recording.shared, calls, layout].append(test)
+    return list(groups.values())

@@ -1,17 +1,21 @@
 """From a plan to a report: execute, make good the bets that did not hold, and measure coverage."""
 
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fastci_action import coverage_delta
+from fastci_action import coverage_delta, deferral
+from fastci_action.confirming import Finding, confirm
 from fastci_action.errors import UserError
-from fastci_action.evidence.model import Actor
+from fastci_action.evidence.model import Actor, History
+from fastci_action.execute.jobs import run_side_by_side
 from fastci_action.execute.runner import Runner
 from fastci_action.planning import Plan, make_plan
 from fastci_action.project.context import Project
 from fastci_action.project.versions import countables
-from fastci_action.report.build import build_report
+from fastci_action.recall import to_recall
+from fastci_action.report.build import Ending, build_report
 from fastci_action.report.model import Coverage, Report
 from fastci_action.report.progress import Progress
 from fastci_action.source.countable import Countable
@@ -20,54 +24,113 @@ _GPU_COUNT = re.compile(r"device_count|world_size|gpus|visible_devices|nproc", r
 
 
 def run_change(project: Project, base: str, progress: Progress) -> Report:
-    runner = Runner(project, progress)
-    plan = make_plan(project, base, runner, progress)
+    settings, runner = project.settings, Runner(project, progress)
+    runner.fail_fast = settings.fail_fast
+    if settings.budget is not None:
+        runner.deadline = time.monotonic() + settings.budget
+    run = _Run(project, make_plan(project, base, runner, progress), runner, progress)
+    run.execute("Running the selected tests", run.plan.to_run)
+    runner.dismiss()
 
-    runner.may_pack &= not _counts_gpus(plan)
+    counted = countables(project, run.plan.evidence)
+    coverage = _coverage(run.plan, runner, counted)
+    if not runner.must_stop and (recalled := to_recall(run.plan, runner, coverage, run.tolerated)):
+        kept = {t: each for t, each in run.plan.stand_ins.items() if t not in recalled}
+        run.plan = replace(run.plan, stand_ins=kept)
+        run.execute("Running pruned tests, for what is left uncovered", recalled)
+        coverage = _coverage(run.plan, runner, counted)
 
-    def run(title: str, tests: set[str]) -> None:
-        if tests:
-            with progress.stage(title, len(tests)):
-                runner.run(plan.in_order(tests), plan.workloads)
+    escaped: set[str] = set()
+    if runner.failures and not (settings.prune or settings.reduce):  # as in a merge queue
+        escaped = deferral.escapes(run.plan.bets, runner)
+    run.remember(escaped)
+    ending = Ending(runner, run.findings, run.tolerated, escaped, run.unreached)
+    return build_report(run.plan, coverage, ending)
 
-    run(
-        "Running the selected tests",
-        {t for t in plan.reasons if t not in plan.stand_ins and not plan.is_stuck(t)},
-    )
 
-    # A diagnosis stands. Any other failure may be owed to the reduced size.
-    doubted = {
-        test
-        for test in plan.workloads.keys() & runner.results.keys()
-        if runner.results[test].outcome != "passed" and not runner.results[test].has_cluster_fault
-    }
-    plan = replace(
-        plan, workloads={t: each for t, each in plan.workloads.items() if t not in doubted}
-    )
-    run("Confirming at full size", doubted)
-    miscalibrated = {test for test in doubted if _passed(runner, test)}
+class _Run:
+    def __init__(self, project: Project, plan: Plan, runner: Runner, progress: Progress) -> None:
+        self.plan = plan
+        self.findings: dict[str, Finding] = {}
+        self.tolerated: set[str] = set()
+        self.unreached: set[str] = set()  # for want of time, or after a failure
+        self._project, self._runner, self._progress = project, runner, progress
+        self._miscalibrated: set[str] = set()
+        runner.tolerated = self.tolerated
 
-    counted = countables(project, plan.evidence)
-    coverage = _coverage(plan, runner, counted)
-    recalled = {
-        test
-        for test, stand_in in plan.stand_ins.items()
-        if _skipped(runner, stand_in) or _may_cover(plan, test, coverage)
-    }
-    if recalled:
-        plan = replace(
-            plan, stand_ins={t: s for t, s in plan.stand_ins.items() if t not in recalled}
-        )
-        run("Running pruned tests, for lines left uncovered", recalled)
-        coverage = _coverage(plan, runner, counted)
+    def execute(self, title: str, tests: set[str]) -> None:
+        """Goes on after stopping for a failure that did not stand."""
+        runner = self._runner
+        while tests and not runner.must_stop:
+            with self._progress.stage(title, len(tests)):
+                self._run(tests)
+            # pytest also stops for a failure that the simulation then took the blame for.
+            had_stopped = runner.must_stop or (runner.fail_fast and tests & runner.results.keys())
+            self._confirm_at_full_size()
+            self._confirm()
+            tests = tests - runner.results.keys()
+            if not had_stopped:
+                return
+        self.unreached |= tests
 
-    if plan.evidence and runner.results:
-        try:
-            project.store.add_history({t: r.outcome == "failed" for t, r in runner.results.items()})
-            project.store.set_workloads({test: {} for test in miscalibrated})
-        except (UserError, OSError) as error:  # the verdict does not depend on it
-            plan.notes.append(f"The failure history was not updated: {error}")
-    return build_report(plan, coverage, runner)
+    def _run(self, tests: set[str]) -> None:
+        plan, runner = self.plan, self._runner
+        cases = plan.in_order(tests)
+        if plan.evidence and not _counts_gpus(plan):
+            bound = {case.path for case in cases if case.id in plan.order_bound}
+            free = [case for case in cases if case.path not in bound]
+            run_side_by_side(self._project, runner, plan.evidence, free, plan.workloads)
+        if not runner.must_stop:
+            runner.run([case for case in cases if case.id not in runner.results], plan.workloads)
+
+    def _confirm_at_full_size(self) -> None:
+        """A diagnosis stands. Any other failure may be owed to the reduced size."""
+        plan, results = self.plan, self._runner.results
+        doubted = {
+            test
+            for test in plan.workloads.keys() & results.keys()
+            if results[test].outcome != "passed" and not results[test].has_cluster_fault
+        }
+        if doubted:
+            full = self._runner.apart()
+            with self._progress.stage("Confirming at full size", len(doubted)):
+                full.run(plan.in_order(doubted), {})
+            results |= full.results
+            self._miscalibrated |= {
+                t for t, each in full.results.items() if each.outcome == "passed"
+            }
+            kept = {t: each for t, each in plan.workloads.items() if t not in full.results}
+            self.plan = replace(plan, workloads=kept)
+
+    def _confirm(self) -> None:
+        """Until one stands: the run fails then, whatever the others are."""
+        settings, runner = self._project.settings, self._runner
+        cases = self.plan.cases
+        while failures := [
+            t for t in runner.failures if t not in self.findings and t in self.plan.reasons
+        ]:
+            found = confirm(failures, cases, runner, self._progress, retries=settings.confirm)
+            self.findings |= found
+            self.tolerated |= {
+                t for t, each in found.items() if each.blame in settings.allow_failures
+            }
+            if not found or (self.findings.keys() - self.tolerated).intersection(runner.failures):
+                return
+
+    def remember(self, escaped: set[str]) -> None:
+        runs = {}
+        for test, result in self._runner.results.items():
+            finding = self.findings.get(test)
+            is_flaky = bool(finding and finding.blame == "flaky")
+            failed = result.outcome == "failed" and not is_flaky
+            after = finding.after if finding else None
+            runs[test] = History(int(failed), int(is_flaky), int(test in escaped), after)
+        if self.plan.evidence and runs:
+            try:
+                self._project.store.add_history(runs)
+                self._project.store.set_calibrations(dict.fromkeys(self._miscalibrated))
+            except (UserError, OSError) as error:  # the verdict does not depend on it
+                self.plan.notes.append(f"The failure history was not updated: {error}")
 
 
 def _counts_gpus(plan: Plan) -> bool:
@@ -75,23 +138,6 @@ def _counts_gpus(plan: Plan) -> bool:
     edits = (edit for diff in plan.survey.diffs.values() for edit in diff.edits)
     statements = (statement for edit in edits for statement in edit.new_statements)
     return any(_GPU_COUNT.search(" ".join(each.names + each.attributes)) for each in statements)
-
-
-def _passed(runner: Runner, test: str) -> bool:
-    return test in runner.results and runner.results[test].outcome == "passed"
-
-
-def _skipped(runner: Runner, test: str) -> bool:
-    return test in runner.results and runner.results[test].outcome in ("skipped", "xfailed")
-
-
-def _may_cover(plan: Plan, test: str, coverage: Coverage) -> bool:
-    """Whether a function that it runs has changed statements that no test ran."""
-    for cause in filter(None, (reason.cause for reason in plan.reasons[test])):
-        statements = cause.edit.new_statements if cause.edit else ()
-        if {each.first for each in statements}.intersection(coverage.uncovered.get(cause.path, ())):
-            return True
-    return False
 
 
 def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> Coverage:

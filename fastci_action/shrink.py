@@ -1,16 +1,16 @@
 """Smaller workloads: which to try, which prove the same as full size, and when to use them."""
 
+import re
 from collections.abc import Mapping, Sequence
 
-from fastci_action.evidence.model import Evidence, Recording, Workload
+from fastci_action.evidence.model import Calibration, Evidence, Recording, Workload
 from fastci_action.select import Reason, Revision
 from fastci_action.source.diff import Edit
 from fastci_action.source.lines import Lines
 
-# Tried in turn. Halving keeps a size divisible by its heads and by the world size.
-HALVINGS = (3, 1)
+_COUNT = re.compile("(steps|epochs|iters?|iterations|trials)$")
 _SMALLEST = 2  # at 1, broadcasting hides a wrong shape and a loop has no second turn
-_WORTH_SHRINKING_SECONDS = 1.0
+_WORTH_SHRINKING_SECONDS = 0.5
 _LEAST_SPEED_UP = 1.25
 _ABOUT_SIZE = {"shape", "size", "numel", "nelement", "nbytes", "len", "max", "min"}
 
@@ -20,13 +20,25 @@ def is_worth_shrinking(recording: Recording) -> bool:
     return is_complete and recording.seconds >= _WORTH_SHRINKING_SECONDS
 
 
-def halved(knobs: Mapping[str, int], times: int) -> Workload:
+def trials(knobs: Mapping[str, int]) -> list[Workload]:
+    """The smallest first. An assertion may pin the number of steps or the shapes, but not both."""
+    counts = {name: full for name, full in knobs.items() if _COUNT.search(name)}
+    sizes = {name: full for name, full in knobs.items() if name not in counts}
+    found: list[Workload] = []
+    for some, times in (knobs, 3), (counts, 3), (sizes, 3), (knobs, 1):
+        if (workload := _halved(some, times)) and workload not in found:
+            found.append(workload)
+    return found
+
+
+def _halved(knobs: Mapping[str, int], times: int) -> Workload:
+    """Halving keeps a size divisible by its heads and by the world size."""
     workload = {}
     for name, full in knobs.items():
         small = full
         for _ in range(times):
-            if small % 2 == 0 or name.endswith(("steps", "epochs", "iters", "iterations")):
-                small = small // 2 if small // 2 >= _SMALLEST else small
+            if (small % 2 == 0 or _COUNT.search(name)) and small // 2 >= _SMALLEST:
+                small //= 2
         if small < full:
             workload[name] = full, small
     return workload
@@ -54,23 +66,31 @@ def shrink(
     """The calibrated workloads that this change gives no cause to distrust."""
     all_edits = [edit for diff in revision.diffs.values() for edit in diff.edits]
     workloads = {}
-    for test, workload in evidence.workloads.items():
-        reasons = selected.get(test, ())
+    for test in selected.keys() & evidence.calibrations.keys():
+        reasons, own_file = selected[test], evidence.tests[test].case.path
         causes = [reason.cause for reason in reasons if reason.kind in ("runs", "depends")]
-        own_file = evidence.tests[test].case.path
         edits = [cause.edit for cause in causes if cause and cause.edit and cause.path != own_file]
-        if workload and reasons and len(edits) == len(reasons):
-            # A name that several edits reach is followed once, so its cause speaks for them all.
-            is_indirect = any(reason.kind == "depends" for reason in reasons)
-            if all(_ignores_size(edit, workload) for edit in (all_edits if is_indirect else edits)):
-                workloads[test] = workload
+        # A name that several edits reach is followed once, so its cause speaks for them all.
+        is_indirect = any(reason.kind == "depends" for reason in reasons)
+        if len(edits) == len(reasons) and (
+            workload := _untouched(evidence.calibrations[test], all_edits if is_indirect else edits)
+        ):
+            workloads[test] = workload
     return workloads
 
 
-def _ignores_size(edit: Edit, workload: Workload) -> bool:
-    gone = [] if edit.is_header else [each for old in edit.old for each in old.statement.walk()]
-    telling = _ABOUT_SIZE | workload.keys()
-    return not any(
-        each.has_limit or telling.intersection(each.names + each.attributes)
-        for each in (*edit.new_statements, *gone)
-    )
+def _untouched(calibration: Calibration, edits: Sequence[Edit]) -> Workload:
+    """The knobs that the edits do not name, unless they are about sizes at all."""
+    statements = [each for edit in edits for each in edit.new_statements]
+    for edit in (edit for edit in edits if not edit.is_header):
+        statements += (each for old in edit.old for each in old.statement.walk())
+    words = {
+        word.lower().strip("_") for each in statements for word in each.names + each.attributes
+    }
+    if words & _ABOUT_SIZE or any(each.has_limit for each in statements):
+        return {}
+    return {
+        name: sizes
+        for name, sizes in calibration.workload.items()
+        if words.isdisjoint([name, *calibration.aliases.get(name, ())])
+    }

@@ -21,6 +21,7 @@ def main(arguments: Namespace) -> int:
     with Project(load_settings(Path.cwd(), arguments)) as project:
         runner = Runner(project, progress)
         plan = make_plan(project, arguments.base, runner, progress)
+        runner.dismiss()
     if runner.errors:
         raise UserError(f"there is no plan: {runner.errors[0]}")
     base = percent_of(plan.evidence.snapshot.coverage.values()) if plan.evidence else None

@@ -35,6 +35,9 @@ def record_and_show(settings: Settings, full: bool = False, budget: float = math
         elif result.simulated_failure:
             why = result.simulated_failure.strip().partition("\n")[0]
             terminal.line(wording.printable(f"{test} passes only without GPUs: {why}"), "yellow")
+    for test in sorted(recorded.escaped):
+        text = f"{test} escaped: its pull request deferred it. From now on it runs in full."
+        terminal.line(wording.printable(text), "red")
     for note in project.notes:
         terminal.line(note, "yellow")
 
@@ -44,7 +47,8 @@ def record_and_show(settings: Settings, full: bool = False, budget: float = math
     counts = {
         **outcomes,
         "on simulated GPUs": sum(each.activity.gpus > 0 for each in results),
-        "with a smaller workload for pull requests": len(recorded.workloads),
+        "with a smaller workload for pull requests": len(recorded.calibrations),
+        "escaped": len(recorded.escaped),
         "unaffected": len(tests) - len(results) - pending,
         "left for the next recording": pending,
     }

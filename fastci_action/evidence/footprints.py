@@ -22,6 +22,10 @@ class Footprint:
     calls_compiled_code: bool = False
     runs_unknown_code: bool = False
     asks_for_free_port: bool = False
+    names_a_port: bool = False
+    writes_shared: bool = False
+    children: int = 0  # processes that it started
+    aliases: set[str] = field(default_factory=set)  # a knob, a space, and what it was passed as
     real_gpus: dict[str, int] = field(default_factory=dict)  # by process: its highest index, plus 1
 
     @property
@@ -55,6 +59,12 @@ class Footprints:
             footprint.runs_unknown_code = True
         elif kind == "free-port":
             footprint.asks_for_free_port = True
+        elif kind == "port":
+            footprint.names_a_port = True
+        elif kind == "writes":
+            footprint.writes_shared = True
+        elif kind == "alias":
+            footprint.aliases.add(subject)
         elif kind == "gpu":
             footprint.real_gpus[subject] = max(line, footprint.real_gpus.get(subject, 0))
         elif kind == "program":

@@ -9,10 +9,12 @@ from fastci_action.source.countable import Countable
 from fastci_action.source.lines import Lines
 
 Outcome = Literal["passed", "failed", "skipped", "xfailed", "needs-gpu"]
+Blame = Literal["change", "base", "flaky", "order"]
 Workload = dict[str, tuple[int, int]]  # a knob's full and reduced value
 How = Literal["ran", "defined", "compiled", "inspected", "loaded", "opened", "listed", "probed"]
 AS_SCRIPT: Lines = 1  # line 0: the actor itself ran the file's top level, which it did not import
 FILE = -1  # in place of a function's line: the "call" reads, lists or looks for the file itself
+_RUNS_REMEMBERED = 20
 
 
 class Actor(NamedTuple):
@@ -98,12 +100,41 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     pattern: tuple[str, ...] = ()  # the kinds of collective, and their groups
     peak_gpu_bytes: int = 0
     real_gpus: int = 0
-    may_fix_a_port: bool = False  # it has several ranks, and was not seen to ask for a free one
+    processes: int = 0  # that it starts
+    may_fix_a_port: bool = False  # it names one or has ranks, and did not ask for a free one
+    writes_shared: bool = False  # a file or folder whose name another test may use
+    costly_fixture: str = ""  # that its neighbours share, and that does not last the session
+    route: int = 0  # a hash of all the lines that it ran, but for those that only delegate
     shared: tuple[Actor, ...] = ()  # whose work it benefits from
     blind_spot: str = ""  # why its evidence is incomplete
     programs: tuple[str, ...] = ()  # started by it, and not Python
     scripts: tuple[str, ...] = ()  # of the project, that it runs as programs
     runs_unknown_code: bool = False  # Python that is in none of the project's files
+
+
+class Calibration(Struct, frozen=True):
+    """A smaller workload that was seen to prove the same."""
+
+    workload: Workload
+    seconds: float
+    aliases: dict[str, tuple[str, ...]]  # for each knob, the names that it is passed as
+
+
+class History(Struct, frozen=True, omit_defaults=True):
+    """What a test's runs have shown. Each run has a bit, of which the lowest is the last."""
+
+    failures: int = 0
+    flakes: int = 0  # it failed, and passed on a retry
+    escapes: int = 0  # a count: it failed at full size, after being pruned or shrunk
+    after: tuple[str, ...] | None = None  # it depends on order: the tests that must come first
+
+    def then(self, run: "History") -> "History":
+        return History(
+            (self.failures * 2 + run.failures) % (1 << _RUNS_REMEMBERED),
+            (self.flakes * 2 + run.flakes) % (1 << _RUNS_REMEMBERED),
+            self.escapes + run.escapes,
+            self.after if run.after is None else run.after,
+        )
 
 
 class FileCoverage(Struct, frozen=True, array_like=True):
@@ -133,6 +164,8 @@ class Snapshot(Struct, frozen=True):
     binary: frozenset[str]
     resident: frozenset[str]  # the modules that pytest's own process imported
     coverage: dict[str, FileCoverage]
+    startup_seconds: float  # from pytest's start to the end of its collection
+    uses_xdist: bool
 
 
 class Evidence(Struct, frozen=True):
@@ -140,7 +173,7 @@ class Evidence(Struct, frozen=True):
 
     snapshot: Snapshot
     tests: Mapping[str, Recording]  # in pytest's order
-    workloads: Mapping[str, Workload]
+    calibrations: Mapping[str, Calibration]
     uses: Mapping[str, Sequence[Use]]
     calls: Mapping[str, Sequence[tuple[int, Function]]]  # a function's first line, and a caller
     files_used_by: Callable[[Collection[Actor]], Iterable[str]] = lambda _: ()

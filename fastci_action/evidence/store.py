@@ -14,19 +14,19 @@ from msgspec import DecodeError, json
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import (
     Actor,
+    Calibration,
     Evidence,
     Function,
+    History,
     Recording,
     Snapshot,
     Suite,
     Use,
-    Workload,
 )
 from fastci_action.source.lines import packed, unpacked
 
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"FsCI", "big")
-_HISTORY_LENGTH = 20
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS suites (id INTEGER PRIMARY KEY, suite BLOB UNIQUE, snapshot BLOB);
@@ -43,11 +43,11 @@ CREATE TABLE IF NOT EXISTS calls (
     suite INTEGER, path INTEGER, line INTEGER, caller_path INTEGER, caller_line INTEGER,
     PRIMARY KEY (suite, path, line, caller_path, caller_line)
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS workloads (
-    suite INTEGER, test TEXT, knobs BLOB, PRIMARY KEY (suite, test)
+CREATE TABLE IF NOT EXISTS calibrations (
+    suite INTEGER, test TEXT, calibration BLOB, PRIMARY KEY (suite, test)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS history (
-    suite INTEGER, test TEXT, failures INTEGER, PRIMARY KEY (suite, test)
+    suite INTEGER, test TEXT, history BLOB, PRIMARY KEY (suite, test)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS sources (hash TEXT PRIMARY KEY, text BLOB);
 CREATE TABLE IF NOT EXISTS outlines (
@@ -57,7 +57,6 @@ PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-_SET_WORKLOAD = "INSERT OR REPLACE INTO workloads VALUES (?, ?, ?)"
 
 Value = TypeVar("Value")
 
@@ -109,11 +108,12 @@ class Store:
                 actors[number] = Actor(kind, name, line)
                 if recording:
                     tests[name] = decode(recording)
-            rows = database.execute("SELECT test, knobs FROM workloads WHERE suite = ?", [suite])
+            query = "SELECT test, calibration FROM calibrations WHERE suite = ?"
+            rows = database.execute(query, [suite])
             return Evidence(
                 snapshot=json.decode(found[1], type=Snapshot),
                 tests=tests,
-                workloads={test: json.decode(knobs, type=Workload) for test, knobs in rows},
+                calibrations={test: json.decode(each, type=Calibration) for test, each in rows},
                 uses=_ByPath(self._paths, lambda path: self._uses(suite, path, actors)),
                 calls=_ByPath(self._paths, lambda path: self._calls(suite, path)),
                 files_used_by=lambda wanted: self._files(
@@ -174,12 +174,13 @@ class Store:
             found = database and database.execute(query, keys).fetchone()
             return zlib.decompress(found[0]) if found else None
 
-    def history(self) -> dict[str, int]:
-        """For each test that failed lately, a bit for each of its runs: the lowest is the last."""
-        query = """SELECT test, failures FROM history JOIN suites ON id = history.suite
+    def history(self) -> dict[str, History]:
+        """Of the tests that have any."""
+        query = """SELECT test, history FROM history JOIN suites ON id = history.suite
             WHERE suites.suite = ?"""
         with self._reading() as database:
-            return dict(database.execute(query, [self._suite])) if database else {}
+            rows = database.execute(query, [self._suite]) if database else ()
+            return {test: json.decode(history, type=History) for test, history in rows}
 
     # Writing
 
@@ -195,7 +196,7 @@ class Store:
         for test in evidence.tests:
             actors[Actor("test", test)] = len(actors)
         with self._writing() as (database, suite):
-            for table in ("actors", "uses", "calls", "workloads"):
+            for table in ("actors", "uses", "calls", "calibrations"):
                 database.execute(f"DELETE FROM {table} WHERE suite = ?", [suite])
             snapshot = json.encode(evidence.snapshot)
             database.execute("UPDATE suites SET snapshot = ? WHERE id = ?", [snapshot, suite])
@@ -226,7 +227,7 @@ class Store:
                     for actor, number in actors.items()
                 ),
             )
-            database.executemany(_SET_WORKLOAD, _workload_rows(suite, evidence.workloads))
+            _set_rows(database, "calibrations", suite, evidence.calibrations)
             database.executemany(
                 "INSERT OR IGNORE INTO sources VALUES (?, ?)",
                 ((digest, zlib.compress(text)) for digest, text in sources.items()),
@@ -237,19 +238,16 @@ class Store:
             )
             _drop_unused_sources(database)
 
-    def set_workloads(self, workloads: Mapping[str, Workload]) -> None:
-        """An empty workload discards the test's calibration."""
+    def set_calibrations(self, calibrations: Mapping[str, Calibration | None]) -> None:
         with self._writing() as (database, suite):
-            database.executemany(_SET_WORKLOAD, _workload_rows(suite, workloads))
+            _set_rows(database, "calibrations", suite, calibrations)
 
-    def add_history(self, failed: Mapping[str, bool]) -> None:
+    def add_history(self, runs: Mapping[str, History]) -> None:
         with self._writing() as (database, suite):
-            database.executemany(
-                f"""INSERT INTO history VALUES (?, ?, ?) ON CONFLICT (suite, test) DO UPDATE
-                SET failures = (failures * 2 + excluded.failures) % {1 << _HISTORY_LENGTH}""",
-                ((suite, test, int(each)) for test, each in failed.items()),
-            )
-            database.execute("DELETE FROM history WHERE failures = 0")
+            earlier, blank = self.history(), History()
+            later = {test: earlier.get(test, blank).then(run) for test, run in runs.items()}
+            rows = {test: None if each == blank else each for test, each in later.items()}
+            _set_rows(database, "history", suite, rows)
 
     def check(self) -> None:
         """Reads every page, and notes any `problem`."""
@@ -311,8 +309,14 @@ class Store:
             raise UnusableStore(f"{self.file} has format {version}, and this FastCI reads {FORMAT}")
 
 
-def _workload_rows(suite: int, workloads: Mapping[str, Workload]) -> list[tuple[int, str, bytes]]:
-    return [(suite, test, json.encode(knobs)) for test, knobs in workloads.items()]
+def _set_rows(
+    database: sqlite3.Connection, table: str, suite: int, by_test: Mapping[str, object]
+) -> None:
+    """None deletes a row."""
+    keys = ((suite, test) for test in by_test)
+    database.executemany(f"DELETE FROM {table} WHERE suite = ? AND test = ?", keys)
+    rows = ((suite, test, json.encode(each)) for test, each in by_test.items() if each is not None)
+    database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
 
 
 def _drop_unused_sources(database: sqlite3.Connection) -> None:

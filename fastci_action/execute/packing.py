@@ -1,24 +1,25 @@
-"""Shares a machine's real GPUs among pytest processes that run side by side."""
+"""Shares a machine's cores, or its real GPUs, among pytest processes that run side by side."""
 
-import math
+import os
 import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from threading import Event
 
 from fastci_action.evidence.model import Case, Recording
 
-_WORTH_A_PROCESS_SECONDS = 5  # about what pytest takes to start with torch
-
 
 @dataclass(frozen=True)
 class Job:
     cases: tuple[Case, ...]
-    gpus: int
+    width: int  # in cores or GPUs
     claims: frozenset[str]  # what it cannot share: its files, which may share folders, and a port
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def real_gpus(environment: Mapping[str, str]) -> list[str]:
@@ -33,48 +34,60 @@ def real_gpus(environment: Mapping[str, str]) -> list[str]:
     return [] if done.returncode else done.stdout.split()
 
 
-def pack(cases: Sequence[Case], recordings: Mapping[str, Recording], gpus: int) -> list[Job]:
-    """Jobs, and the tests in each, keep the order of `cases`. An unknown test gets every GPU."""
+def pack(
+    cases: Sequence[Case],
+    recordings: Mapping[str, Recording],
+    slots: int,
+    width_of: Callable[[Recording], int],
+    startup: float,
+) -> list[Job]:
+    """Jobs for the tests that gain by it. The jobs, and their tests, keep the order of `cases`."""
     kinds: dict[tuple[int, bool], dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
         known = recordings.get(case.id)
-        kind = (gpus, True)
-        if known and known.outcome == "passed":
-            kind = min(max(known.real_gpus, 1), gpus), known.may_fix_a_port
-        kinds[kind][case.path].append(case)
+        if known and known.outcome == "passed" and not known.writes_shared:
+            kind = max(width_of(known), 1), known.may_fix_a_port
+            if kind[0] < slots:
+                kinds[kind][known.costly_fixture or case.path].append(case)
 
     def seconds(tests: Sequence[Case]) -> float:
-        return sum(recordings[case.id].seconds for case in tests if case.id in recordings)
+        return sum(recordings[case.id].seconds for case in tests)
 
     place, jobs = {case.id: number for number, case in enumerate(cases)}, []
-    for (needed, fixes_port), files in kinds.items():
-        worthwhile = math.floor(sum(map(seconds, files.values())) / _WORTH_A_PROCESS_SECONDS)
-        count = 1 if fixes_port else max(1, min(gpus // needed, len(files), worthwhile))
+    for (width, fixes_port), groups in kinds.items():
+        worthwhile = int(sum(map(seconds, groups.values())) / startup)
+        count = 1 if fixes_port else min(slots // width, len(groups), worthwhile)
         shares: list[list[Case]] = [[] for _ in range(count)]
-        for file in sorted(files.values(), key=seconds, reverse=True):
-            min(shares, key=seconds).extend(file)
+        for group in sorted(groups.values(), key=seconds, reverse=True) if count else ():
+            min(shares, key=seconds).extend(group)
         for share in filter(None, shares):
             claims = {case.path for case in share} | ({"<port>"} if fixes_port else set())
             share.sort(key=lambda case: place[case.id])
-            jobs.append(Job(tuple(share), needed, frozenset(claims)))
-    if seconds(cases) < 2 * _WORTH_A_PROCESS_SECONDS:
-        return [Job(tuple(cases), gpus, frozenset())]
+            jobs.append(Job(tuple(share), width, frozenset(claims)))
+    # The tests that are left need a start of their own, and so does each job that has to wait.
+    lengths = [seconds(job.cases) for job in jobs]
+    area = sum(job.width * (length + startup) for job, length in zip(jobs, lengths, strict=True))
+    together = max(area / slots, max(lengths, default=0) + startup)
+    if len(jobs) < 2 or together >= sum(lengths):
+        return []
     return sorted(jobs, key=lambda job: place[job.cases[0].id])
 
 
 def run_side_by_side(
-    jobs: Sequence[Job], devices: Sequence[str], run: Callable[[Job, list[str], Event], None]
+    jobs: Sequence[Job], slots: Sequence[str], run: Callable[[Job, list[str], Event], None]
 ) -> None:
     """Starts each job as soon as it fits. `run` must end soon after its event is set."""
-    waiting, free, stop = list(jobs), list(devices), Event()
+    from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+    waiting, free, stop = list(jobs), list(slots), Event()
     running: dict[Future[None], tuple[Job, list[str]]] = {}
-    with ThreadPoolExecutor(len(devices)) as threads:
+    with ThreadPoolExecutor(len(slots)) as threads:
         try:
-            while waiting or running:
+            while running or (waiting and not stop.is_set()):
                 for job in list(waiting):
                     clashes = any(job.claims & other.claims for other, _ in running.values())
-                    if job.gpus <= len(free) and not clashes:
-                        own, free = free[: job.gpus], free[job.gpus :]
+                    if job.width <= len(free) and not clashes and not stop.is_set():
+                        own, free = free[: job.width], free[job.width :]
                         running[threads.submit(run, job, own, stop)] = job, own
                         waiting.remove(job)
                 for ended in wait(running, return_when=FIRST_COMPLETED).done:

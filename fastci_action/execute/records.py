@@ -37,6 +37,8 @@ class Finished(Struct, tag=True):
     outcome: Outcome
     seconds: float
     fixtures: tuple[Actor, ...] = ()
+    costly_fixtures: tuple[str, ...] = ()  # that would be set up again if their tests were parted
+    delegating: tuple[int, ...] = ()  # the lines of a test function that checks nothing itself
     knobs: dict[str, int] = {}
     peak_gpu_bytes: int = 0
     message: str = ""
@@ -70,6 +72,7 @@ class Stopped(Struct, tag=True):
 
 class Ended(Struct, tag=True):
     has_torch: bool
+    uses_xdist: bool = False
 
 
 Record = (

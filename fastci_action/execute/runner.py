@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from threading import Event
 
@@ -10,17 +10,18 @@ import msgspec
 
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Case, Recording, Workload
-from fastci_action.execute import limits, packing
 from fastci_action.execute.activity import Activity
+from fastci_action.execute.excuses import Excuses
 from fastci_action.execute.records import Finished
-from fastci_action.execute.session import Request, Session, run_pytest
+from fastci_action.execute.session import Pytest, Request, Session
 from fastci_action.execute.transcript import Result
 from fastci_action.project.context import Project
-from fastci_action.report.progress import Progress
+from fastci_action.report.progress import Progress, Silent
 
-_COLLECT_ONLY = Request(tests=(), options=["--collect-only"])
 _ADVICE = "Make `python -m pytest --collect-only` pass."
 _GO_ON = ["--continue-on-collection-errors"]
+_COLLECT = Request(waits=True, options=_GO_ON)
+_NOTHING = Request(tests=())
 
 
 class Runner:
@@ -30,7 +31,12 @@ class Runner:
         self.recordings: Mapping[str, Recording] = {}  # what is known of the tests so far
         self.time_limit = project.settings.test_timeout
         self.deadline = math.inf  # on the monotonic clock: no test starts after it
+        self.fail_fast = False
+        self.tolerated: Container[str] = ()  # failures that do not stop it
+        self.variables: Mapping[str, str] = {}  # for pytest
         self.footprints = Footprints()
+        self.startup_seconds = 0.0
+        self.uses_xdist = False
         self.cases: list[Case] = []  # as last collected in full
         self.skipped_files: set[str] = set()  # likewise
         self.results: dict[str, Result] = {}  # final ones
@@ -38,20 +44,53 @@ class Runner:
         self.errors: list[str] = []  # each fails the run
         self._project, self._progress, self._is_recording = project, progress, is_recording
         self._simulates = bool(project.suite.simulated_gpus)
-        self.may_pack = not (self._simulates or is_recording or project.suite.launcher)
         self._may_fall_back = self._simulates and project.settings.cluster == "auto"
         self._doubtful: dict[str, Result] = {}  # until they have been tried the other way
+        self._waiting: dict[bool, Pytest] = {}  # by whether it simulates
+        self._judged: set[str] = set()  # broken files: an error already, or fine the other way
+        self._stop: Event | None = None
+
+    def trial(self) -> "Runner":
+        """One with no deadline, whose runs are neither shown nor evidence."""
+        other = Runner(self._project, Silent())
+        other.recordings = self.recordings
+        return other
+
+    def apart(self, stop: Event | None = None) -> "Runner":
+        """One with no deadline and results of its own, whose work counts as this one's."""
+        other = self.trial()
+        other._progress, other.footprints = self._progress, self.footprints
+        other.attempts, other._stop = self.attempts, stop
+        return other
+
+    @property
+    def failures(self) -> list[str]:
+        return [test for test, each in list(self.results.items()) if each.outcome == "failed"]
+
+    @property
+    def has_failed_fast(self) -> bool:
+        return self.fail_fast and any(test not in self.tolerated for test in self.failures)
+
+    @property
+    def must_stop(self) -> bool:
+        is_told = bool(self._stop and self._stop.is_set())
+        return time.monotonic() > self.deadline or is_told or self.has_failed_fast
 
     def collect(self, expect_cpu_only: bool) -> list[Case]:
-        sessions = [self._pytest(_COLLECT_ONLY, self._simulates)]
+        """pytest then waits to `run` some of them, or to be dismissed."""
+        sessions = [self._pytest(_COLLECT, self._simulates)]
         first = sessions[0].transcript
         may_hide_tests = (
             expect_cpu_only or first.skipped_files or first.broken or sessions[0].problem
         )
         if self._may_fall_back and may_hide_tests:
-            sessions.append(self._pytest(_COLLECT_ONLY, simulated=False))
+            sessions.append(self._pytest(_COLLECT, simulated=False))
         self._take_cases(sessions)
         return self.cases
+
+    def dismiss(self) -> None:
+        for simulated in list(self._waiting):
+            self._pytest(_NOTHING, simulated)
 
     def run_all(self) -> None:
         """Saves the separate collection that `run` needs."""
@@ -59,8 +98,9 @@ class Runner:
         first = self._run(request, self._simulates, is_whole_suite=True)
         if self._may_fall_back and first.transcript.broken:
             # pytest ran nothing. Is that the simulation's doing?
-            self._take_cases([first, self._pytest(_COLLECT_ONLY, simulated=False)])
+            self._take_cases([first, self._pytest(_COLLECT, simulated=False)])
             if self.errors:
+                self.dismiss()
                 return
             first = self._run(replace(request, options=_GO_ON), simulated=True, is_whole_suite=True)
         sessions, seen = [first], first.transcript
@@ -74,8 +114,6 @@ class Runner:
 
     def run(self, cases: Sequence[Case], workloads: Mapping[str, Workload]) -> None:
         """Each test starts where it ran when it was recorded."""
-        if self.may_pack:
-            cases = self._run_packed(cases, workloads)
         groups: dict[bool, list[Case]] = {}
         for case in cases:
             recording = self.recordings.get(case.id)
@@ -87,36 +125,21 @@ class Runner:
             ).append(case)
             self.results.pop(case.id, None)
         for number, (simulated, group) in enumerate(groups.items()):
-            if number and time.monotonic() > self.deadline:
+            if number and self.must_stop:
                 break
+            request = _request(group, workloads)
             session = self._run(
-                replace(_request(group, workloads), deadline=self.deadline), simulated
+                replace(request, deadline=self.deadline, fail_fast=self.fail_fast), simulated
             )
-            problems = [session.problem, *map(_does_not_collect, session.transcript.broken.items())]
+            broken = (
+                each for each in session.transcript.broken.items() if each[0] not in self._judged
+            )
+            problems = [session.problem, *map(_does_not_collect, broken)]
             self.errors += [each for each in problems if each and each not in self.errors]
             if doubtful := [case for case in group if case.id in self._doubtful]:
                 self._run(_request(doubtful, {}), not simulated)
             self._settle()
             self._account_for(group, session)
-
-    def _run_packed(self, cases: Sequence[Case], workloads: Mapping[str, Workload]) -> list[Case]:
-        """Returns those that must run alone: fewer GPUs or a neighbour may have upset them."""
-        uses_gpus = any(self.recordings[c.id].real_gpus for c in cases if c.id in self.recordings)
-        devices = packing.real_gpus(self._project.environment) if uses_gpus else []
-        jobs = packing.pack(cases, self.recordings, len(devices)) if len(devices) > 1 else []
-        jobs = [job for job in jobs if job.gpus < len(devices)]
-        if len(jobs) < 2:
-            return list(cases)
-        passed: set[str] = set()
-
-        def run(job: packing.Job, own: list[str], stop: Event) -> None:
-            request = replace(_request(job.cases, workloads), devices=own)
-            session = self._pytest(request, simulated=False, stop=stop)
-            if not session.problem and not session.transcript.broken:
-                passed.update(t for t, each in session.results.items() if each.outcome == "passed")
-
-        packing.run_side_by_side(jobs, devices, run)
-        return [case for case in cases if case.id not in passed]
 
     def _account_for(self, cases: Sequence[Case], session: Session) -> None:
         """Tests whose file skipped itself, or whose parameters have other ids in every run."""
@@ -135,7 +158,7 @@ class Runner:
         """Starts pytest again after a test that took it down."""
         first = session = self._pytest(request, simulated, is_whole_suite)
         problem = first.problem
-        while session.was_cut_short:
+        while session.was_cut_short and not session.was_interrupted:
             request = replace(request, left_out=[*request.left_out, *session.results])
             wanted = first.transcript.cases if request.tests is None else request.tests
             if set(wanted) <= set(request.left_out):
@@ -144,94 +167,45 @@ class Runner:
             problem = problem or session.problem
         return replace(first, problem=problem)
 
-    def _pytest(
-        self,
-        request: Request,
-        simulated: bool,
-        is_whole_suite: bool = False,
-        stop: Event | None = None,
-    ) -> Session:
+    def _pytest(self, request: Request, simulated: bool, is_whole_suite: bool = False) -> Session:
+        settings = self._project.settings
+        knobs = (settings.knobs, settings.pinned_knobs) if self._is_recording else None
         request = replace(
-            request, find_knobs=self._is_recording, commands=self._project.settings.commands
+            request, find_knobs=knobs, commands=settings.commands, variables=self.variables
         )
-        session = run_pytest(
-            self._project,
-            request,
-            simulated,
-            self.footprints,
-            self._progress.finished,
-            self.time_limit,
-            stop,
-        )
+        if pytest := self._waiting.pop(simulated, None):
+            pytest.ask(request)
+        else:
+            pytest = Pytest(self._project, request, simulated, self.footprints)
+            self._project.enter_context(pytest)
+        session = pytest.wait(self._progress.finished, self.time_limit, self._stop)
+        if session.is_waiting:
+            self._waiting[simulated] = pytest
         if is_whole_suite and not session.transcript.broken:
             self.cases = list(session.transcript.cases.values())
+        if session.results:
+            self.startup_seconds = max(self.startup_seconds, session.transcript.startup_seconds)
+            self.uses_xdist |= session.transcript.uses_xdist
         for result in session.results.values():
             self._take(result)
-        if session.was_interrupted:
+        if session.was_interrupted and not (self._stop and self._stop.is_set()):
             raise KeyboardInterrupt
         return session
 
     def _take(self, result: Result) -> None:
-        test = result.test.id
+        test, excuses = result.test.id, Excuses(self.recordings, self._is_recording)
         self.attempts.append(result)
-        first = self._doubtful.pop(test, None)
-        if first:
-            self.results[test] = self._of_both(first, result)
-        elif self._is_doubtful(result):
+        if first := self._doubtful.pop(test, None):
+            self.results[test] = excuses.of_both(first, result)
+        elif self._may_fall_back and excuses.is_doubtful(result):
             self._doubtful[test] = result
         else:
-            is_numeric = result.activity.gpus and limits.differs_in_numbers(result.test.message)
-            needs_gpu = self._met_limit(result) or bool(is_numeric and self._is_excused(result))
-            self.results[test] = replace(result, needs_gpu=needs_gpu)
-
-    def _of_both(self, first: Result, second: Result) -> Result:
-        """Of a test that was tried with simulated GPUs and without."""
-        failure = first.test.message if first.outcome == "failed" else ""
-        if second.outcome == "passed":
-            return replace(second, simulated_failure=failure)
-        is_limited, words = self._met_limit(first), (second.test.message, second.test.output)
-        wants_gpu = second.outcome == "skipped" or (
-            (is_limited or first.outcome == "failed")
-            and (limits.found_no_gpu(second.test.output) or limits.is_past_simulation(*words))
-        )
-        if second.outcome == "failed" and not wants_gpu and (is_limited or not failure):
-            return second
-        return replace(first, needs_gpu=is_limited or (wants_gpu and self._is_excused(first)))
-
-    def _met_limit(self, result: Result) -> bool:
-        """It is no excuse for a test that passed on the base without using a GPU."""
-        test = result.test.id
-        return result.met_limit and not (self._passed(test) and not self.recordings[test].gpus)
+            self.results[test] = excuses.of_one(result)
 
     def _settle(self) -> None:
-        """Those that were not even collected the other way."""
-        for test, result in self._doubtful.items():
-            self.results[test] = replace(
-                result, needs_gpu=self._met_limit(result) or self._is_excused(result)
-            )
+        excuses = Excuses(self.recordings, self._is_recording)
+        self.results |= {t: excuses.of_unmatched(each) for t, each in self._doubtful.items()}
         self._doubtful.clear()
-
-    def _is_doubtful(self, result: Result) -> bool:
-        """Whether it might pass with GPUs if it had none, or the other way round."""
-        if not self._may_fall_back or result.outcome == "passed":
-            return False
-        if result.outcome != "failed":
-            return result.simulated or self._passed(result.test.id)
-        test = result.test.id
-        works_on_gpus = (
-            self._passed(test) and self.recordings[test].simulated and not result.met_limit
-        )
-        return result.simulated and not result.has_cluster_fault and not works_on_gpus
-
-    def _is_excused(self, result: Result) -> bool:
-        """A failure is the simulation's if the test has never passed on it."""
-        recording = self.recordings.get(result.test.id)
-        before = recording.outcome if recording else None
-        is_first_sight = self._is_recording and before not in ("passed", "failed")
-        return result.outcome == "failed" and (before == "needs-gpu" or is_first_sight)
-
-    def _passed(self, test: str) -> bool:
-        return test in self.recordings and self.recordings[test].outcome == "passed"
 
     def _take_cases(self, sessions: Sequence[Session]) -> None:
         """A file is broken only if it collects neither with simulated GPUs nor without."""
@@ -243,6 +217,7 @@ class Runner:
         for broken in usable[-1].broken.items() if usable else ():
             if all(broken[0] in each.broken for each in usable):
                 self.errors.append(_does_not_collect(broken))
+        self._judged = {name for each in usable for name in each.broken}
         self.skipped_files = set.intersection(*(each.transcript.skipped_files for each in sessions))
         cases = dict(sessions[0].transcript.cases)
         for session in sessions[1:]:
@@ -252,11 +227,7 @@ class Runner:
 
 
 def _request(cases: Collection[Case], workloads: Mapping[str, Workload]) -> Request:
-    reduced = {
-        case.id: {name: small for name, (_, small) in workloads[case.id].items()}
-        for case in cases
-        if case.id in workloads
-    }
+    reduced = {case.id: workloads[case.id] for case in cases if case.id in workloads}
     files = sorted({case.path for case in cases})
     return Request([case.id for case in cases], files, workloads=reduced, options=_GO_ON)
 

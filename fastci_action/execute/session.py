@@ -8,20 +8,22 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from threading import Event
 
 import cluster_model
 from fastci_action.evidence.footprints import Footprints
+from fastci_action.evidence.model import Workload
 from fastci_action.execute import cleanup
 from fastci_action.execute.activity import Activity
+from fastci_action.execute.dumps import Dumps
 from fastci_action.execute.records import Finished, Started
 from fastci_action.execute.transcript import Result, Transcript
 from fastci_action.project.context import Project
 from fastci_action.project.environment import injected
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.03
 _OUTPUT_KEPT = 4000
 
 
@@ -32,12 +34,14 @@ class Request:
     tests: Sequence[str] | None = None  # in the order to run them
     files: Sequence[str] | None = None  # to collect
     left_out: Sequence[str] = ()
-    workloads: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    find_knobs: bool = False
+    waits: bool = False  # after collection, for another request
+    workloads: Mapping[str, Workload] = field(default_factory=dict)
+    find_knobs: tuple[Sequence[str], Sequence[str]] | None = None  # the declared, and the pinned
     commands: Mapping[str, str] = field(default_factory=dict)
     deadline: float = math.inf  # once it has passed, pytest stops after the test in hand
+    fail_fast: bool = False
     options: Sequence[str] = ()  # for pytest
-    devices: Sequence[str] | None = None  # real ones
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,110 +51,136 @@ class Session:
     problem: str  # what went wrong that no test or file accounts for
     was_cut_short: bool  # by a test, so the others need a new pytest
     was_interrupted: bool = False
+    is_waiting: bool = False
 
 
-def run_pytest(
-    project: Project,
-    request: Request,
-    simulated: bool,
-    footprints: Footprints,
-    on_finished: Callable[[Finished], None],
-    time_limit: float,
-    stop: Event | None = None,
-) -> Session:
-    with ExitStack() as stack:
-        logs = Path(
-            stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="fastci-", ignore_cleanup_errors=True)
-            )
-        )
-        (logs / "request.json").write_text(json.dumps(asdict(request)))
-        cluster = None
-        if simulated:
-            project.prepare_simulation()
-            cluster = stack.enter_context(
-                cluster_model.Cluster(
-                    project.suite.simulated_gpus,
-                    project.root,
-                    fork_ranks=project.settings.fork_ranks,
-                )
-            )
-        transcript = Transcript(logs, footprints)
-        was_interrupted = False
-        process = _start(project, request, logs, cluster)
-        folders = [logs, cluster.folder] if cluster else [logs]
-        stack.enter_context(cleanup.watchdog(-process.pid, folders))
+class Pytest(ExitStack):
+    """Starts at once. Closing it stops all that is left."""
+
+    def __init__(
+        self, project: Project, request: Request, simulated: bool, footprints: Footprints
+    ) -> None:
+        super().__init__()
+        self.simulated = simulated
+        with ExitStack() as stack:
+            folder = tempfile.TemporaryDirectory(prefix="fastci-", ignore_cleanup_errors=True)
+            self._logs = Path(stack.enter_context(folder))
+            self._cluster = stack.enter_context(project.cluster()) if simulated else None
+            has_real_gpus = project.interpreter.has_torch and not simulated
+            self._dumps = Dumps(self._logs / "dumps", project.root, is_on=has_real_gpus)
+            self._transcript = Transcript(self._logs, footprints)
+            self.ask(request)
+            self._process = self._start(project)
+            folders = [self._logs, self._cluster.folder] if self._cluster else [self._logs]
+            stack.enter_context(cleanup.watchdog(-self._process.pid, folders))
+            self._running = stack.enter_context(ExitStack())
+            self._running.callback(cleanup.stop_strays, self._logs)
+            self._running.callback(cleanup.stop_group, self._process)
+            self.push(stack.pop_all())
+
+    def ask(self, request: Request) -> None:
+        self._request = request
+        draft = self._logs / "request.new"
+        draft.write_text(json.dumps(asdict(request)))
+        draft.replace(self._logs / "request.json")
+
+    def wait(
+        self, on_finished: Callable[[Finished], None], time_limit: float, stop: Event | None = None
+    ) -> Session:
+        """Until pytest ends, or has collected its tests and waits."""
+        transcript, was_interrupted = self._transcript, False
+
+        def read() -> None:
+            for finished in transcript.read():
+                on_finished(finished)
+                self._dumps.after(finished.id, failed=finished.outcome == "failed")
+
         try:
-            while not _has_exited(process) and transcript.stalled_seconds < time_limit:
-                for finished in transcript.read():
-                    on_finished(finished)
+            while not self._has_exited() and transcript.stalled_seconds < time_limit:
+                read()
+                if self._request.waits and transcript.has_collected:
+                    return Session(transcript, {}, "", False, is_waiting=True)
                 if transcript.waits_in_vain:
                     break
                 if stop and stop.is_set():
                     raise KeyboardInterrupt
+            for started in transcript.unfinished:
+                self._dumps.after(started.id, failed=True, is_stuck=self._process.poll() is None)
         except KeyboardInterrupt:  # what has finished is still of use
             was_interrupted = True
-        finally:
-            status = process.poll()
-            cleanup.stop_group(process)
-            cleanup.stop_strays(logs)
-        for finished in transcript.read():
+        status = self._process.poll()
+        with self:
+            self._running.close()
+            read()
+            transcript.read_children()
+            activities = transcript.activities(self._cluster.events() if self._cluster else ())
+            output = (self._logs / "output").read_text(errors="replace")[-_OUTPUT_KEPT:].strip()
+        for test, diagnoses in self._dumps.diagnoses.items():
+            activities[test] = replace(Activity.of(()), diagnoses=diagnoses)
+
+        ending = _ending(status, time_limit)
+        cut_short = [
+            _cut_short(each, transcript.first_failures.get(each.id), output, ending)
+            for each in transcript.unfinished
+            if not was_interrupted
+        ]
+        for finished in cut_short:
             on_finished(finished)
-        transcript.read_children()
-        activities = transcript.activities(cluster.events() if cluster else ())
-        output = (logs / "output").read_text(errors="replace")[-_OUTPUT_KEPT:].strip()
-
-    ending = _ending(status, time_limit)
-    cut_short = [
-        _cut_short(each, transcript.first_failures.get(each.id), output, ending)
-        for each in transcript.unfinished
-        if not was_interrupted
-    ]
-    for finished in cut_short:
-        on_finished(finished)
-    results = {
-        each.id: Result(each, activities.get(each.id) or Activity.of(()), simulated)
-        for each in (*transcript.finished.values(), *cut_short)
-    }
-    explained = transcript.broken or any(each.test.outcome == "failed" for each in results.values())
-    is_clean = transcript.has_ended and (status == 0 or (explained and status in (1, 2, 4)))
-    if transcript.was_stopped:  # ranks that a failure put out of step may not end in good order
-        is_clean = bool(explained) or (transcript.has_ended and status in (0, 1, 2))
-    problem = "" if is_clean or cut_short else f"{ending}.\n{output}"
-    if "" in activities and activities[""].diagnoses:
-        problem = problem or f"Before the first test: {activities[''].diagnoses[0].message}"
-    goes_on = bool(cut_short or transcript.was_stopped) and time.monotonic() < request.deadline
-    return Session(transcript, results, problem, goes_on, was_interrupted)
-
-
-def _start(
-    project: Project, request: Request, logs: Path, cluster: "cluster_model.Cluster | None"
-) -> subprocess.Popen[bytes]:
-    environment = injected(project.environment, cluster_model.DEVICES_PATH) | {
-        "FASTCI_LOGS": str(logs),
-        "FASTCI_ROOT": str(project.root),
-        "FASTCI_COPIES": json.dumps(project.interpreter.copies),
-        **(cluster.environment if cluster else {}),
-        **({"FASTCI_LAUNCHER": "parent"} if project.suite.launcher else {}),
-    }
-    if request.devices:
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(request.devices)
-    pytest = [*project.python_command, "-m", "pytest", "-p", "_fastci.plugin", "--color=no"]
-    with (logs / "output").open("wb") as output:
-        return subprocess.Popen(
-            [*pytest, *request.options, *project.suite.pytest_args],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
+        results = {
+            each.id: Result(
+                each,
+                activities.get(each.id) or Activity.of(()),
+                self.simulated,
+                started_at=transcript.started_at[each.id],
+            )
+            for each in (*transcript.finished.values(), *cut_short)
+        }
+        problem = "" if cut_short or _is_clean(transcript, status) else f"{ending}.\n{output}"
+        if "" in activities and activities[""].diagnoses:
+            problem = problem or f"Before the first test: {activities[''].diagnoses[0].message}"
+        has_failed = any(each.test.outcome == "failed" for each in results.values())
+        is_over = time.monotonic() > self._request.deadline or (
+            self._request.fail_fast and has_failed
         )
+        goes_on = bool(cut_short or transcript.was_stopped) and not is_over
+        return Session(transcript, results, problem, goes_on, was_interrupted)
+
+    def _start(self, project: Project) -> subprocess.Popen[bytes]:
+        environment = {
+            **self._dumps.environment,
+            **injected(project.environment, cluster_model.DEVICES_PATH),
+            "FASTCI_LOGS": str(self._logs),
+            "FASTCI_ROOT": str(project.root),
+            "FASTCI_COPIES": json.dumps(project.interpreter.copies),
+            **(self._cluster.environment if self._cluster else {}),
+            **({"FASTCI_LAUNCHER": "parent"} if project.suite.launcher else {}),
+            **self._request.variables,
+        }
+        pytest = [*project.python_command, "-m", "pytest", "-p", "_fastci.plugin", "--color=no"]
+        pytest += ["-p", cluster_model.PYTEST_PLUGIN] if self._cluster else []
+        with (self._logs / "output").open("wb") as output:
+            return subprocess.Popen(
+                [*pytest, *self._request.options, *project.suite.pytest_args],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def _has_exited(self) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_POLL_SECONDS)
+        return self._process.returncode is not None
 
 
-def _has_exited(process: subprocess.Popen[bytes]) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(_POLL_SECONDS)
-    return process.returncode is not None
+def _is_clean(transcript: Transcript, status: int | None) -> bool:
+    """Whether pytest's tests and files account for how it ended."""
+    failures = (each.outcome == "failed" for each in transcript.finished.values())
+    explained = bool(transcript.broken) or any(failures)
+    if transcript.was_stopped:  # ranks that a failure put out of step may not end in good order
+        return explained or (transcript.has_ended and status in (0, 1, 2))
+    return transcript.has_ended and (status == 0 or (explained and status in (1, 2, 4)))
 
 
 def _cut_short(test: Started, failure: Finished | None, output: str, ending: str) -> Finished:

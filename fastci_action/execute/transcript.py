@@ -26,6 +26,8 @@ class Result:
     simulated: bool
     simulated_failure: str = ""  # of a test that then passed without GPUs
     needs_gpu: bool = False  # a simulated one cannot show whether it passes
+    started_at: float = 0.0  # on the monotonic clock
+    had_neighbours: bool = False  # other tests ran at the same time
 
     @property
     def has_cluster_fault(self) -> bool:
@@ -64,7 +66,9 @@ class Transcript:
         self.broken: dict[str, str] = {}
         self.finished: dict[str, records.Finished] = {}
         self.first_failures: dict[str, records.Finished] = {}  # also of unfinished tests
-        self.has_ended = self.was_stopped = False
+        self.started_at: dict[str, float] = {}
+        self.has_collected = self.has_ended = self.was_stopped = self.uses_xdist = False
+        self.startup_seconds = 0.0
         # Whether pytest may collect other tests where it sees no GPU.
         self.has_torch = False
         self.skipped_files: set[str] = set()
@@ -73,7 +77,7 @@ class Transcript:
         self._started: dict[str, list[records.Started]] = defaultdict(list)
         self._parts: dict[str, list[records.Finished]] = defaultdict(list)  # from each rank
         self._served: dict[Path, list[Actor]] = defaultdict(list)
-        self._last_news = time.monotonic()
+        self._last_news = self._began = time.monotonic()
 
     @property
     def unfinished(self) -> list[records.Started]:
@@ -107,6 +111,7 @@ class Transcript:
                 self._note_resident(record)
             case records.Started():
                 self._started[session].append(record)
+                self.started_at.setdefault(record.id, record.at)
             case records.Finished():
                 self._parts[record.id].append(record)
                 if len(self._parts[record.id]) == self._started[session][-1].ranks:
@@ -119,11 +124,14 @@ class Transcript:
             case records.Served():
                 for child in record.children:
                     actors = self._served[self._logs / session / child]
+                    with self._footprints.lock:
+                        self._footprints.of[record.actor].children += not actors
                     # Between two tests the session has its turn, and asks nothing of a worker.
                     if record.actor != _SESSION or not actors:
                         actors.append(record.actor)
             case records.Collected():
                 self.cases.update((case.id, case) for case in record.cases)
+                self.has_collected, self.startup_seconds = True, time.monotonic() - self._began
             case records.Broken():
                 self.broken[record.id] = record.output
             case records.Skipped():
@@ -131,6 +139,7 @@ class Transcript:
             case records.Ended():
                 self.has_ended = True
                 self.has_torch |= record.has_torch
+                self.uses_xdist |= record.uses_xdist
 
     def read_children(self) -> None:
         for log, actors in self._served.items():

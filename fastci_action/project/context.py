@@ -58,6 +58,20 @@ class Project(ExitStack):
                 ) from error
         self._is_prepared = True
 
+    def cluster(self) -> "cluster_model.Cluster":
+        self.prepare_simulation()
+        try:
+            return cluster_model.Cluster(
+                self.suite.simulated_gpus,
+                self.root,
+                fork_ranks=self.settings.fork_ranks,
+                # Before the test's own limit, which would show no rank's stack.
+                stall_timeout=min(cluster_model.STALL_TIMEOUT, 0.8 * self.settings.test_timeout),
+                topology=self.settings.topology,
+            )
+        except cluster_model.SimulationUnavailable as error:
+            raise UserError(str(error)) from error
+
     def modules_of(self, packages: Collection[str]) -> dict[str, tuple[str, ...]]:
         if not packages:
             return {}

@@ -14,6 +14,7 @@ from fastci_action.errors import UserError
 from fastci_action.source.lines import Lines, span
 
 _EXECUTABLE, _LINK, _SUBMODULE = "100755", "120000", "160000"  # git's modes
+_RECENT_COMMITS = 200
 _HUNK = re.compile(r"^@@ -\S+ \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 # What running tests leaves behind, in a project that does not ignore it.
 _LEFTOVERS = ("__pycache__/", "*.egg-info/", ".coverage", ".coverage.*")
@@ -90,6 +91,16 @@ class Repository:
             if path.endswith(".py") and path in files and files[path] not in moved
         }
         return Change(base, {path: at_base.get(path) for path in sorted(changed)}, lines)
+
+    def past_of(self, base: str) -> dict[str, list[str]]:
+        """For each file, the subjects of those of the latest commits that touched it."""
+        options = (f"--max-count={_RECENT_COMMITS}", "--no-renames", "--name-only", "-z")
+        log = self._repo.git.log(*options, "--format=%x01%s", base, "--", with_exceptions=False)
+        subjects: dict[str, list[str]] = {}
+        for subject, *paths in (each.split("\0") for each in log.split("\x01")):
+            for path in paths:
+                subjects.setdefault(path.lstrip("\n"), []).append(subject)
+        return subjects
 
     def blob(self, digest: str) -> bytes:
         content: bytes = self._repo.git.get_object_data(digest)[3]

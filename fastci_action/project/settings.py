@@ -26,6 +26,14 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     reduce: bool = True
     test_timeout: Seconds = 1800
     calibration_budget: Seconds = 120
+    knobs: tuple[str, ...] = ()
+    pinned_knobs: tuple[str, ...] = ()
+    jobs: Annotated[int, msgspec.Meta(ge=0)] = 0  # every core
+    fail_fast: bool = False
+    budget: Seconds | None = None
+    confirm: bool = True
+    allow_failures: tuple[Literal["base", "flaky"], ...] = ()
+    topology: str | None = None
 
 
 def load_settings(folder: Path, arguments: Namespace | None = None) -> Settings:
@@ -50,6 +58,10 @@ def load_settings(folder: Path, arguments: Namespace | None = None) -> Settings:
         "cluster": given.get("cluster"),
         "gpus": given.get("gpus"),
         "store": str(given["store"]) if given.get("store") else None,
+        "jobs": given.get("jobs"),
+        "fail_fast": given.get("fail_fast") or None,
+        "budget": given.get("budget"),
+        "topology": given.get("topology"),
         "prune": False if given.get("no_prune") else None,
         "reduce": False if given.get("no_reduce") else None,
     }

@@ -1,29 +1,37 @@
 """Puts what was decided and what happened into a `Report`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from fastci_action.confirming import Finding
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
 from fastci_action.planning import Plan
 from fastci_action.report.model import Cost, Coverage, Entry, Report
 
 
-def build_report(plan: Plan, coverage: Coverage, runner: Runner | None = None) -> Report:
-    """Without a runner, it is what is known before a run."""
-    results, errors = (runner.results, runner.errors) if runner else (None, [])
-    spent = (
-        _cost((each.test.seconds, each.activity.gpus) for each in runner.attempts)
-        if runner
-        else None
-    )
-    entries = [_entry(plan, case.id, results) for case in plan.cases]
+@dataclass(frozen=True)
+class Ending:
+    """What a run found."""
+
+    runner: Runner
+    findings: Mapping[str, Finding]
+    tolerated: Container[str]
+    escaped: Container[str]
+    unreached: Container[str]
+
+
+def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -> Report:
+    """Without an ending, it is what is known before a run."""
+    errors = ending.runner.errors if ending else []
+    entries = [_entry(plan, case.id, ending) for case in plan.cases]
     entries.sort(key=lambda entry: (not entry.fails_the_run, entry.decision != "run", -entry.risk))
-    failed = bool(errors) or any(entry.fails_the_run for entry in entries)
+    failures = {entry.id for entry in entries if entry.fails_the_run}
     recorded = plan.recordings.values()
     return Report(
-        verdict="planned" if results is None else "failed" if failed else "passed",
+        verdict="planned" if not ending else "failed" if errors or failures else "passed",
         base=plan.change.base,
         head=plan.head,
         recorded_at=plan.evidence.snapshot.commit if plan.evidence else None,
@@ -31,13 +39,16 @@ def build_report(plan: Plan, coverage: Coverage, runner: Runner | None = None) -
         notes=tuple(plan.notes),
         errors=tuple(errors),
         coverage=coverage,
-        spent=spent,
-        full_suite=_cost((each.seconds, each.gpus) for each in recorded) if recorded else None,
+        spent=spent_by(ending.runner) if ending else None,
+        first_failure_seconds=first_failure_seconds(ending.runner, failures) if ending else None,
+        full_suite=_cost((each.seconds, each.gpus or each.real_gpus) for each in recorded)
+        if recorded
+        else None,
         tests=tuple(entries),
     )
 
 
-def _entry(plan: Plan, test: str, results: Mapping[str, Result] | None) -> Entry:
+def _entry(plan: Plan, test: str, ending: Ending | None) -> Entry:
     recording, reasons = plan.recordings.get(test), plan.reasons.get(test)
     entry = Entry(
         id=test,
@@ -47,6 +58,7 @@ def _entry(plan: Plan, test: str, results: Mapping[str, Result] | None) -> Entry
         base_seconds=round(recording.seconds, 3) if recording else None,
         base_communication=recording.communication if recording else None,
         base_peak_gpu_bytes=recording.peak_gpu_bytes if recording else None,
+        escapes=plan.history[test].escapes if test in plan.history else 0,
     )
     if not reasons:
         return entry
@@ -57,19 +69,29 @@ def _entry(plan: Plan, test: str, results: Mapping[str, Result] | None) -> Entry
         reason=reasons[0].text,
         changed=cause.name if cause else None,
         stand_in=plan.stand_ins.get(test),
-        risk=plan.risks[test],
+        risk=plan.risks[test].score,
+        risk_factors=plan.risks[test].factors,
         workload=plan.workloads.get(test, {}),
     )
     if plan.is_stuck(test):
         return replace(entry, outcome="needs-gpu")
-    if results is None or test in plan.stand_ins:
+    if test in plan.over_budget:
+        return replace(entry, outcome="deferred", message="over the budget", workload={})
+    if not ending or test in plan.stand_ins:
         return entry
+    results = ending.runner.results
+    if test in ending.unreached:
+        why = "after a failure" if ending.runner.has_failed_fast else "over the budget"
+        return replace(entry, outcome="deferred", message=why, workload={})
     if test not in results:
         return replace(entry, outcome="missing", message="pytest gave no result for this test")
     result = results[test]
     return replace(
         entry,
         outcome=result.outcome,
+        blame=ending.findings[test].blame if test in ending.findings else None,
+        allowed=test in ending.tolerated,
+        escaped=test in ending.escaped,
         seconds=round(result.test.seconds, 3),
         simulated=result.simulated and result.activity.gpus > 0,
         gpus=result.activity.gpus,
@@ -81,6 +103,20 @@ def _entry(plan: Plan, test: str, results: Mapping[str, Result] | None) -> Entry
         communication=result.activity.communication,
         peak_gpu_bytes=result.test.peak_gpu_bytes,
     )
+
+
+def spent_by(runner: Runner) -> Cost:
+    def gpus(result: Result) -> int:
+        recording = runner.recordings.get(result.test.id)
+        return result.activity.gpus or (recording.real_gpus if recording else 0)
+
+    return _cost((each.test.seconds, gpus(each)) for each in runner.attempts)
+
+
+def first_failure_seconds(runner: Runner, failures: Container[str]) -> float | None:
+    failed = [each for each in runner.attempts if each.outcome == "failed"]
+    ends = [each.started_at + each.test.seconds for each in failed if each.test.id in failures]
+    return round(min(ends) - min(each.started_at for each in runner.attempts), 3) if ends else None
 
 
 def _cost(runs: Iterable[tuple[float, int]]) -> Cost:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from c4 import Diagnosis
-from fastci_action.evidence.model import Communication, Outcome, Workload
+from fastci_action.evidence.model import Blame, Communication, Outcome, Workload
 
 FORMAT = 1
 
@@ -19,7 +19,12 @@ class Entry(Struct, frozen=True, kw_only=True):
     changed: str | None = None  # the function, name or file that selected it
     stand_in: str | None = None  # for a pruned test
     risk: float = 0.0
-    outcome: Outcome | Literal["missing"] | None = None
+    risk_factors: tuple[str, ...] = ()
+    outcome: Outcome | Literal["missing", "deferred"] | None = None
+    blame: Blame | None = None  # of a failure that was confirmed; "order" ended as a pass
+    allowed: bool = False  # by the setting allow-failures
+    escaped: bool = False  # this failure would have been pruned or shrunk away
+    escapes: int = 0  # before this run
     base_outcome: Outcome | None = None
     seconds: float | None = None
     base_seconds: float | None = None
@@ -37,7 +42,7 @@ class Entry(Struct, frozen=True, kw_only=True):
 
     @property
     def fails_the_run(self) -> bool:
-        return self.outcome in ("failed", "missing")
+        return self.outcome in ("failed", "missing") and not self.allowed
 
     @property
     def newly_skips(self) -> bool:
@@ -52,7 +57,7 @@ class Coverage(Struct, frozen=True):
 
 
 class Cost(Struct, frozen=True):
-    """Seconds in tests. GPU time is a test's seconds times its simulated GPUs."""
+    """Seconds in tests. GPU time is a test's seconds times its GPUs."""
 
     seconds: float = 0.0
     gpu_seconds: float = 0.0
@@ -69,6 +74,7 @@ class Report(Struct, frozen=True, kw_only=True):
     errors: tuple[str, ...] = ()  # that belong to no one test
     coverage: Coverage = Coverage()
     spent: Cost | None = None
+    first_failure_seconds: float | None = None  # from the start of the first test
     full_suite: Cost | None = None  # as recorded
     tests: tuple[Entry, ...]  # failures first, then by risk
 

@@ -70,6 +70,7 @@ class Terminal:
             self._console.print(f"{entry.risk:.2f} ", wording.printable(entry.id), result)
             details = [
                 wording.reason(report, entry),
+                ", ".join(entry.risk_factors),
                 wording.workload(entry),
                 f"simulated GPU memory {wording.memory(entry)}" * bool(entry.peak_gpu_bytes),
                 entry.stand_in and f"see {entry.stand_in}",

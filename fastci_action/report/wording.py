@@ -22,15 +22,20 @@ def verdict(report: Report) -> str:
     decisions = Counter(entry.decision for entry in report.tests)
     newly_skipped = sum(entry.newly_skips for entry in ran)
     simulated = sum(entry.simulated for entry in ran if entry.outcome == "passed")
+    allowed = sum(entry.allowed for entry in ran)
     counts = {
         "to run": outcomes[None],
-        "failed": outcomes["failed"],
+        "failed": outcomes["failed"] - allowed,
+        "allowed to fail": allowed,
+        "escaped from a pull request": sum(entry.escaped for entry in ran),
         "without a result": outcomes["missing"],
         "passed" + f" ({simulated:,} on simulated GPUs)" * bool(simulated): outcomes["passed"],
         "of them only without GPUs": sum(bool(entry.simulated_failure) for entry in ran),
+        "of them only in the recorded order": sum(entry.blame == "order" for entry in ran),
         "newly skipped": newly_skipped,
         "skipped": outcomes["skipped"] + outcomes["xfailed"] - newly_skipped,
         "left for a real GPU": outcomes["needs-gpu"],
+        "deferred": outcomes["deferred"],
         "shrunk": sum(bool(entry.workload) for entry in ran),
         "pruned": decisions["pruned"],
         "unaffected": decisions["unaffected"],
@@ -46,6 +51,11 @@ def result(entry: Entry) -> str:
     labels = [
         "simulated" * entry.simulated,
         "also on the base" * (entry.outcome == entry.base_outcome == "failed"),
+        "flaky" * (entry.blame == "flaky"),
+        "depends on order" * (entry.blame == "order"),
+        "allowed" * entry.allowed,
+        "escaped" * entry.escaped,
+        entry.message * (entry.outcome == "deferred"),
         "only without GPUs" * bool(entry.simulated_failure),
         "passed on the base" * entry.newly_skips,
         "shrunk" * bool(entry.workload),

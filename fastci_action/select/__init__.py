@@ -1,9 +1,9 @@
 """Selects the tests that a change can break. docs/selection.md gives the rules and their limits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from fastci_action.evidence.model import FORMER, Actor, Case, Evidence, Recording
+from fastci_action.evidence.model import FORMER, Actor, Case, Evidence, History, Recording
 from fastci_action.select.environment import follow_package
 from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
@@ -11,7 +11,7 @@ from fastci_action.select.graph import Graph
 from fastci_action.select.model import Cause, Impact, Reason, Revision
 from fastci_action.source.roles import is_for_people
 
-__all__ = ["Impact", "Reason", "Revision", "impact_of", "select"]
+__all__ = ["Impact", "Reason", "Revision", "add_predecessors", "impact_of", "select"]
 
 _KINDS = ("itself", "runs", "depends", "unsure", "stuck")
 
@@ -57,6 +57,20 @@ def select(
                 reasons, key=lambda reason: (_KINDS.index(reason.kind), reached[reason.cause])
             )
     return selected
+
+
+def add_predecessors(
+    selected: dict[str, list[Reason]], history: Mapping[str, History], cases: Sequence[Case]
+) -> frozenset[str]:
+    """Selects what tests that depend on order need before them, and returns both."""
+    bound, collected = set(), {case.id for case in cases}
+    for test in [test for test in history if test in selected]:
+        if (after := history[test].after) is not None:
+            bound |= {test, *after}
+            for earlier in collected.intersection(after):
+                reason = Reason("unsure", f"{test} passed only in the recorded order")
+                selected.setdefault(earlier, []).append(reason)
+    return frozenset(bound)
 
 
 def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str) -> None:

@@ -44,6 +44,7 @@ class Statement(Struct, frozen=True, eq=False):
     ] = ()  # read from any object; "*" if one is looked up by a variable name
     names: tuple[str, ...] = ()  # local ones, keywords and one-word strings too
     dynamic: tuple[str, ...] = ()  # dotted names in strings; "." is its own module, "*" any
+    is_choice: bool = False  # an `if` or a `while`, which may pass over its first block
     has_limit: bool = False  # compares amounts, or holds an integer that may be a size
 
     @property

@@ -41,12 +41,15 @@ def test_no_two_jobs_share_a_gpu_a_file_or_a_port():
             with lock:
                 held.difference_update(wanted)
 
-        packing.run_side_by_side(packing.pack(cases, recordings, 4), list("abcd"), run)
-        assert sorted(ran, key=cases.index) == cases
+        jobs = packing.pack(cases, recordings, 4, lambda each: each.real_gpus, startup=0.01)
+        packing.run_side_by_side(jobs, list("abcd"), run)
+        narrow = [case for case in cases[2:] if recordings[case.id].real_gpus < 4]
+        assert sorted(ran, key=cases.index) == narrow
 
 
 def test_each_test_gets_the_gpus_that_it_used(checkout, monkeypatch):
-    monkeypatch.setattr(packing, "_WORTH_A_PROCESS_SECONDS", 1e-6)
+    pack = packing.pack
+    monkeypatch.setattr(packing, "pack", lambda *given: pack(*given[:-1], startup=1e-6))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
     cluster_model.prepare(sys.executable, os.environ)
     test = """\
@@ -55,7 +58,7 @@ def test_each_test_gets_the_gpus_that_it_used(checkout, monkeypatch):
         def test_%s():
             assert torch.cuda.device_count() >= %d
             assert torch.ones(1, device=%d) == one()
-            json.dump(os.environ["CUDA_VISIBLE_DEVICES"].split(","), open("../%s", "w"))
+            json.dump(os.environ["CUDA_VISIBLE_DEVICES"].split(","), open(os.path.abspath("../%s"), "w"))
         """
     shapes = {"small": (1, 0), "wide": (2, 1), "fussy": (4, 0)}
     with cluster_model.Cluster(4, checkout.root) as cluster:

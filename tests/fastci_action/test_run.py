@@ -169,6 +169,7 @@ def test_a_recent_failure_runs_first(checkout):
     checkout.record(
         {
             "lib/m.py": "def one():\n    return 1\n",
+            "pyproject.toml": "[tool.fastci]\nconfirm = false\n",
             "test_a.py": tests.format("a") + "    import time; time.sleep(0.2)\n",
             "test_b.py": tests.format("b")
             + "    import time; time.sleep(0.2)\n    assert one() == 1\n",

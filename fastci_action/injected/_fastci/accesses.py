@@ -34,7 +34,10 @@ _MACHINERY = {
 _AUDITED = {
     *("exec", "open", "os.listdir", "os.scandir", "sqlite3.connect", "socket.bind"),
     *("os.system", "subprocess.Popen", "pickle.find_class", "fastci.new_program"),
+    *("os.mkdir", "os.putenv"),
 }
+# Parts of paths that no two tests share: those of tmp_path and tempfile, and devices.
+_PRIVATE = ("/pytest-of-", "/tmp/tmp", "/dev/")
 _LOADERS = ("importlib._bootstrap", "_frozen_importlib")
 _METADATA = ("importlib.metadata", "importlib_metadata")
 
@@ -50,6 +53,16 @@ def start(recorder: Recorder) -> None:
             if path is not None:
                 recorder.touch(how, path, caller)
 
+    def write(target: Any, caller: FrameType | None) -> None:
+        """Another test may use the same name, if it is the project's choice."""
+        if caller and isinstance(target, (str, bytes, os.PathLike)):
+            name = os.fsdecode(target)
+            if "\0" in name or any(part in name for part in _PRIVATE):
+                return
+            is_ours = recorder.unit_of(caller.f_code) or recorder.paths.relative(name) is not None
+            if is_ours and _is_for_test(caller, is_data=False):
+                recorder.note("writes", "")
+
     def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _AUDITED:
             return
@@ -57,14 +70,21 @@ def start(recorder: Recorder) -> None:
         if event == "open":
             if arguments[2] & os.O_ACCMODE != os.O_WRONLY:
                 touch("opened", arguments[0], caller)
+            if arguments[2] & os.O_ACCMODE != os.O_RDONLY:
+                write(arguments[0], caller)
+        elif event == "os.mkdir":
+            write(arguments[0], caller)
+        elif event == "os.putenv":
+            if arguments[0] == b"MASTER_PORT":
+                recorder.note("port", "")
         elif event == "exec":
             if isinstance(arguments[0], CodeType) and recorder.unit_of(arguments[0]):
                 tracing.resume()
         elif event == "sqlite3.connect":
             touch("opened", arguments[0], caller)
         elif event == "socket.bind":
-            if isinstance(arguments[1], tuple) and arguments[1][1:2] == (0,):
-                recorder.note("free-port", "")
+            if isinstance(arguments[1], tuple):
+                recorder.note("free-port" if arguments[1][1:2] == (0,) else "port", "")
         elif event == "subprocess.Popen":
             note_program(recorder, arguments[1], arguments[2], caller)
         elif event == "os.system":

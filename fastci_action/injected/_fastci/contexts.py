@@ -7,6 +7,7 @@ from zlib import crc32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
     from typing import Any
 
@@ -16,12 +17,17 @@ _VARARGS, _VARKEYWORDS = 0x4, 0x8  # code flags; importing `inspect` would slow 
 snapshots: dict[int, dict[str, object]] = {}
 
 
-def context_of(frame: FrameType, caller: tuple[str, int]) -> int:
+def context_of(
+    frame: FrameType, caller: tuple[str, int], look: Callable[[dict[str, Any]], None] | None
+) -> int:
+    """`look` is shown the arguments."""
     code = frame.f_code
     count = code.co_argcount + code.co_kwonlyargcount
     count += bool(code.co_flags & _VARARGS) + bool(code.co_flags & _VARKEYWORDS)
     values = frame.f_locals if count else {}
     kinds = [_kind(values.get(name), nested=True) for name in code.co_varnames[:count]]
+    if look:
+        look(values)
     # It is a snapshot, which would keep the arguments alive.
     if count and sys.version_info[:2] == (3, 12):
         values.clear()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from typing import Any
 from zlib import crc32
 
@@ -9,6 +11,29 @@ import pytest
 
 MOST_OUTPUT = 8000
 _LONGEST_PARAMETER = 100
+_CHECKS = re.compile(r"@py|assert|raises|warns|fail|check|verify|expect|equal|close|Error", re.I)
+
+
+def function_of(item: pytest.Item) -> Any:
+    function = getattr(item, "function", None)
+    function = inspect.unwrap(getattr(function, "__func__", function)) if function else None
+    return function if inspect.isfunction(function) else None
+
+
+def parameters_of(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def lines_that_only_delegate(item: pytest.Item) -> list[int]:
+    """All of the test function's, if it checks nothing itself."""
+    code = getattr(function_of(item), "__code__", None)
+    if (
+        not code
+        or _CHECKS.search(" ".join(code.co_names))
+        or any(map(inspect.iscode, code.co_consts))
+    ):
+        return []
+    return [code.co_firstlineno, *{line for _, _, line in code.co_lines() if line}]
 
 
 def case_of(item: pytest.Item, path: str) -> dict[str, object]:
@@ -25,7 +50,7 @@ def case_of(item: pytest.Item, path: str) -> dict[str, object]:
         for mark in item.iter_markers()
     ]
     opaque: list[object] = []
-    given = _spelled_out((marks, item.callspec.params if hasattr(item, "callspec") else {}), opaque)
+    given = _spelled_out((marks, parameters_of(item)), opaque)
     return {
         "id": item.nodeid,
         "path": path,

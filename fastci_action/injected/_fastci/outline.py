@@ -180,6 +180,7 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "attributes": sorted(attributes),
         "names": sorted(names),
         "dynamic": sorted(dynamic),
+        "is_choice": isinstance(node, (ast.If, ast.While)),
         "has_limit": any(_is_limit(each) for each in nodes),
     }
 

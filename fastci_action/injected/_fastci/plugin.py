@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
 import sys
 from collections.abc import Generator
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from _fastci import children, knobs, real_gpus, tracing
+from _fastci import children, descriptions, real_gpus, tracing
 from _fastci.commands import commands_of
-from _fastci.descriptions import MOST_OUTPUT, case_of, verdict_of
+from _fastci.descriptions import MOST_OUTPUT, case_of, function_of, verdict_of
 from _fastci.meter import Meter
 from _fastci.ranks import Lockstep, Reruns
 from _fastci.recorder import SESSION
 from _fastci.recorder import current as recorder
+from _fastci.shrinking import MARKER, Shrinking
 from _fastci.system import real
 
 Wrapper = Generator[None, Any, None]
 
-# Knobs are looked for only in a test that is slow enough to be worth shrinking.
+# Only a test this slow is worth shrinking, and only such a fixture worth setting up once.
 _HEAVY_SECONDS = 0.5
+_POLL_SECONDS = 0.01
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -47,14 +47,19 @@ def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         recorder.lead()
     logs = os.environ["FASTCI_LOGS"]
-    request = json.loads(Path(logs, "request.json").read_bytes())
+    config.addinivalue_line("markers", f"{MARKER}(declare, pin): sizes that FastCI may reduce")
     kind = _Rerun if recorder.is_child else _Leader
-    config.pluginmanager.register(kind(config, request, logs), "fastci-session")
+    config.pluginmanager.register(kind(config, _request_in(logs), logs), "fastci-session")
+
+
+def _request_in(logs: str) -> Any:
+    return json.loads(Path(logs, "request.json").read_bytes())
 
 
 class _Session:
     def __init__(self, config: pytest.Config, request: dict[str, Any], logs: str) -> None:
-        self.config, self.request = config, request
+        self.config, self.request, self.logs = config, request, logs
+        self.shrinking = Shrinking(recorder)
         self.reruns = Reruns(logs, recorder.session)
         self.reports: list[Any] = []  # of the test that runs in this process
         self.error: BaseException | None = None
@@ -62,8 +67,7 @@ class _Session:
     def run(self, item: pytest.Item) -> Generator[None, Any, dict[str, object] | None]:
         """Lets pytest run the test, and returns its verdict."""
         self.reports, self.error = [], None
-        workload = self.request["workloads"].get(item.nodeid)
-        with knobs.turned(item, workload) if workload else nullcontext():
+        with self.shrinking.of(item, self.request["workloads"].get(item.nodeid)):
             ending = yield
         return verdict_of(self.reports) if self.reports and not ending.excinfo else None
 
@@ -104,6 +108,7 @@ class _Leader(_Session):
             Meter(f"{logs}/{recorder.session}.meter") if "FASTCI_HUB" in os.environ else None
         )
         self.lockstep = Lockstep(logs) if "FASTCI_LAUNCHER" in os.environ else None
+        self.costly: set[tuple[str, str, int]] = set()  # fixtures that a reordering sets up again
 
     def log(self, kind: str, **details: object) -> None:
         recorder.log.write({"type": kind, **details})
@@ -129,7 +134,11 @@ class _Leader(_Session):
     ) -> Wrapper:
         items += commands_of(session, self.request["commands"])
         yield
+        recorder.work_for(SESSION)
         self.log("Collected", cases=[case_of(item, self.path_of(item)) for item in items])
+        while self.request["waits"]:  # FastCI plans meanwhile, which saves a second start
+            real.sleep(_POLL_SECONDS)
+            self.request = _request_in(self.logs)
         left_out = set(self.request["left_out"])
         items[:] = [item for item in items if item.nodeid not in left_out]
         if self.request["tests"] is not None:
@@ -167,17 +176,20 @@ class _Leader(_Session):
         recorder.work_for(SESSION)
         if verdict:
             failures = (each for each in (verdict, *(others or ())) if each["outcome"] == "failed")
-            is_heavy = self.request["find_knobs"] and seconds >= _HEAVY_SECONDS
+            wanted = self.request["find_knobs"] if seconds >= _HEAVY_SECONDS else None
             self.log(
                 "Finished",
                 id=item.nodeid,
                 seconds=seconds,
                 fixtures=sorted(self.requested),
-                knobs=knobs.knobs_of(item) if is_heavy else {},
+                costly_fixtures=sorted(name for _, name, _ in self.requested & self.costly),
+                delegating=descriptions.lines_that_only_delegate(item),
+                knobs=self.shrinking.knobs_of(item, *wanted) if wanted else {},
                 peak_gpu_bytes=self.meter.peak_bytes if self.meter else 0,
                 **next(failures, verdict),
             )
-        is_late = real.monotonic() > self.request["deadline"]
+        is_late = real.monotonic() > self.request["deadline"] or self.shrinking.has_leaked
+        is_late |= self.request["fail_fast"] and any(report.failed for report in self.reports)
         is_in_step = not self.lockstep or self.lockstep.can_go_on(self.error, is_late)
         self.error = None  # it holds the test's tensors
         # A process that has been a rank of its own reruns cannot be one again.
@@ -193,9 +205,7 @@ class _Leader(_Session):
 
     def note_definition(self, item: pytest.Item) -> None:
         """A test depends on its own `def`, also when it is skipped and never called."""
-        function = getattr(item, "function", None)
-        code = getattr(inspect.unwrap(function), "__code__", None) if function else None
-        if code and (unit := recorder.unit_of(code)):
+        if (function := function_of(item)) and (unit := recorder.unit_of(function.__code__)):
             recorder.note("defined", unit.path, unit.first)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -203,8 +213,12 @@ class _Leader(_Session):
         if fixturedef.scope == "function":
             yield
             return
-        previous = recorder.work_for(_actor_of(fixturedef))
-        yield
+        previous, start = recorder.work_for(_actor_of(fixturedef)), real.monotonic()
+        with self.shrinking.suspended():  # it serves other tests too
+            yield
+        is_slow = real.monotonic() - start >= _HEAVY_SECONDS
+        if is_slow and (fixturedef.scope == "package" or fixturedef.params):
+            self.costly.add(_actor_of(fixturedef))
         recorder.work_for(previous)
 
     @pytest.hookimpl(tryfirst=True)
@@ -218,7 +232,11 @@ class _Leader(_Session):
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # or a launcher would make a failure of it
         recorder.work_for(SESSION)
-        self.log("Ended", has_torch="torch" in sys.modules)
+        self.log(
+            "Ended",
+            has_torch="torch" in sys.modules,
+            uses_xdist=hasattr(self.config, "workerinput"),
+        )
         tracing.stop()
 
 

@@ -14,6 +14,7 @@ from _fastci import children
 from _fastci.contexts import context_of
 from _fastci.log import Children, Log
 from _fastci.paths import ProjectPaths
+from _fastci.workloads import Notice
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,16 +86,21 @@ class Recorder:
             self.log.write({"type": "Served", "actor": SESSION, "children": [earlier]})
         self.session = self.log.name
         self._children = Children(f"{self._logs}/{self.session}")
+        self.notice = Notice(self._logs, self.session)
         children.export("FASTCI_SESSION", self.session)
 
     def _be_child(self) -> None:
         self.log, self.is_child = Log(f"{self._logs}/{self.session}"), True
         self.actor = SESSION  # the leader knows for whom this process works
+        self.notice = Notice(self._logs, self.session)
 
     def _after_fork(self) -> None:
+        is_turned = not self.is_child and self.notice.workload
         self.log.close()
         self._facts.clear()
         self._be_child()
+        if is_turned:
+            self.notice.hold()
         self._reset()
 
     def work_for(self, actor: Actor) -> Actor:
@@ -147,6 +153,8 @@ class Recorder:
                 self.imports.remove(module)
                 ran = {module.path: list(module.lines)}
                 self.log.write({"type": "Work", "actor": ("import", module.path, 0), "ran": ran})
+                if self.is_child and module.path == self.notice.module:
+                    self.notice.apply_in_child(frame.f_globals)
                 return
 
     # What the work is
@@ -179,7 +187,12 @@ class Recorder:
             unit.callers.add(caller)
             origin = (caller.path, caller.first) if caller else ("", 0)
             self._used.add(unit)
-            self._add(("called", unit.path, unit.first, *origin, context_of(frame, origin)))
+            look = self._note_aliases if self.notice.workload else None
+            self._add(("called", unit.path, unit.first, *origin, context_of(frame, origin, look)))
+
+    def _note_aliases(self, arguments: Mapping[str, object]) -> None:
+        for alias in self.notice.aliases(arguments):
+            self.note("alias", alias)
 
     def run(self, unit: Unit, line: int) -> None:
         if not unit.lines:

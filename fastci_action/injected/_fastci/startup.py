@@ -24,9 +24,10 @@ def _start_recording() -> None:
     from _fastci import accesses, inspection, real_gpus, recorder, tracing
 
     current = recorder.current = recorder.Recorder(os.environ)
-    tracing.start(current)
-    accesses.start(current)
-    inspection.start(current)
+    if "FASTCI_UNTRACED" not in os.environ:
+        tracing.start(current)
+        accesses.start(current)
+        inspection.start(current)
     if "FASTCI_HUB" not in os.environ:
         real_gpus.start(current)
 
