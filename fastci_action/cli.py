@@ -77,6 +77,9 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         "Show why a test is selected, or what a line would select.",
         f"SUBJECT {pytest_args}",
     )
+    replay = command(
+        "replay", "Measure FastCI beside the full suite on past commits.", f"A..B {pytest_args}"
+    )
     # These share no option with another command, and their modules declare their own.
     for name, summary, tail in (
         ("comment", "Post a report on a pull request, or update it.", "REPORT"),
@@ -92,12 +95,13 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         each.add_argument(
             "--base", required=True, metavar="REF", help="the branch that the change will join"
         )
+    for each in (plan, run, replay):
         each.add_argument("--no-prune", action="store_true", help="keep equivalent tests")
-    for each in (record, run):
+    for each in (record, run, replay):
         each.add_argument("--no-reduce", action="store_true", help="leave workloads at full size")
-    for each in (record, plan, run, explain):
+    for each in (record, plan, run, explain, replay):
         _add_suite_options(each)
-    for each in (demo, plan, run):
+    for each in (demo, plan, run, replay):
         each.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
     for each in (demo, run):
         each.add_argument("--markdown", type=Path, metavar="FILE", help="write the comment")
@@ -115,9 +119,11 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
             metavar="DURATION",
             help="run the riskiest tests that fit (90s, 10m, 2h), and defer the others",
         )
-    run.add_argument(
-        "--jobs", type=_count, metavar="N", help="cores to share among tests (default: all)"
-    )
+    for each in (run, replay):
+        each.add_argument(
+            "--jobs", type=_count, metavar="N", help="cores to share among tests (default: all)"
+        )
+    _add_replay_options(replay)
     record.add_argument("--full", action="store_true", help="start again, and run every test")
     record.add_argument(
         "--budget",
@@ -140,6 +146,18 @@ def _duration(text: str) -> float:
     if not match:
         raise argparse.ArgumentTypeError(f"{text!r} is no duration such as 90s, 10m or 2h")
     return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def _add_replay_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("range", metavar="A..B", help="the commits after A, up to B")
+    parser.add_argument(
+        "--path", action="append", default=[], help="only commits that touch it; may be repeated"
+    )
+    parser.add_argument(
+        "--seed-faults", type=int, metavar="SEED", help="also try each commit with a fault in it"
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the times as SVG")
+    parser.add_argument("--restart", action="store_true", help="forget the commits already done")
 
 
 def _count(text: str) -> int:

@@ -41,6 +41,7 @@ class Recorded:
     tests: Mapping[str, Recording]
     results: Mapping[str, Result]  # of those that ran this time
     calibrations: Mapping[str, Calibration]
+    calibration_seconds: float
     escaped: set[str]
     errors: list[str]
 
@@ -93,9 +94,11 @@ def record(
             for test, result in runner.results.items()
         }
     )
+    start = time.monotonic()
     calibrations = calibrate(project, tests, runner, progress) if project.settings.reduce else {}
     project.store.set_calibrations(calibrations)
-    return Recorded(tests, runner.results, calibrations, escaped, runner.errors)
+    seconds = time.monotonic() - start
+    return Recorded(tests, runner.results, calibrations, seconds, escaped, runner.errors)
 
 
 def _run_affected(

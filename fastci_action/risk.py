@@ -13,13 +13,7 @@ from fastci_action.select.model import Cause
 Signs = dict[str, float]  # each an independent chance of failure
 
 # These chances are judgements, not fitted values.
-_BY_KIND = {
-    "itself": ("is new or changed", 0.5),
-    "runs": ("runs changed code", 0.3),
-    "depends": ("depends on changed code", 0.15),
-    "unsure": ("may depend on the change", 0.05),
-    "stuck": ("may depend on the change", 0.01),
-}
+_BY_KIND = {"itself": 0.5, "runs": 0.3, "depends": 0.15, "unsure": 0.05, "stuck": 0.01}
 _DECAY = 0.6  # for each run since a failure
 _MOST_FACTORS = 3
 _FIX = re.compile(r"\b(fix|bug|revert|regression|hotfix)", re.IGNORECASE)
@@ -50,7 +44,7 @@ def risks(
     on_communication = {cause for cause in tests_of if _touches_communication(cause)}
     found = {}
     for test, causes in reached.items():
-        signs = dict([_BY_KIND[selected[test][0].kind]]) | _of_history(history.get(test))
+        signs = _of_history(history.get(test))
         for cause in causes:
             signs |= {sign: max(p, signs.get(sign, 0)) for sign, p in of_cause[cause].items()}
         if causes:
@@ -63,7 +57,9 @@ def risks(
                 0.1 + 0.3 * is_touched
             )
         weightiest = sorted((s for s in signs if signs[s] >= 0.05), key=lambda s: (-signs[s], s))
-        score = round(1 - prod(1 - chance for chance in signs.values()), 3)
+        score = round(
+            1 - prod(1 - p for p in (_BY_KIND[selected[test][0].kind], *signs.values())), 3
+        )
         found[test] = Risk(score, tuple(weightiest[:_MOST_FACTORS]))
     return found
 

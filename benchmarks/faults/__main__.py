@@ -8,17 +8,18 @@ import argparse
 import importlib
 import json
 import os
+import random
 import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 from forked import Run, run_pytest
-from mutations import Fault, draw
+
+from fastci_action.replay.mutations import KINDS, Fault, faults_on
 
 PEERS = {"testmon": "--testmon", "blast-radius": "--blast-radius"}
 COVERAGE = "[run]\npatch = subprocess, fork, _exit\nsigterm = true\nparallel = true\n"
@@ -38,22 +39,14 @@ class Cache(dict):
         return self[key]
 
 
-def rewrite(file: Path, content: bytes) -> None:
-    """Python trusts its bytecode if the size and the second are the same."""
-    later = file.stat().st_mtime + 1
-    file.write_bytes(content)
-    os.utime(file, (later, later))
-
-
-@contextmanager
-def applied(fault: Fault) -> Iterator[None]:
-    file = Path(fault.path)
-    original = file.read_bytes()
-    rewrite(file, fault.applied(original))
-    try:
-        yield
-    finally:
-        rewrite(file, original)
+def draw(executed: dict[str, dict[int, list[str]]], seed: int) -> Iterator[Fault]:
+    """Each kind in turn, among the statements that the suite runs."""
+    faults = faults_on(executed, Path())
+    pools = [[fault for fault in faults if fault.kind == kind] for kind in KINDS]
+    for pool in pools:
+        random.Random(seed).shuffle(pool)
+    while any(pools):
+        yield from (pool.pop() for pool in pools if pool)
 
 
 def tests_by_line(options: argparse.Namespace) -> dict[str, dict[str, list[str]]]:
@@ -96,7 +89,7 @@ def breaking_faults(
 
     def full_run(fault: Fault) -> dict | None:
         tests = set(executed[fault.path][fault.line])
-        with applied(fault):
+        with fault.applied(Path()):
             # To save time, a fault that none of the tests on its line notices is passed over.
             if "" not in tests:
                 files = {test.partition("::")[0] for test in tests}
@@ -193,7 +186,7 @@ def main() -> None:
 
     plan, rows = record(options), []
     for fault, truth in faults:
-        with applied(fault):
+        with fault.applied(Path()):
             picks = {
                 name: Run(
                     **cache.get_or(

@@ -275,9 +275,7 @@ class Store:
 
     @contextmanager
     def _writing(self) -> Iterator[tuple[sqlite3.Connection, int]]:
-        if not self.file.parent.exists():
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            (self.file.parent / ".gitignore").write_text("*\n")
+        make_folder(self.file.parent)
         self.file.touch()
         with self._reading() as database:
             assert database
@@ -307,6 +305,14 @@ class Store:
             raise UnusableStore(f"{self.file} is not FastCI's")
         elif version != FORMAT:
             raise UnusableStore(f"{self.file} has format {version}, and this FastCI reads {FORMAT}")
+
+
+def make_folder(folder: Path) -> Path:
+    """A new one hides itself from git."""
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    return folder
 
 
 def _set_rows(

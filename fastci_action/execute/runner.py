@@ -94,7 +94,7 @@ class Runner:
 
     def run_all(self) -> None:
         """Saves the separate collection that `run` needs."""
-        request = Request(deadline=self.deadline)
+        request = Request(deadline=self.deadline, fail_fast=self.fail_fast)
         first = self._run(request, self._simulates, is_whole_suite=True)
         if self._may_fall_back and first.transcript.broken:
             # pytest ran nothing. Is that the simulation's doing?

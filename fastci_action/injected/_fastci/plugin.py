@@ -1,4 +1,7 @@
-"""The pytest plugin: runs the tests that FastCI asks for, in its order, and logs what happens."""
+"""The pytest plugin: runs the tests that FastCI asks for, in its order, and logs what happens.
+
+PYTEST_DONT_REWRITE
+"""
 
 from __future__ import annotations
 

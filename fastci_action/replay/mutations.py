@@ -1,13 +1,15 @@
-"""Small faults in Python source, drawn by a seed."""
+"""Small faults in Python source."""
 
 import ast
-import random
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 KINDS = ("operator", "constant", "default", "deletion", "config")
-_SWAPS = {
+_SWAPS: dict[type, type] = {
     ast.Add: ast.Sub,
     ast.Sub: ast.Add,
     ast.Mult: ast.Add,
@@ -39,42 +41,55 @@ class Fault:
     def __str__(self) -> str:
         return f"{self.kind} {self.path}:{self.start[0]}:{self.start[1]} -> {self.text}"
 
-    def applied(self, source: bytes) -> bytes:
+    @contextmanager
+    def applied(self, root: Path) -> Iterator[None]:
+        file = root / self.path
+        source = file.read_bytes()
         lines = source.splitlines(keepends=True)
         start, end = (sum(map(len, lines[: line - 1])) + at for line, at in (self.start, self.end))
-        return source[:start] + self.text.encode() + source[end:]
+        _rewrite(file, source[:start] + self.text.encode() + source[end:])
+        try:
+            yield
+        finally:
+            _rewrite(file, source)
 
 
-def draw(executed: Mapping[str, Mapping[int, object]], seed: int) -> Iterator[Fault]:
-    """Each kind in turn, among the statements that the suite runs."""
-    pools: dict[str, list[Fault]] = {kind: [] for kind in KINDS}
-    for path in sorted(executed):
-        for fault in _faults(path, ast.parse(Path(path).read_bytes()), None):
-            if fault.line in executed[path]:
-                pools[fault.kind].append(fault)
-    for pool in pools.values():
-        random.Random(seed).shuffle(pool)
-    while any(pools.values()):
-        yield from (pool.pop() for pool in pools.values() if pool)
+def faults_on(lines: Mapping[str, Container[int]], root: Path) -> list[Fault]:
+    """In the statements that start on those lines of each file."""
+    faults: list[Fault] = []
+    for path in sorted(lines):
+        with suppress(SyntaxError):  # the project's Python may be newer
+            found = _faults(path, ast.parse((root / path).read_bytes()), None)
+            faults += (fault for fault in found if fault.line in lines[path])
+    return faults
+
+
+def _rewrite(file: Path, content: bytes) -> None:
+    """Python trusts its bytecode if the size and the second are the same."""
+    later = file.stat().st_mtime + 1
+    file.write_bytes(content)
+    os.utime(file, (later, later))
 
 
 def _faults(
-    path: str, parent: ast.AST, statement: ast.stmt | None, kind: str = "config"
+    path: str, parent: Any, statement: ast.stmt | None, kind: str = "config"
 ) -> Iterator[Fault]:
     for field, value in ast.iter_fields(parent):
         if field in ("annotation", "returns"):
             continue
         for node in value if isinstance(value, list) else [value]:
-            if not isinstance(node, ast.AST) or isinstance(node, ast.JoinedStr) or _is_doc(node):
+            if not _is_code(node):
                 continue
-            owner, inner = node if isinstance(node, ast.stmt) else statement, kind
+            owner: Any = node if isinstance(node, ast.stmt) else statement
+            inner = kind
             if isinstance(parent, (ast.FunctionDef, ast.AsyncFunctionDef)):
                 inner = {"body": "constant", "args": "default"}.get(field, kind)
                 if field == "args":  # it counts as run if the function is
                     owner = next((each for each in parent.body if not _is_doc(each)), None)
-            for found, text in _replacements(node, inner) if owner else ():
+            for found, text in _replacements(node, inner):
                 start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-                yield Fault(found, path, owner.lineno, start, end, text)
+                if owner:
+                    yield Fault(found, path, owner.lineno, start, end, text)
             yield from _faults(path, node, owner, inner)
 
 
@@ -90,11 +105,15 @@ def _replacements(node: ast.AST, kind: str) -> Iterator[tuple[str, str]]:
         elif isinstance(node.value, str):
             yield kind, f"({'X' + node.value!r})"
     elif isinstance(node, (ast.BinOp, ast.BoolOp, ast.Compare)):
-        copy = ast.parse(f"({ast.unparse(node)})", mode="eval").body
+        copy: Any = ast.parse(f"({ast.unparse(node)})", mode="eval").body
         operator = _SWAPS.get(type(copy.ops[0] if isinstance(copy, ast.Compare) else copy.op))
         if operator:
             copy.op, copy.ops = operator(), [operator(), *getattr(copy, "ops", [])[1:]]
             yield "operator", f"({ast.unparse(copy)})"
+
+
+def _is_code(node: object) -> bool:
+    return isinstance(node, ast.AST) and not isinstance(node, ast.JoinedStr) and not _is_doc(node)
 
 
 def _is_doc(node: ast.AST) -> bool:

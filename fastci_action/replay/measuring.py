@@ -1,0 +1,162 @@
+"""One commit as a pull request against its parent: FastCI's whole command, then the full suite."""
+
+import random
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fastci_action import coverage_delta
+from fastci_action.errors import UserError
+from fastci_action.execute.runner import Runner
+from fastci_action.project.context import Project
+from fastci_action.project.settings import Settings
+from fastci_action.recording import record
+from fastci_action.replay import mutations
+from fastci_action.replay.checkout import Checkout, Step
+from fastci_action.replay.model import Commit, Comparison, Seeded, Side
+from fastci_action.report.build import first_failure_seconds, spent_by
+from fastci_action.report.files import read_report
+from fastci_action.report.model import Report
+from fastci_action.report.progress import Silent
+from fastci_action.source.lines import numbers_in
+
+
+class _Unseen(Silent):
+    @contextmanager
+    def stage(self, title: str, total: int | None = None) -> Iterator[None]:
+        yield
+
+
+@dataclass
+class Bench:
+    checkout: Checkout
+    settings: Settings
+    flags: Sequence[str]  # those settings again, for `fastci run`
+    folder: Path
+    seed: int | None
+    simulated_gpus: int = 0  # as found
+
+    def measure(self, step: Step) -> Commit:
+        self.checkout.visit(step.parent)
+        before = self._record()
+        shutil.rmtree(self.folder / "parent", ignore_errors=True)
+        shutil.copytree(self.folder / "latest", self.folder / "parent")
+        self.checkout.visit(step.commit)
+        pair, report, lengths = self._compare(step.parent, stops_at_failure=False)
+        after = self._record()
+        covered = self._changed_lines_covered(step.parent)
+        lost = sum(len(covered[p] & {*report.coverage.uncovered.get(p, ())}) for p in covered)
+        return Commit(
+            pair.full,
+            pair.fastci,
+            pair.breaks,
+            pair.missed,
+            commit=step.commit,
+            subject=step.subject,
+            saved_seconds=_saved(pair, report, lengths),
+            lines_covered=sum(map(len, covered.values())),
+            lines_kept=sum(map(len, covered.values())) - lost,
+            recording_seconds=round(before[0] + after[0], 3),
+            calibration_seconds=round(before[1] + after[1], 3),
+            seeded=None if self.seed is None or pair.breaks else self._seeded(step, covered),
+        )
+
+    def _project(self, store: str) -> Project:
+        return Project(replace(self.settings, store=str(self.folder / store)))
+
+    def _record(self) -> tuple[float, float]:
+        """The seconds of recording, and of calibration."""
+        start = time.monotonic()
+        with self._project("latest") as project:
+            self.simulated_gpus = project.suite.simulated_gpus
+            evidence = project.store.evidence()
+            if evidence and evidence.snapshot.commit == project.repository.head:
+                return 0, 0
+            calibration = record(project, _Unseen()).calibration_seconds
+        return time.monotonic() - start - calibration, calibration
+
+    def _compare(
+        self, parent: str, stops_at_failure: bool
+    ) -> tuple[Comparison, Report, dict[str, float]]:
+        seconds, report = self._run_fastci(parent)
+        with self._project("parent") as project:
+            evidence = project.store.evidence()
+            runner = Runner(project, _Unseen())
+            runner.recordings = evidence.tests if evidence else {}
+            runner.variables = {"FASTCI_UNTRACED": "1"}
+            old = {test for test, each in runner.recordings.items() if each.outcome == "failed"}
+            runner.fail_fast = stops_at_failure and not old
+            start = time.monotonic()
+            runner.run_all()
+            full_seconds = time.monotonic() - start
+        new = set(runner.failures) - old
+        full = Side(
+            round(full_seconds, 3), spent_by(runner).gpu_seconds, first_failure_seconds(runner, new)
+        )
+        gpu_seconds = report.spent.gpu_seconds if report.spent else 0
+        ours = Side(round(seconds, 3), gpu_seconds, report.first_failure_seconds)
+        breaks = bool(new or runner.errors)
+        caught = report.errors or any(e.fails_the_run and e.id not in old for e in report.tests)
+        lengths = {test: each.test.seconds for test, each in runner.results.items()}
+        return Comparison(full, ours, breaks, breaks and not caught), report, lengths
+
+    def _run_fastci(self, parent: str) -> tuple[float, Report]:
+        """On a copy of the store, as a pull request saves nothing for the next."""
+        store, file = self.folder / "trial", self.folder / "report.json"
+        shutil.rmtree(store, ignore_errors=True)
+        shutil.copytree(self.folder / "parent", store)
+        file.unlink(missing_ok=True)
+        own = [f"--base={parent}", f"--store={store}", f"--json={file}"]
+        command = [sys.executable, "-m", "fastci_action", "run", *own, *self.flags]
+        start = time.monotonic()
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        seconds = time.monotonic() - start
+        if not file.exists():
+            raise UserError(done.stderr.strip().rpartition("fastci: ")[2])
+        return seconds, read_report(file)
+
+    def _changed_lines_covered(self, parent: str) -> dict[str, set[int]]:
+        with self._project("latest") as project:
+            evidence = project.store.evidence()
+            assert evidence
+            counted = evidence.snapshot.coverage
+            changed = project.repository.change_since(parent, project.files).lines
+            covered = {}
+            for path in changed.keys() & counted.keys():
+                ran, among = (
+                    coverage_delta.lines_run(evidence.uses[path]),
+                    counted[path].countable.among,
+                )
+                covered[path] = set(numbers_in(among(changed[path]) & among(ran)))
+            return covered
+
+    def _seeded(self, step: Step, covered: Mapping[str, set[int]]) -> Seeded | None:
+        faults = mutations.faults_on(covered, self.checkout.root)
+        if not faults:
+            return None
+        fault = random.Random(f"{self.seed} {step.commit}").choice(faults)
+        with self.checkout.with_fault(fault):
+            pair, _, _ = self._compare(step.parent, stops_at_failure=True)
+        return Seeded(pair.full, pair.fastci, pair.breaks, pair.missed, str(fault))
+
+
+def _saved(pair: Comparison, report: Report, lengths: Mapping[str, float]) -> dict[str, float]:
+    """In the full suite's own seconds. The rest is start-up, tracing, retries and shared cores."""
+    saved = {"select": 0.0, "prune": 0.0, "shrink": 0.0}
+    for entry in report.tests:
+        if entry.decision == "pruned" or entry.workload:
+            stage = "prune" if entry.decision == "pruned" else "shrink"
+            saved[stage] += lengths.get(entry.id, 0) - (entry.seconds or 0)
+        elif entry.seconds is None:
+            saved["select"] += lengths.get(entry.id, 0)
+    if all(entry.seconds is None for entry in report.tests):  # then start-up is saved too
+        saved["select"] = pair.full.seconds - pair.fastci.seconds
+    saved["other"] = pair.full.seconds - pair.fastci.seconds - sum(saved.values())
+    return {stage: round(seconds, 3) for stage, seconds in saved.items()}

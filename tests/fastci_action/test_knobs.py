@@ -1,0 +1,74 @@
+"""Wherever a test keeps its sizes, they are found, turned and put back."""
+
+from fastci_action import shrink
+
+LIB = """\
+import sys, time
+def fit(count):
+    time.sleep(count * 0.008)
+    done = True
+    return done
+if __name__ == "__main__":
+    fit(int(sys.argv[-1].rpartition("=")[2]))
+"""
+TESTS = """\
+import dataclasses, multiprocessing, subprocess, sys
+import pytest
+from lib import fit
+NUM_EPOCHS = 64
+@dataclasses.dataclass(frozen=True)
+class Config:
+    num_layers: int = 64
+def train(max_steps=64): return fit(max_steps)
+def worker():
+    iterations = 64
+    fit(iterations)
+@pytest.fixture(scope="module")
+def shared(): return NUM_EPOCHS
+
+def test_default(): assert train()
+def test_positional(): assert train(64)
+def test_constant(shared): assert fit(NUM_EPOCHS) and shared == 64
+def test_config(): assert fit(Config().num_layers)
+@pytest.mark.parametrize("config", [Config(64)], ids=["a"])
+def test_given_config(config): assert fit(config.num_layers)
+def test_loop():
+    for step in range(64): fit(1)
+def test_flag(): subprocess.check_call([sys.executable, "lib.py", "--seq-len", "64"])
+def test_spawned():
+    process = multiprocessing.get_context("spawn").Process(target=worker)
+    process.start()
+    process.join()
+@pytest.mark.fastci_knobs(declare=["count"])
+def test_declared(): assert fit(count=64)
+@pytest.mark.fastci_knobs(pin="max_steps")
+def test_pinned(): assert train()
+def test_put_back(): assert fit(0) and train.__defaults__ == (NUM_EPOCHS,) == (Config().num_layers,) == (64,)
+"""
+
+
+def test_every_kind_of_knob(checkout, monkeypatch):
+    monkeypatch.setattr(shrink, "_LEAST_SPEED_UP", 0)  # whether it is faster is up to the machine
+    checkout.record({"lib.py": LIB, "test_m.py": TESTS})
+    checkout.edit("lib.py", "done = True", "done = not False")
+    ended = checkout.run("--no-prune")
+    assert ended.status == 0, ended.output
+    turned = {name: each["workload"] for name, each in ended.tests.items() if each["workload"]}
+    knobs = {
+        "test_default": "max_steps",
+        "test_positional": "max_steps",
+        "test_constant": "num_epochs",
+        "test_config": "num_layers",
+        "test_given_config[a]": "num_layers",
+        "test_loop": "steps",
+        "test_flag": "seq_len",
+        "test_spawned": "iterations",
+        "test_declared": "count",
+    }
+    assert turned == {test: {knob: [64, 8]} for test, knob in knobs.items()}
+
+    # Only a knob that really reached `fit` is known there as `count`.
+    checkout.edit("lib.py", "not False", "count is not None")
+    assert {
+        name for name, each in checkout.plan("--no-prune").tests.items() if each["workload"]
+    } == {"test_loop"}

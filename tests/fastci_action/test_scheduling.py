@@ -1,0 +1,159 @@
+"""Confirmation, escapes, budgets and shared cores, through real runs."""
+
+import pytest
+
+from fastci_action import prune
+from fastci_action.execute import packing
+
+LIB = {"lib.py": "def one():\n    return 1\n"}
+USES = "import os, time, pytest\nfrom lib import one\n"
+
+
+def test_a_test_that_needs_an_unselected_one_passes_and_that_is_remembered(checkout):
+    checkout.record(
+        {
+            **LIB,
+            "test_a.py": "import sys\ndef test_prepares(): sys.setrecursionlimit(4321)\n",
+            "test_b.py": USES
+            + "import sys\ndef test_needs(): assert one() * sys.getrecursionlimit() == 4321\n",
+        }
+    )
+    checkout.edit("lib.py", "1", "2 - 1")
+    ended = checkout.run()
+    assert (ended.status, ended.decided("run")) == (0, {"test_needs"})
+    assert (ended.tests["test_needs"]["outcome"], ended.tests["test_needs"]["blame"]) == (
+        "passed",
+        "order",
+    )
+    again = checkout.run()
+    assert (again.status, again.tests["test_needs"]["blame"]) == (0, None)
+    assert again.decided("run") == {"test_prepares", "test_needs"}
+
+
+def test_flaky_and_old_failures_are_labelled_and_fail_unless_allowed(checkout):
+    tests = """\
+def test_old(): assert not one()
+def test_flaky():
+    one()
+    if os.path.exists("../trap"):
+        os.remove("../trap")
+        assert False
+"""
+    checkout.record({**LIB, "test_m.py": USES + tests}, status=1)
+    checkout.edit("lib.py", "1", "2 - 1")
+    for allowed, status in ('"base"', 1), ('"base", "flaky"', 0):
+        checkout.write(
+            {"../trap": "", "pyproject.toml": f"[tool.fastci]\nallow-failures = [{allowed}]"}
+        )
+        ended = checkout.run("--fail-fast")
+        assert ended.status == status, ended.output
+        assert {name: each["blame"] for name, each in ended.tests.items()} == {
+            "test_old": "base",
+            "test_flaky": "flaky",
+        }
+    assert "was flaky lately" in ended.tests["test_flaky"]["risk_factors"]
+    assert "failed lately" not in ended.tests["test_flaky"]["risk_factors"]
+
+
+def test_what_fail_fast_or_a_budget_leaves_out_is_deferred(checkout):
+    slow = "def test_slow():\n    time.sleep(0.3)\n    assert one()\n"
+    checkout.record(
+        {
+            **LIB,
+            "test_a.py": USES + slow,
+            "test_b.py": USES + "def test_quick(): assert one() == 1\n",
+        }
+    )
+    checkout.edit("lib.py", "1", "2")
+    ended = checkout.run("--fail-fast")
+    assert (ended.status, ended.tests["test_quick"]["blame"]) == (1, "change")
+    assert (ended.tests["test_slow"]["outcome"], ended.tests["test_slow"]["message"]) == (
+        "deferred",
+        "after a failure",
+    )
+    ended = checkout.run("--budget=0.001")
+    assert {each["message"] for each in ended.tests.values()} == {"over the budget"}
+    assert (ended.status, "2 deferred" in ended.output) == (0, True)
+    assert {each["outcome"] for each in checkout.plan("--budget=1m").tests.values()} == {None}
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Prunes tests that are too quick to be worth it."""
+    monkeypatch.setattr(prune, "_CHEAP_SECONDS", 0)
+    monkeypatch.setattr(prune, "_LEAST_SAVING_SECONDS", 0)
+
+
+@pytest.mark.usefixtures("eager")
+def test_only_tests_with_the_same_checks_stand_in_and_an_escape_ends_that(checkout):
+    tests = """\
+        import time
+        from lib import scale
+        def body(number):
+            time.sleep(0.05 * number)
+            assert scale(number) < 10
+        def test_small(): body(0)
+        def test_large(): body(3)
+        def test_own_check(): assert scale(1) > 0
+        def test_other_check(): assert scale(2) > 1
+        """
+    checkout.record({"lib.py": "def scale(x):\n    return x * 2\n", "test_m.py": tests})
+    checkout.edit("lib.py", "    return", "    if x >= 0:\n        x += 0\n    return")
+    assert checkout.plan().decided("pruned") == {"test_large"}
+    assert not checkout.run().decided("pruned")  # it might have been the one to pass the `if` by
+
+    checkout.write({"lib.py": "def scale(x):\n    return x * 4\n"})
+    ended = checkout.run()
+    assert (ended.status, ended.decided("pruned")) == (0, {"test_large"})
+    recorded = checkout.fastci("record")
+    assert (recorded.status, "test_large escaped" in recorded.output) == (1, True)
+    checkout.write({"lib.py": "def scale(x):\n    return x * 3\n"})
+    checkout.commit()
+    assert checkout.fastci("record").status == 0
+    checkout.edit("lib.py", "3", "2")
+    plan = checkout.plan("--base=HEAD")
+    assert (plan.decided("pruned"), plan.tests["test_large"]["escapes"]) == (set(), 1)
+
+
+def test_tests_share_cores_unless_they_may_collide(checkout, monkeypatch):
+    pack = packing.pack
+    monkeypatch.setattr(packing, "pack", lambda *given: pack(*given[:-1], startup=1e-6))
+    bodies = {
+        "free": "pass",
+        "port": "os.environ['MASTER_PORT'] = '29500'",
+        "same_port": "os.environ['MASTER_PORT'] = '29500'",
+        "writer": "open('../shared', 'w').close()",
+    }
+    test = "def test_%s():\n    %s\n    time.sleep(0.05)\n    open(os.path.abspath('../%s'), 'w').write(str(one() * os.getpid()))\n"
+    checkout.record({**LIB, **{f"test_{n}.py": USES + test % (n, b, n) for n, b in bodies.items()}})
+    checkout.edit("lib.py", "1", "2 - 1")
+
+    def processes(jobs):
+        assert checkout.run(f"--jobs={jobs}").status == 0
+        return [(checkout.root.parent / name).read_text() for name in bodies]
+
+    free, port, same_port, writer = processes(4)
+    assert (port, len({free, port, writer})) == (same_port, 3)
+    assert len(set(processes(1))) == 1
+
+
+def test_a_hang_on_real_gpus_is_diagnosed_from_the_ranks_dumps(checkout):
+    test = """\
+        import json, os
+        def test_times_out():
+            for rank, count in enumerate((2, 2, 1)):
+                entries = [
+                    {"process_group": ["0", "default_pg"], "pg_id": 0, "collective_seq_id": number,
+                     "p2p_seq_id": 0, "is_p2p": False, "profiling_name": "nccl:all_reduce",
+                     "input_sizes": [[4]], "output_sizes": [[4]], "input_dtypes": ["Float"],
+                     "retired": number == 1}
+                    for number in range(1, count + 1)
+                ]
+                dump = {"version": "2.10", "pg_config": {"0": {"ranks": "[0, 1, 2]"}}, "entries": entries}
+                with open(os.environ["TORCH_FR_DUMP_TEMP_FILE"] + str(rank), "w") as file:
+                    json.dump(dump, file)
+            raise RuntimeError("Watchdog caught collective operation timeout")
+        """
+    checkout.commit({"test_m.py": test})
+    (found,) = checkout.run().tests["test_times_out"]["diagnoses"]
+    assert (found["kind"], found["ranks"]) == ("hang", [2])
