@@ -85,7 +85,7 @@ def record(
     with progress.stage("Saving the evidence"):
         tests = _save(project, reading, found, runner, cases, due, is_partial=bool(runner.errors))
     escaped: set[str] = set()
-    if runner.failures:
+    if runner.failures and (project.settings.prune or project.settings.reduce):
         selected = select(cases, found.impact, found.evidence)
         escaped = deferral.escapes(deferral.bets_on(selected, found, history), runner)
     project.store.add_history(

@@ -39,6 +39,8 @@ def run_side_by_side(
     runner.dismiss()
 
     def run(job: packing.Job, own: list[str], stop: Event) -> None:
+        if runner.must_stop:
+            return
         threads = project.environment.get("OMP_NUM_THREADS", "1")
         part = runner.apart(stop)
         part.deadline, part.fail_fast = runner.deadline, runner.fail_fast
@@ -46,10 +48,10 @@ def run_side_by_side(
             {"CUDA_VISIBLE_DEVICES": ",".join(own)} if on_gpus else {"OMP_NUM_THREADS": threads}
         )
         part.run(job.cases, workloads)
-        for test, result in part.results.items() if not part.errors else ():
-            if result.outcome in ("passed", "failed"):
+        for test, result in part.results.items():
+            if result.outcome == "failed" or (result.outcome == "passed" and not part.errors):
                 runner.results[test] = replace(result, had_neighbours=True)
-        if runner.must_stop:
+        if runner.has_failed_fast:
             stop.set()
 
     packing.run_side_by_side(jobs, slots, run)
