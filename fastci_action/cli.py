@@ -111,6 +111,8 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         metavar="FILE",
         help="list the tests that need a real GPU, for `pytest @FILE`",
     )
+    run.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+    run.add_argument("--html", type=Path, metavar="FILE", help="write the report as a web page")
     run.add_argument("--fail-fast", action="store_true", help="stop at the first failure")
     for each in (plan, run):
         each.add_argument(
