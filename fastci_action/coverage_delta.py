@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import FORMER, Actor, Evidence, FileCoverage, Use
-from fastci_action.report.model import Coverage
+from fastci_action.report.model import Coverage, FileDelta
 from fastci_action.source.countable import Countable
 from fastci_action.source.diff import Diff
 from fastci_action.source.lines import Lines, numbers_in
+
+Count = tuple[int, int]  # the statements that ran, and all
 
 
 def lines_run(uses: Iterable[Use], besides: Collection[Actor] = ()) -> Lines:
@@ -43,7 +45,7 @@ def score(countable: Countable, executed: Lines) -> FileCoverage:
 
 
 def percent_of(files: Iterable[FileCoverage]) -> float | None:
-    return _percent((each.covered, each.countable.statements.bit_count()) for each in files)
+    return _percent(map(_count, files))
 
 
 def coverage_delta(
@@ -52,23 +54,46 @@ def coverage_delta(
     executed: Mapping[str, Lines],
     changed_lines: Mapping[str, Lines],
 ) -> Coverage:
-    patch, uncovered = [], {}
+    patch, uncovered = {}, {}
     for path in sorted(changed_lines.keys() & countables.keys()):
         changed = countables[path].among(changed_lines[path])
         missing = changed & ~countables[path].among(executed[path])
-        patch.append(((changed & ~missing).bit_count(), changed.bit_count()))
+        patch[path] = (changed & ~missing).bit_count(), changed.bit_count()
         if missing:
             uncovered[path] = numbers_in(missing)
-    head = (
-        base[path]
+    head = {
+        path: base[path]
         if path in base and path not in executed
         else score(countable, executed.get(path, 0))
         for path, countable in countables.items()
-    )
-    return Coverage(percent_of(base.values()), percent_of(head), _percent(patch), uncovered)
+    }
+    return summed(_counts(base), _counts(head), patch, uncovered)
 
 
-def _percent(parts: Iterable[tuple[int, int]]) -> float | None:
+def summed(
+    base: Mapping[str, Count],
+    head: Mapping[str, Count],
+    patch: Mapping[str, Count],
+    uncovered: dict[str, list[int]],
+) -> Coverage:
+    files = {}
+    for path in sorted(head):
+        file = FileDelta(*(_percent([each.get(path, (0, 0))]) for each in (base, head, patch)))
+        if file.patch_percent is not None or file.base_percent not in (None, file.head_percent):
+            files[path] = file
+    before, after, changed = (_percent(each.values()) for each in (base, head, patch))
+    return Coverage(before, after, changed, uncovered, files)
+
+
+def _counts(files: Mapping[str, FileCoverage]) -> dict[str, Count]:
+    return {path: _count(file) for path, file in files.items()}
+
+
+def _count(file: FileCoverage) -> Count:
+    return file.covered, file.countable.statements.bit_count()
+
+
+def _percent(parts: Iterable[Count]) -> float | None:
     """Rounded down, so that 100 means all."""
     covered = statements = 0
     for some, whole in parts:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import cluster_model
 from c4 import Diagnosis
 from fastci_action.evidence.model import Communication
+from fastci_action.report.model import Step
+
+_MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Activity:
     communication: Communication
     pattern: tuple[str, ...]
     diagnoses: tuple[Diagnosis, ...]
+    timeline: tuple[Step, ...] = ()  # the last collectives, which are those before a fault
 
     @classmethod
     def of(cls, events: Iterable[cluster_model.Event]) -> "Activity":
@@ -31,4 +35,8 @@ class Activity:
             simulated_s=sum(each.simulated_s for each in collectives),
         )
         pattern = sorted({f"{each.operation}{list(each.ranks)}" for each in collectives})
-        return cls(len(devices), communication, tuple(pattern), tuple(diagnoses))
+        timeline = tuple(
+            Step(each.operation, each.ranks, each.bytes, each.simulated_s)
+            for each in collectives[-_MOST_STEPS:]
+        )
+        return cls(len(devices), communication, tuple(pattern), tuple(diagnoses), timeline)

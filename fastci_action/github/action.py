@@ -81,7 +81,7 @@ def test() -> int:
             status = 2
     report = read_report(file)
     with open(os.environ["GITHUB_STEP_SUMMARY"], "a", encoding="utf-8") as summary:
-        summary.write(render(report, _input("NAME")))
+        summary.write(render(msgspec.structs.replace(report, name=_input("NAME"))))
     _set_outputs(
         verdict=report.verdict, report=str(file), needs_gpu=ids_for_real_gpus(report).strip()
     )

@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 import github
 import requests
+from msgspec.structs import replace
 
 from fastci_action.errors import UserError
 from fastci_action.report.markdown import render
@@ -60,7 +61,7 @@ def _post(
     issue = repository.get_issue(destination.pull_request)
     suite = blake2b(destination.name.encode(), digest_size=6).hexdigest()
     marker = f"<!-- fastci {suite} -->"
-    body = f"{marker}\n{render(report, destination.name)}"
+    body = f"{marker}\n{render(replace(report, name=destination.name))}"
     for comment in issue.get_comments():
         # Anyone can paste the marker, so the author must match too.
         if (

@@ -1,1 +1,1 @@
-"""The one `Report` value, and its forms: JSON, the comment and the terminal."""
+"""The one `Report` value, and its forms: JSON, the comment, HTML, JUnit and the terminal."""

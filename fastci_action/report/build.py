@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from fastci_action.confirming import Finding
+from fastci_action.evidence.model import Case
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
 from fastci_action.planning import Plan
 from fastci_action.report.model import Cost, Coverage, Entry, Report
+
+_MOST_TIMELINES = 30
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,10 @@ class Ending:
 def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -> Report:
     """Without an ending, it is what is known before a run."""
     errors = ending.runner.errors if ending else []
-    entries = [_entry(plan, case.id, ending) for case in plan.cases]
-    entries.sort(key=lambda entry: (not entry.fails_the_run, entry.decision != "run", -entry.risk))
+    entries = [_entry(plan, case, ending) for case in plan.cases]
+    entries.sort(key=lambda entry: entry.sort_key)
+    for place in [n for n, entry in enumerate(entries) if entry.timeline][_MOST_TIMELINES:]:
+        entries[place] = replace(entries[place], timeline=())
     failures = {entry.id for entry in entries if entry.fails_the_run}
     recorded = plan.recordings.values()
     return Report(
@@ -48,7 +53,8 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
     )
 
 
-def _entry(plan: Plan, test: str, ending: Ending | None) -> Entry:
+def _entry(plan: Plan, case: Case, ending: Ending | None) -> Entry:
+    test = case.id
     recording, reasons = plan.recordings.get(test), plan.reasons.get(test)
     entry = Entry(
         id=test,
@@ -68,6 +74,8 @@ def _entry(plan: Plan, test: str, ending: Ending | None) -> Entry:
         decision="pruned" if test in plan.stand_ins else "run",
         reason=reasons[0].text,
         changed=cause.name if cause else None,
+        evidence_path=(str(cause), *cause.trail) if cause else (),
+        location=case.path,
         stand_in=plan.stand_ins.get(test),
         risk=plan.risks[test].score,
         risk_factors=plan.risks[test].factors,
@@ -101,6 +109,7 @@ def _entry(plan: Plan, test: str, ending: Ending | None) -> Entry:
         # A test may let a rank crash on purpose, and pass.
         diagnoses=result.activity.diagnoses if result.outcome == "failed" else (),
         communication=result.activity.communication,
+        timeline=result.activity.timeline,
         peak_gpu_bytes=result.test.peak_gpu_bytes,
     )
 

@@ -11,7 +11,12 @@ _LARGEST_REPORT = 256 << 20
 
 
 def write_report(
-    report: Report, json: Path | None, markdown: Path | None, needs_gpu: Path | None = None
+    report: Report,
+    json: Path | None,
+    markdown: Path | None,
+    needs_gpu: Path | None = None,
+    junit: Path | None = None,
+    html: Path | None = None,
 ) -> None:
     if needs_gpu:
         _write(needs_gpu, ids_for_real_gpus(report).encode())
@@ -21,6 +26,14 @@ def write_report(
         from fastci_action.report.markdown import render  # jinja2 is slow to import
 
         _write(markdown, render(report).encode())
+    if junit:
+        from fastci_action.report.junit import junit_xml
+
+        _write(junit, junit_xml(report))
+    if html:
+        from fastci_action.report.page import render_page
+
+        _write(html, render_page(report).encode())
 
 
 def ids_for_real_gpus(report: Report) -> str:

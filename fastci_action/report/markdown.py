@@ -2,40 +2,31 @@
 
 import re
 from functools import cache
-from pathlib import Path
 
 import jinja2
 
-from fastci_action.report import wording
+from fastci_action.report import templating, wording
 from fastci_action.report.model import Report
+from fastci_action.report.sections import Sections
 
 # GitHub refuses more than 65,536 characters. The rest is for the hidden marker.
 LIMIT = 65_000
-_MOST_ROWS = 50
+# A job summary holds 1 MiB, and a character has up to 4 bytes.
+SUMMARY_LIMIT = 250_000
+_CHARACTERS_A_ROW = 1300
 
 
-def render(report: Report, suite: str = "") -> str:
+def render(report: Report, limit: int = LIMIT) -> str:
     """Drops rows until it fits, and says how many."""
-    template = _template()
-    rows = _MOST_ROWS
-    while (
-        len(text := template.render(report=report, suite=suite, say=wording, rows=rows)) > LIMIT
-        and rows
-    ):
-        rows //= 2
+    sections, rows = Sections(report), limit // _CHARACTERS_A_ROW
+    while len(text := _template().render(report=report, of=sections, rows=rows)) > limit and rows:
+        rows = min(rows * 3 // 4, rows * limit // len(text) + 1)
     return text
 
 
 @cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(code=code, cell=cell, block=block)
-    return environment.get_template("comment.md.j2")
+    return templating.template("comment.md.j2", code=code, cell=cell, block=block)
 
 
 def code(text: str, most: int = 300) -> str:
@@ -52,11 +43,12 @@ def cell(text: str) -> str:
     return code(text).replace("|", "\\|")
 
 
-def block(text: str, most: int = 3000) -> str:
+def block(text: str, most: int = 3000, language: str = "text") -> str:
     """Keeps the end, where the error is."""
+    text = wording.plain(text)
     text = text if len(text) <= most else "…" + text[-most:]
     fence = _fence(text, 3)
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _fence(text: str, shortest: int) -> str:

@@ -10,13 +10,24 @@ from fastci_action.evidence.model import Blame, Communication, Outcome, Workload
 FORMAT = 1
 
 
+class Step(Struct, frozen=True):
+    """A collective on a test's timeline."""
+
+    operation: str
+    ranks: tuple[int, ...]
+    bytes: int
+    simulated_s: float
+
+
 class Entry(Struct, frozen=True, kw_only=True):
     """One test, selected or not."""
 
     id: str
+    suite: str = ""  # in a report that merges several
     decision: Literal["run", "pruned", "unaffected"]
     reason: str
     changed: str | None = None  # the function, name or file that selected it
+    evidence_path: tuple[str, ...] = ()  # the steps from that change to the test
     stand_in: str | None = None  # for a pruned test
     risk: float = 0.0
     risk_factors: tuple[str, ...] = ()
@@ -33,10 +44,13 @@ class Entry(Struct, frozen=True, kw_only=True):
     simulated_failure: str = ""  # its message, where the test then passed without GPUs
     message: str = ""
     output: str = ""
+    location: str | None = None  # the test's file, or where it failed, as in "lib/sync.py:14"
+    command: str = ""  # that reproduces a failure, from the repository's root
     diagnoses: tuple[Diagnosis, ...] = ()
     workload: Workload = field(default_factory=dict)
     communication: Communication | None = None
     base_communication: Communication | None = None
+    timeline: tuple[Step, ...] = ()  # its last collectives
     peak_gpu_bytes: int | None = None  # simulated, on the fullest GPU
     base_peak_gpu_bytes: int | None = None
 
@@ -45,8 +59,23 @@ class Entry(Struct, frozen=True, kw_only=True):
         return self.outcome in ("failed", "missing") and not self.allowed
 
     @property
+    def sort_key(self) -> tuple[bool, bool, float]:
+        return not self.fails_the_run, self.decision != "run", -self.risk
+
+    @property
     def newly_skips(self) -> bool:
         return self.base_outcome == "passed" and self.outcome in ("skipped", "xfailed")
+
+    @property
+    def is_comparable(self) -> bool:
+        """With the base: both runs were whole and at full size."""
+        return self.outcome == self.base_outcome == "passed" and not self.workload
+
+
+class FileDelta(Struct, frozen=True):
+    base_percent: float | None = None
+    head_percent: float | None = None
+    patch_percent: float | None = None
 
 
 class Coverage(Struct, frozen=True):
@@ -54,6 +83,7 @@ class Coverage(Struct, frozen=True):
     head_percent: float | None = None
     patch_percent: float | None = None
     uncovered: dict[str, list[int]] = field(default_factory=dict)
+    files: dict[str, FileDelta] = field(default_factory=dict)  # those that changed or moved
 
 
 class Cost(Struct, frozen=True):
@@ -66,6 +96,7 @@ class Cost(Struct, frozen=True):
 class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     verdict: Literal["planned", "passed", "failed"]
+    name: str = ""  # of the suite, which has a comment of its own
     base: str  # commits
     head: str
     recorded_at: str | None = None

@@ -1,14 +1,26 @@
-"""The phrases that the comment and the terminal share."""
+"""The phrases that the forms of a report share."""
 
+import re
 from collections import Counter
+from collections.abc import Callable
 from itertools import groupby
 
-from fastci_action.report.model import Cost, Coverage, Entry, Report
+from fastci_action.report.model import Cost, Coverage, Entry, FileDelta, Report
+
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
+_WHY_DEFERRED = ("over the budget", "after a failure")
 
 
 def printable(text: str) -> str:
     """On one line, and without escape sequences."""
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else " " for each in text)
+    return " ".join(text.split())
+
+
+def plain(text: str) -> str:
+    """Keeps lines and tabs, but no colour, nor anything else that XML forbids."""
+    return _CONTROLS.sub("", text)
 
 
 def plural(number: int, noun: str) -> str:
@@ -55,7 +67,7 @@ def result(entry: Entry) -> str:
         "depends on order" * (entry.blame == "order"),
         "allowed" * entry.allowed,
         "escaped" * entry.escaped,
-        entry.message * (entry.outcome == "deferred"),
+        entry.message * (entry.outcome == "deferred" and entry.message in _WHY_DEFERRED),
         "only without GPUs" * bool(entry.simulated_failure),
         "passed on the base" * entry.newly_skips,
         "shrunk" * bool(entry.workload),
@@ -82,10 +94,39 @@ def memory(entry: Entry) -> str:
     if not entry.peak_gpu_bytes:
         return ""
     peak, base = entry.peak_gpu_bytes, entry.base_peak_gpu_bytes
-    if not base or entry.workload or entry.outcome != "passed":
+    if not base or not entry.is_comparable:
         return size(peak)
     change = round(100 * peak / base - 100)
     return f"{size(peak)} ({f'{change:+}% on' if change else 'as on'} the base)"
+
+
+def communication(entry: Entry) -> list[str]:
+    """Its collectives, bytes and simulated time, each from the base's."""
+    base, head = entry.base_communication, entry.communication
+    assert base
+    assert head
+    return [
+        _change(base.collectives, head.collectives, "{:,}".format),
+        _change(base.bytes, head.bytes, size),
+        _change(base.simulated_s, head.simulated_s, brief),
+    ]
+
+
+def memory_change(entry: Entry) -> str:
+    return _change(entry.base_peak_gpu_bytes or 0, entry.peak_gpu_bytes or 0, size)
+
+
+def _change(base: float, head: float, show: Callable[[float], str]) -> str:
+    if show(base) == show(head):
+        return show(head)
+    return f"{show(base)} → {show(head)}" + (f" ({head / base - 1:+.0%})" if base else "")
+
+
+def brief(seconds: float) -> str:
+    for unit, scale in (("µs", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return duration(seconds)
 
 
 def size(count: float) -> str:
@@ -104,7 +145,7 @@ def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{value:g}%"
 
 
-def delta(coverage: Coverage) -> str:
+def delta(coverage: Coverage | FileDelta) -> str:
     if coverage.base_percent is None or coverage.head_percent is None:
         return ""
     return f" ({round(coverage.head_percent - coverage.base_percent, 2):+g})"
@@ -129,12 +170,36 @@ def savings(spent: Cost | None, full: Cost | None) -> list[str]:
     ]
 
 
-def ranges(lines: list[int]) -> str:
-    """3-5, 9"""
+def spans(lines: list[int]) -> list[tuple[int, int]]:
+    """The first and last of each run of consecutive numbers."""
     runs = (
         [line for _, line in run] for _, run in groupby(enumerate(lines), lambda p: p[1] - p[0])
     )
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return [(run[0], run[-1]) for run in runs]
+
+
+def span(first: int, last: int) -> str:
+    return f"{first}-{last}" if last > first else str(first)
+
+
+def ranges(lines: list[int]) -> str:
+    """3-5, 9"""
+    return ", ".join(span(*each) for each in spans(lines))
+
+
+def failure(entry: Entry) -> str:
+    """The root cause, if there is a diagnosis."""
+    found = next(iter(entry.diagnoses), None)
+    return f"{found.kind.capitalize()}: {found.message}" if found else entry.message
+
+
+def doubt(entry: Entry) -> str:
+    """Why a test that does not fail the run still deserves a look, if it does."""
+    if entry.simulated_failure:
+        return f"on simulated GPUs: {entry.simulated_failure}"
+    if entry.blame == "order":
+        return "it fails unless the tests recorded before it run first"
+    return (failure(entry) or "no message") * (entry.allowed or entry.newly_skips)
 
 
 def ranks(numbers: tuple[int, ...]) -> str:

@@ -1,93 +1,232 @@
+"""The comment, the page, JUnit XML and annotations, from reports that are built by hand."""
+
 import html
 import re
+from xml.etree import ElementTree
 
 import cmarkgfm
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from c4 import Diagnosis
-from fastci_action.report.markdown import render
-from fastci_action.report.model import Cost, Coverage, Entry, Report
+from c4 import Cohort, Diagnosis
+from fastci_action.evidence.model import Communication
+from fastci_action.github.workflow import annotations
+from fastci_action.report.junit import junit_xml
+from fastci_action.report.markdown import SUMMARY_LIMIT, render
+from fastci_action.report.model import Cost, Coverage, Entry, FileDelta, Report, Step
+from fastci_action.report.page import lanes, render_page
+from fastci_action.report.templating import link
 
+HEAD = "a" * 40
+BLOB = f"https://git.example/o/r/blob/{HEAD}"
 PIECES = [
-    "`",
-    "```",
-    "|",
-    "\\",
-    "\n",
-    "\r",
-    " ",
-    "<b>",
-    "</details>",
-    "@user",
-    "#1",
-    "__a__",
-    "[a](b)",
+    *("`", "```", "|", "\\", "\n", "\r", " ", "<b>", "</details>", "@user", "#1", "__a__"),
+    *("[a](b)", "]", ")", '"', "~~~", "&amp;", "\x1b[1m", "\0", "x", "\n::error::", "%0A"),
 ]
-hostile = st.lists(st.sampled_from([*PIECES, "~~~", "&amp;", "\x1b[1m", "x"])).map(
-    lambda parts: "x" + "".join(parts) + "MARK"
-)
+hostile = st.lists(st.sampled_from(PIECES), max_size=12).map(lambda p: "x" + "".join(p) + "MARK")
 
 
-def failing(text, number=1):
-    entry = Entry(
-        id=text,
-        decision="run",
-        reason=text,
-        outcome="failed",
-        message=text,
-        output=text,
-        diagnoses=(Diagnosis("hang", (1,), text, text),),
+@pytest.fixture(autouse=True, scope="module")
+def on_github():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GITHUB_SERVER_URL", "https://git.example")
+        patch.setenv("GITHUB_REPOSITORY", "o/r")
+        yield
+
+
+def ran(id="t", outcome="passed", **fields):
+    return Entry(**{"id": id, "decision": "run", "reason": "r", "outcome": outcome, **fields})
+
+
+def report_of(*tests, **fields):
+    verdict = "failed" if any(test.fails_the_run for test in tests) else "passed"
+    return Report(verdict=verdict, base="", head=HEAD, tests=tests, **fields)
+
+
+def communicating(id, collectives, **fields):
+    return ran(
+        id,
+        simulated=True,
+        base_outcome="passed",
+        base_communication=Communication(1, 16, 2e-5),
+        communication=Communication(collectives, 16 * collectives, 2e-5 * collectives),
+        **fields,
+    )
+
+
+def everywhere(text, number=1):
+    """With the text in every field that takes any."""
+    cohorts = (Cohort((1,), text, (text,)), Cohort((0,), text, (text,), waits_for=(1,)))
+    texts = dict.fromkeys(["suite", "reason", "message", "output", "command"], text)
+    failure = ran(
+        text,
+        "failed",
+        diagnoses=(Diagnosis("hang", (1,), text, text, cohorts),),
         workload={text: (8, 2)},
+        risk_factors=(text,),
+        evidence_path=(text,),
+        timeline=(Step(text, (0, 1), 8, 1e-5),),
+        **texts,
     )
-    pruned = Entry(id=text, decision="pruned", reason=text, stand_in=text)
-    uncovered = {f"{text}{n}": list(range(0, 900, 2)) for n in range(number)}
-    return Report(
-        verdict="failed",
-        base="",
-        head="",
+    others = (
+        replace(failure, diagnoses=(), location=text, blame="base"),
+        Entry(id=text, decision="pruned", reason=text, stand_in=text),
+        ran(text, "deferred", **texts),
+        ran(text, "needs-gpu"),
+        communicating(text, 2, simulated_failure=text),
+    )
+    paths = [f"{text}{n}" for n in range(number)]
+    uncovered = dict.fromkeys(paths, list(range(1, 40, 2)))  # noqa: RUF024
+    return report_of(
+        *(replace(failure, location=f"{text}:{n // 2 + 1}") for n in range(2 * number)),
+        *others * number,
+        name=text,
         notes=(text[::-1],) * number,
-        errors=(f"{text}\n{text}",) * number,
-        coverage=Coverage(90, 80, 50, uncovered),
-        tests=(entry, pruned) * number,
+        errors=(f"x{text}\n{text}",) * number,
+        coverage=Coverage(90, 80, 50, uncovered, dict.fromkeys(paths, FileDelta(90, 80, 50))),
     )
 
 
-def rendered(report):
+def as_github_shows(report):
     unsafe = cmarkgfm.cmark.Options.CMARK_OPT_UNSAFE
-    return cmarkgfm.github_flavored_markdown_to_html(render(report, report.tests[0].id), unsafe)
+    return cmarkgfm.github_flavored_markdown_to_html(render(report), unsafe)
 
 
 def outside_code(page):
-    return re.sub(r"<code.*?</code>", "", page, flags=re.DOTALL)
+    return re.sub(rf'<code.*?</code>|href="{BLOB}/[^"]*"', "", page, flags=re.DOTALL)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+def tags(page):
+    return re.findall(r"<[/\w]+|\s[\w-]+=\"", page)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
 @given(hostile)
-def test_the_users_text_stays_inside_code(text):
-    page = rendered(failing(text))
-    assert outside_code(page) == outside_code(rendered(failing("x")))
-    assert "MARK" in html.unescape(page)
+def test_the_users_text_stays_text(text):
+    report, harmless = everywhere(text), everywhere("x")
+    comment = as_github_shows(report)
+    assert outside_code(comment) == outside_code(as_github_shows(harmless))
+    assert "MARK" in html.unescape(comment)
+    assert tags(render_page(report)) == tags(render_page(harmless))
+    assert len(ElementTree.fromstring(junit_xml(report))[0]) == len(report.tests) + 1
+    for line in annotations(report):
+        assert re.fullmatch(r"::(error|warning|notice) (\w+=[^:,\r\n]+,?)+::[^\r\n]*", line)
 
 
-def test_thousands_of_failures_fit_and_the_verdict_counts_all():
-    comment = render(failing("é" * 5000, 5000))
-    assert len(comment) < 65_536 - 100
+@pytest.mark.parametrize("text", ["`" * 3000, "😀" * 200], ids=len)
+def test_thousands_of_failures_fit_and_the_first_is_kept(text):
+    report = everywhere(text, 100)
+    report = replace(report, tests=report.tests[:1] * 4700 + report.tests)
+    comment = render(report)
+    assert len(comment) < 65_536 - 200
     assert "5,000 failed" in comment.splitlines()[0]
-    assert re.search(r"4,99\d more failures not shown", comment)
+    assert "**Hang**, rank 1" in comment
+    assert len(render(report, SUMMARY_LIMIT).encode()) < 1 << 20
+    levels = [line.split()[0] for line in annotations(report)]
+    assert [levels.count(f"::{each}") for each in ("error", "warning", "notice")] == [10, 9, 10]
+
+
+def test_a_hang_has_its_line_graph_stacks_and_command():
+    cohorts = (
+        Cohort((1,), "finished"),
+        Cohort((0, 2, 3), "waiting in all_reduce", ("lib/sync.py:14 in mean",), (1,)),
+    )
+    found = Diagnosis("hang", (1,), "lib/sync.py:14", "Rank 1 left.", cohorts)
+    hung = ran("t", "failed", diagnoses=(found,), location=found.location, command="pytest t")
+    report = report_of(hung, replace(hung, id="u"))
+    comment = render(report)
+    assert f"**Hang**, rank 1, at [`lib/sync.py:14`]({BLOB}/lib/sync.py#L14)" in comment
+    assert comment.count("```mermaid\nflowchart") == 1
+    assert "**Ranks 0, 2-3**: `waiting in all_reduce`\n\n```text\nlib/sync.py:14 in mean" in comment
+    assert "```sh\npytest t\n```" in comment
+    assert "1 more test failed in this way</summary>\n\n- `u`" in comment
+    assert list(annotations(report)) == [
+        "::error title=t failed,file=lib/sync.py,line=14::Hang: Rank 1 left."
+        "%0A%0A1 more test failed in this way.%0A%0Apytest t"
+    ]
+
+
+def test_what_the_change_broke_comes_before_what_was_broken():
+    old = ran("old", "failed", blame="base", base_outcome="failed", risk=0.9)
+    comment = render(report_of(old, ran("new", "failed", blame="change", escaped=True)))
+    assert re.findall("#### (.*)", comment) == [
+        "`new` failed (escaped)",
+        "`old` failed (also on the base)",
+    ]
+
+
+def test_what_did_not_simply_pass_is_listed():
+    comment = render(
+        report_of(
+            ran("late", "deferred", message="over the budget", risk=0.25),
+            ran("flake", "failed", blame="flaky", allowed=True, message="boom"),
+            ran("second", blame="order", risk_factors=("failed lately",)),
+        )
+    )
+    assert "- `late` deferred (over the budget), risk 0.25" in comment
+    assert "- `flake` failed (flaky, allowed): `boom`" in comment
+    assert "- `second` passed (depends on order)" in comment
+    assert "| `failed lately` |" in comment
+
+
+def test_uncovered_lines_are_linked_and_annotated():
+    coverage = Coverage(90, 80, 50, {"a b.py": [3, 4, 9]}, {"a b.py": FileDelta(100, 75, 50)})
+    report = report_of(ran(), coverage=coverage)
+    lines = f"[3-4]({BLOB}/a%20b.py#L3-L4), [9]({BLOB}/a%20b.py#L9)"
+    assert f"| 100% | 75% (-25) | 50% | {lines} |" in render(report)
+    assert "file=a b.py,line=3,endLine=4::" in next(annotations(report))
+
+
+def test_a_link_stays_in_the_repository():
+    assert [link(HEAD, path) for path in ("../../x/y.py:1", "/usr/lib/a.py:1", "")] == [""] * 3
+    assert link("../../x", "a.py:1") == ""
+
+
+def test_only_comparable_changes_in_communication_and_memory_are_shown():
+    comment = render(
+        report_of(
+            communicating("same", 1, base_peak_gpu_bytes=100, peak_gpu_bytes=101),
+            communicating("shrunk", 3, workload={"n": (8, 2)}),
+            communicating("fatter", 1, base_peak_gpu_bytes=100, peak_gpu_bytes=150),
+            communicating("twice", 2),
+        )
+    )
+    assert re.findall(r"^\| `.*", comment, re.MULTILINE) == [
+        "| `twice` | 1 → 2 (+100%) | 16 B → 32 B (+100%) | 20 µs → 40 µs (+100%) | 0 B |",
+        "| `fatter` | 1 | 16 B | 20 µs | 100 B → 150 B (+50%) |",
+    ]
 
 
 def test_savings_and_simulation_are_labelled():
-    entry = Entry(id="t", decision="run", reason="r", outcome="passed", simulated=True, seconds=2)
-    report = Report(
-        verdict="passed",
-        base="",
-        head="",
-        spent=Cost(2, 4),
-        full_suite=Cost(10, 16),
-        tests=(entry,),
-    )
-    comment = render(report)
+    entry = ran(simulated=True, seconds=2)
+    comment = render(report_of(entry, spent=Cost(2, 4), full_suite=Cost(10, 16)))
     assert "1 passed (1 on simulated GPUs)" in comment.splitlines()[0]
     assert "8.0 s saved (80%)" in comment
     assert re.search(r"GPU time \(simulated\).*12.0 s saved \(75%\)", comment)
+
+
+def test_junit_fails_only_what_fails_the_run():
+    report = report_of(
+        ran("tests/test_a.py::TestA::test_b[x::y/z.py]", "failed", message="boom", seconds=1.5),
+        ran("lost", "missing"),
+        ran("flake", "failed", allowed=True),
+        ran("late", "deferred"),
+        ran("fine"),
+        errors=("a.py does not collect\nImportError",),
+    )
+    (suite,) = ElementTree.fromstring(junit_xml(report))
+    counts = [suite.get(each) for each in ("tests", "failures", "errors", "skipped", "time")]
+    assert counts == ["6", "1", "2", "2", "1.500"]
+    assert (suite[1].get("classname"), suite[1].get("name"), suite[1][0].get("message")) == (
+        "tests.test_a.TestA",
+        "test_b[x::y/z.py]",
+        "boom",
+    )
+
+
+def test_a_collective_starts_when_all_its_ranks_are_free():
+    steps = [Step("a", (0, 1), 8, 1), Step("b", (2,), 8, 3), Step("c", (1, 2), 8, 1)]
+    bars = {rank: [bar[1:] for bar in lane] for rank, lane in lanes(steps).items()}
+    assert bars == {0: [(0, 25)], 1: [(0, 25), (75, 25)], 2: [(0, 75), (75, 25)]}

@@ -1,0 +1,68 @@
+"""Gives each failure the line to look at, and a command that reproduces it."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fastci_action.project.context import Project
+from fastci_action.report.model import Entry, Report
+from fastci_action.report.wording import plain
+
+# A frame in pytest's long or short traceback, or in Python's own, as a child process prints it.
+_FRAME = re.compile(r'^([^\s:][^:\n]*):(\d+): |File "([^"\n]+)", line (\d+)', re.MULTILINE)
+_TAKES_A_PATH = re.compile(r"-[ckmp]|--(ignore|deselect|cov|basetemp|[\w-]*(dir|config-file))")
+
+
+def with_leads(report: Report, project: Project) -> Report:
+    def led(entry: Entry) -> Entry:
+        if entry.outcome not in ("failed", "missing"):
+            return entry
+        return replace(entry, location=_location(entry, project), command=_command(entry, project))
+
+    return replace(report, tests=tuple(map(led, report.tests)))
+
+
+def _location(entry: Entry, project: Project) -> str | None:
+    """The diagnosis's, or else the innermost frame in the project's own files."""
+    if entry.diagnoses and entry.diagnoses[0].location:
+        return entry.diagnoses[0].location
+    for frame in reversed(_FRAME.findall(plain(entry.output))):
+        file, line = filter(None, frame)
+        if (path := os.path.relpath(file, project.root)) in project.files:
+            return f"{path}:{line}"
+    return entry.location
+
+
+def _command(entry: Entry, project: Project) -> str:
+    settings, suite = project.settings, project.suite
+    file, separator, name = entry.id.partition("::")
+    if file == "commands" and name in settings.commands:
+        words = ["sh", "-c", settings.commands[name]]
+    else:
+        # An id is relative to pytest's rootdir, which need not be the working directory.
+        path = os.path.relpath(project.root / entry.location) if entry.location else file
+        python = suite.launcher or ["python"]
+        words = [*python, "-m", "pytest", *_options(suite.pytest_args), path + separator + name]
+    if entry.simulated:
+        topology = ["--topology", settings.topology] if settings.topology else []
+        words = ["fastci", "sim", "--gpus", str(suite.simulated_gpus), *topology, "--", *words]
+    return f"cd {shlex.quote(suite.folder)} && " * (suite.folder != ".") + shlex.join(words)
+
+
+def _options(arguments: Sequence[str]) -> list[str]:
+    """Without those that name tests, which pytest would run as well."""
+
+    def names_tests(argument: str) -> bool:
+        path = argument.partition("::")[0]
+        is_source = Path(path).suffix == ".py" and os.path.isfile(path)
+        return argument.startswith("@") or is_source or os.path.isdir(path)
+
+    return [
+        argument
+        for before, argument in zip(["", *arguments], arguments, strict=False)
+        if _TAKES_A_PATH.fullmatch(before) or not names_tests(argument)
+    ]

@@ -1,0 +1,66 @@
+"""Sorts a report's tests by what a reviewer would do about them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fastci_action.report import wording
+from fastci_action.report.model import Entry, Report
+
+_NOTABLE_CHANGE = 0.05  # in simulated time or memory; counts and bytes are exact
+
+
+class Sections:
+    def __init__(self, report: Report) -> None:
+        selected = [entry for entry in report.tests if entry.decision == "run"]
+        self.ran = [entry for entry in selected if entry.outcome not in ("needs-gpu", "deferred")]
+        self.causes = _by_cause(entry for entry in report.tests if entry.fails_the_run)
+        self.doubts = [e for e in self.ran if not e.fails_the_run and wording.doubt(e)]
+        self.costs = sorted(filter(_costs_differ, self.ran), key=_growth, reverse=True)
+        self.deferred = [entry for entry in selected if entry.outcome == "deferred"]
+        self.shrunk = [entry for entry in self.ran if entry.workload]
+        self.pruned = [entry for entry in report.tests if entry.decision == "pruned"]
+        coverage = report.coverage
+        self.files = sorted(
+            coverage.files.items(), key=lambda file: -len(coverage.uncovered.get(file[0], ()))
+        )
+
+
+def file_and_line(location: str) -> tuple[str, int]:
+    """The line is 0 for a whole file."""
+    file, _, line = location.rpartition(":")
+    return (file, int(line)) if file and re.fullmatch("[0-9]{1,9}", line) else (location, 0)
+
+
+def _by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
+    """One kind of error at one line is told once. What the change broke comes first."""
+    alike = defaultdict(list)
+    for entry in failures:
+        said = wording.failure(entry)
+        has_line = file_and_line(entry.location or "")[1]
+        kind = said.partition(":")[0].partition(" ")[0] if has_line else said
+        alike[entry.blame in ("base", "flaky") and entry.blame, entry.location, kind].append(entry)
+    return [alike[key] for key in sorted(alike, key=lambda key: bool(key[0]))]
+
+
+def _costs_differ(entry: Entry) -> bool:
+    base, head = entry.base_communication, entry.communication
+    if not (entry.is_comparable and entry.simulated and base and head):
+        return False
+    is_same_traffic = (base.collectives, base.bytes) == (head.collectives, head.bytes)
+    return not is_same_traffic or any(abs(each) >= _NOTABLE_CHANGE for each in _changes(entry))
+
+
+def _growth(entry: Entry) -> float:
+    return max(_changes(entry))
+
+
+def _changes(entry: Entry) -> list[float]:
+    base, head = entry.base_communication, entry.communication
+    assert base
+    assert head
+    pairs = [
+        (base.simulated_s, head.simulated_s),
+        (entry.base_peak_gpu_bytes or 0, entry.peak_gpu_bytes or 0),
+    ]
+    return [after / before - 1 if before else float(bool(after)) for before, after in pairs]
