@@ -1,76 +1,46 @@
-"""The hook that runs the tests which the commit being made can break."""
+"""The hooks that run the tests which a commit or a push can break."""
 
 import argparse
-import os
-import sys
-from contextlib import closing, suppress
-from importlib.util import find_spec
+import gc
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fastci_action.__main__ import forget_project_paths
+from fastci_action.cli import _duration, exit_status
 
-if TYPE_CHECKING:
-    from fastci_action.project.settings import Settings
+_COMMIT_BUDGET = 20
 
 
-def main() -> int:
+def before_commit() -> int:
+    parser = _parser("fastci-affected-tests", "Runs the riskiest tests that a commit can break.")
+    parser.add_argument(
+        "--budget",
+        type=_duration,
+        default=_COMMIT_BUDGET,
+        metavar="DURATION",
+        help="run the riskiest tests that fit (default: %(default)ss)",
+    )
+    parser.set_defaults(fail_fast=True)
+    return _main(parser.parse_args(), is_push=False)
+
+
+def before_push() -> int:
+    parser = _parser("fastci-before-push", "Runs all the tests that a push can break.")
+    return _main(parser.parse_args(), is_push=True)
+
+
+def _parser(name: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=name, description=description)
+    add = parser.add_argument
+    add("--python", metavar="PATH", help="the project's interpreter (default: looked for)")
+    add("--store", type=Path, metavar="DIR", help="where evidence is kept (default: .fastci)")
+    add("--directory", type=Path, default=Path(), metavar="DIR", help="where pytest is run")
+    add("passed_on", nargs="*", metavar="-- PYTEST_ARGS")
+    return parser
+
+
+def _main(arguments: argparse.Namespace, is_push: bool) -> int:
     forget_project_paths()
-    from fastci_action.cli import exit_status
+    gc.set_threshold(200_000)  # as the command does
+    from fastci_hooks.testing import run_hook
 
-    parser = argparse.ArgumentParser(prog="fastci-affected-tests", description=__doc__)
-    parser.add_argument("--python", metavar="PATH", help="the project's interpreter")
-    parser.add_argument("passed_on", nargs="*", metavar="-- PYTEST_ARGS")
-    arguments = parser.parse_args()
-    return exit_status(lambda: _run(arguments))
-
-
-def _run(arguments: argparse.Namespace) -> int:
-    """A commit must never start a run of the whole suite by surprise."""
-    from fastci_action.commands.run import run_and_show
-    from fastci_action.project.context import Project
-    from fastci_action.project.settings import load_settings
-    from fastci_action.survey import survey
-
-    _leave_own_environment()
-    settings = _as_recorded(load_settings(Path.cwd(), arguments))
-    why = "there is no evidence yet"
-    if settings:
-        with Project(settings) as project:
-            everything = survey(project).impact.everything
-            if project.repository.head and not everything:
-                return run_and_show(project, "HEAD")
-            why = everything.text if everything else "this is the first commit"
-    print(f"FastCI ran no test, as it would have to run them all: {why}.\nRun: fastci record")
-    return 0
-
-
-def _as_recorded(settings: "Settings") -> "Settings | None":
-    """With the flags that `fastci record` was given, which a hook has no way to be told."""
-    from msgspec.structs import replace
-
-    from fastci_action.evidence.store import Store, UnusableStore
-
-    with closing(Store(Path(settings.store))) as store, suppress(UnusableStore):
-        suites = store.recorded_suites()
-        fitting = [each for each in suites if each.pytest_args == settings.pytest_args]
-        for suite in (fitting or (() if settings.pytest_args else suites))[-1:]:
-            simulating = "sim" if settings.cluster == "sim" else "auto"
-            return replace(
-                settings,
-                pytest_args=suite.pytest_args,
-                cluster=simulating if suite.simulated_gpus else "off",
-                gpus=suite.simulated_gpus or settings.gpus,
-            )
-    return None
-
-
-def _leave_own_environment() -> None:
-    """pre-commit has activated the hook's environment, and the tests need the project's."""
-    folders = os.environ.get("PATH", "").split(os.pathsep)
-    if not find_spec("pytest"):  # with it, FastCI is installed in the project's environment
-        folders = [each for each in folders if Path(each).parent != Path(sys.prefix)]
-        os.environ.pop("VIRTUAL_ENV", None)
-    if Path(".venv/bin/python").exists():
-        folders.insert(0, os.path.abspath(".venv/bin"))
-    os.environ["PATH"] = os.pathsep.join(folders)
+    return exit_status(lambda: run_hook(arguments, is_push))

@@ -46,7 +46,7 @@ def _explained(error: Exception) -> str:
     if isinstance(error, OSError):
         return str(error.strerror)
     if not isinstance(error, SyntaxError) or not error.lineno:
-        return f"Python cannot parse it: {error}"
+        return str(error) or "it is nested too deeply"
     return (
         "Python {}.{} cannot parse ".format(*sys.version_info)
         + f"line {error.lineno}: {error.msg}. If the syntax is newer than that, "

@@ -112,7 +112,8 @@ def _compared(test: ast.Compare, axis: str, operator: ast.cmpop, other: ast.expr
     if numbers == {"1" if excludes_bound else "0"} and axis != _UNKNOWN:
         split = Split(axis)
     else:
-        split = Split(_UNKNOWN, bound, f"not {bound}")
+        is_one = isinstance(operator, ast.Eq | ast.NotEq)  # a range or a list may be a group's
+        split = Split(axis if is_one else _UNKNOWN, bound, f"not {bound}")
     return split.flipped() if is_negative else split
 
 

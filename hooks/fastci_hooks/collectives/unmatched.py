@@ -9,7 +9,9 @@ from fastci_hooks.collectives.findings import Finding
 from fastci_hooks.collectives.forks import Fork, forks_in
 from fastci_hooks.collectives.operations import Collective, collective, issued_by
 from fastci_hooks.collectives.ranks import FIRST, WORLD, group_axis
-from fastci_hooks.collectives.scopes import Scope, calls_in, dotted
+from fastci_hooks.collectives.scopes import Scope, calls_in, dotted, last_name
+
+_BARRIERS = ("barrier", "wait_for_everyone")
 
 
 class _Site(NamedTuple):
@@ -49,9 +51,8 @@ def _lone(fork: Fork, scope: Scope) -> Iterator[_Site]:
 
 def _makes_good(other: _Site, site: _Site) -> bool:
     """As when the first rank works before a barrier, and the others after it."""
-    are_near = other.scope is site.scope or (
-        site.scope.owner is not None and other.scope.owner is site.scope.owner
-    )
+    share_a_class = site.scope.owner is not None and other.scope.owner is site.scope.owner
+    are_near = other.scope is site.scope or (share_a_class and site.issued.name in _BARRIERS)
     return are_near and other.issued.name == site.issued.name and other.side != site.side
 
 
@@ -61,7 +62,8 @@ def _leaves_members_out(site: _Site) -> bool:
     if group is None:
         return True
     if split.axis == WORLD:
-        return site.side == FIRST
+        made = site.scope.value_of(group)
+        return site.side == FIRST or not (made and last_name(made[0]) == "new_group")
     return split.axis == group_axis(group)
 
 

@@ -74,7 +74,7 @@ def _waits_otherwise(work: ast.Call, scope: Scope) -> bool:
     for statement in scope.statements:
         if (statement.end_lineno or 0) < work.lineno:
             continue
-        names = (last_name(call) for call in calls_in(statement))
+        names = (last_name(call) for call in calls_in(statement) if call is not work)
         if any(_WAITS.search(name) and name != "wait" for name in names):
             return True
     return False
