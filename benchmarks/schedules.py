@@ -108,6 +108,13 @@ def with_slow_nic(topology: Topology) -> Topology:
     return Topology(topology.compute, topology.switches, links)
 
 
+def first_of_each(servers: int) -> Topology:
+    whole = Design(servers=servers, network="clos").build()
+    others = set(whole.compute).difference(whole.compute[::8])
+    links = [(*link, rate) for link, rate in whole.links.items() if others.isdisjoint(link)]
+    return Topology(whole.compute[::8], whole.switches, links)
+
+
 def large() -> None:
     torus = networkx.grid_2d_graph(16, 16, periodic=True)
     networkx.set_edge_attributes(torus, 25, "bandwidth")
@@ -118,6 +125,7 @@ def large() -> None:
             server="dgx-h100", servers=512, network="rail"
         ).build(),
         "32 DGX A100, one NIC at half speed": lambda: with_slow_nic(dgx_a100(32)),
+        "One GPU of each of 125 DGX A100 on a Clos": lambda: first_of_each(125),
         "16 x 16 torus": lambda: Topology.from_networkx(torus),
     }
     print("| Network | GPUs | s | Depth | Peak MB so far |")

@@ -23,8 +23,7 @@ class Batch(NamedTuple):
 
 
 def pack_trees(state: State) -> list[Batch]:
-    batches, _ = search(state, _guess_batches, lambda state: not any(state.supply), _rehearse)
-    return batches
+    return search(state, _guess_batches, lambda state: not any(state.supply), rehearse=_rehearse)[0]
 
 
 def _roots(state: State) -> list[int]:

@@ -53,6 +53,12 @@ class State:
         else:
             del self.outflow[source][target], self.inflow[target][source]
 
+    def isolate(self, node: int) -> None:
+        for source, room in list(self.inflow[node].items()):
+            self.add(source, node, -room)
+        for target, room in list(self.outflow[node].items()):
+            self.add(node, target, -room)
+
     def learn(self, cuts: Iterable[Cut]) -> None:
         for cut in cuts:
             outside = sum(own for gpu, own in enumerate(self.supply) if gpu not in cut)
@@ -72,6 +78,7 @@ def search(
     state: State,
     guess: Callable[[State], Iterator[Step]],
     finished: Callable[[State], bool],
+    likely: Sequence[Cut] = (),
     rehearse: Callable[[State], None] | None = None,
 ) -> tuple[list[Step], State]:
     """Take steps from a feasible state until it is `finished`; return them and the final state.
@@ -80,6 +87,7 @@ def search(
     cut at 0 or more, so a run that fails always teaches a new cut. Runs double in length after a
     success and halve after a failure. When not even one step succeeds, `rehearse` teaches the state
     the cuts that its next step needs; without it, `guess` must never be stuck in a feasible state.
+    The `likely` cuts are learnt at the first failure, since each known cut slows every step.
     """
     steps: list[Step] = []
     allowance = None
@@ -93,7 +101,8 @@ def search(
             allowance = 2 * len(run)
             continue
         assert cuts or rehearse, "a guess is stuck in a feasible state"
-        state.learn(cuts)
+        state.learn(dict.fromkeys([*cuts, *likely]))
+        likely = ()
         if rehearse and len(run) <= 1:
             rehearse(state)
         allowance = max(1, len(run) // 2)

@@ -19,7 +19,8 @@ def shortest_path_trees(state: State) -> list[Batch] | None:
     levels = {root: dict(_levels(onward, root)) for root, own in enumerate(state.supply) if own}
     # For each root and GPU, the copies that come from each parent.
     parents: dict[int, dict[int, dict[int, int]]] = {root: {} for root in levels}
-    for gpu, room in enumerate(state.inflow):
+    # The GPU with least room is the likeliest to fail.
+    for gpu, room in sorted(enumerate(state.inflow), key=lambda each: sum(each[1].values())):
         neighbours = sum(1 << source for source in room)
         alike = defaultdict(list)
         for root, nearer in levels.items():

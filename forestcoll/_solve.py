@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from random import Random
 from typing import TYPE_CHECKING, Any
 
 from forestcoll import _allreduce
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 # Numbers of GPUs at which trees that ignore the symmetry can be much shallower, and are affordable.
 _WORTH_A_SECOND_TRY = range(33, 129)
+_SMALL, _OTHER_ORDERS = 12, 3
 
 
 def solve(
@@ -85,12 +87,28 @@ def _out_trees(problem: Problem, count: int | None = None) -> tuple[Sequence[Tre
         copies, cut = found
         if not count and len(problem.gpus) in _WORTH_A_SECOND_TRY and copies.depth > 2:
             trees = problem.trees(only_shortest=True)
-            if trees and all(tree.depth < copies.depth for tree in trees):
+            if trees and _depth(trees) < copies.depth:
                 return trees, cut
         if not count or all(count % each.share.denominator == 0 for each in copies.patterns):
             return found
-    trees = problem.equal_trees(count) if count else problem.trees()
+    trees = problem.equal_trees(count) if count else _shallowest(problem)
     return trees, problem.cut_around(problem.tight_nodes)
+
+
+def _shallowest(problem: Problem) -> Sequence[Tree]:
+    """The order of the nodes steers each guess, so a small network is solved in several."""
+    best, rng = problem.trees(), Random(0)
+    for _ in range(_OTHER_ORDERS if len(problem.gpus) <= _SMALL else 0):
+        if _depth(best) <= 2:
+            break
+        gpus, switches = (rng.sample(each, len(each)) for each in (problem.gpus, problem.switches))
+        other = Problem(tuple(gpus), tuple(switches), problem.links, problem.shards)
+        best = min(best, other.trees(), key=_depth)
+    return tuple(sorted(best, key=lambda tree: problem.gpus.index(tree.root)))
+
+
+def _depth(trees: Sequence[Tree]) -> int:
+    return max(tree.depth for tree in trees)
 
 
 def _of_identical_boxes(problem: Problem) -> tuple[Copies, Bottleneck] | None:

@@ -9,7 +9,7 @@ pair of its arcs once empties it.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from math import inf
 from typing import NamedTuple
@@ -29,13 +29,25 @@ class Split(NamedTuple):
 def remove_switches(state: State, fabrics: Sequence[SwitchFabric]) -> tuple[list[Split], State]:
     """Return the splits in order, and a state of the GPUs and logical arcs that they leave."""
     gpu_count = len(state.supply)
+    # A fabric of one GPU, such as the NVSwitch of a group's only GPU in a box, leads nowhere.
+    for switch in set(range(gpu_count, len(state.inflow))).difference(
+        *(fabric.switches for fabric in fabrics)
+    ):
+        state.isolate(switch)
 
     def guess(trial: State) -> Iterator[Split]:
         for fabric in fabrics:
             yield from _spread_evenly(trial, fabric)
         yield from _empty_switches(trial)
 
-    splits, state = search(state, guess, lambda state: not any(state.outflow[gpu_count:]))
+    # Where uplinks fill first, a GPU is easily left with room that only it could fill.
+    likely = [
+        frozenset([gpu, *fabric.switches.intersection(state.inflow[gpu])])
+        for fabric in fabrics
+        for gpu, *others in fabric.groups
+        if not others and len(fabric.switches) > 1
+    ]
+    splits, state = search(state, guess, lambda state: not any(_feeding_switches(state)), likely)
     return splits, State.of(state.inflow[:gpu_count], state.supply)
 
 
@@ -55,8 +67,8 @@ def _split(state: State, path: tuple[int, ...], amount: int) -> int:
             entered = inside[target] & ~inside[source]
             lost += bits(entered & ~regained)
             regained &= ~entered
-        for cut in lost:
-            amount = min(amount, state.slack[cut] // lost.count(cut))
+        for cut, entries in Counter(lost).items() if lost else ():
+            amount = min(amount, state.slack[cut] // entries)
         for cut in lost:
             state.slack[cut] -= amount
     if amount:
@@ -122,9 +134,9 @@ class _Router:
 
     def __init__(self, state: State, switches: frozenset[int]) -> None:
         self._state = state
-        self._switches = switches
-        # What each switch could reach when it last failed to reach another. That only shrinks.
-        self._reach: dict[int, Container[int]] = {}
+        self._switches = set(switches)
+        # From each switch, the others by distance. Those that prove to be cut off are dropped.
+        self._levels: dict[int, list[set[int]]] = {}
         self._between: dict[Arc, tuple[int, ...]] = {}
 
     def room(self, arcs: Sequence[dict[int, int]], gpus: Iterable[int]) -> dict[int, int]:
@@ -153,28 +165,40 @@ class _Router:
         return arcs.keys() & self._switches
 
     def _switch_path(self, first: int, last: int) -> tuple[int, ...]:
-        outflow = self._state.outflow
-        if last not in self._reach.get(first, [last]):
-            return ()
-        path = self._between.get((first, last))
+        outflow, path = self._state.outflow, self._between.get((first, last))
         if path is None or any(target not in outflow[source] for source, target in pairwise(path)):
-            paths: dict[int, tuple[int, ...]] = {first: (first,)}
-            queue = [first]
-            for switch in queue:
-                if last in paths:
-                    break
-                for onward in self._ports(outflow[switch]).difference(paths):
-                    paths[onward] = (*paths[switch], onward)
-                    queue.append(onward)
-            else:
-                self._reach[first] = paths
-            path = self._between[first, last] = paths.get(last, ())
+            path = self._between[first, last] = self._way_back(
+                last, self._levels.get(first, [])
+            ) or self._way_back(last, self._survey(first))
         return path
+
+    def _survey(self, first: int) -> list[set[int]]:
+        levels = self._levels[first] = [{first}]
+        unseen = set(self._switches - {first})
+        while found := unseen & set().union(*map(self._state.outflow.__getitem__, levels[-1])):
+            levels.append(found)
+            unseen -= found
+        return levels
+
+    def _way_back(self, last: int, levels: list[set[int]]) -> tuple[int, ...]:
+        """Step a level at a time by the widest arc, so that parallel switches fill evenly."""
+        distance = next((at for at, level in enumerate(levels) if last in level), None)
+        if distance is None:
+            return ()
+        way = [last]
+        while 0 < len(way) <= distance:
+            arcs = self._state.inflow[way[-1]]
+            if nearer := arcs.keys() & levels[distance - len(way)]:
+                way.append(max(nearer, key=arcs.__getitem__))
+            else:
+                dead_end = way.pop()
+                levels[distance - len(way)].remove(dead_end)
+        return tuple(way[::-1])
 
 
 def _empty_switches(state: State) -> Iterator[Split]:
     """Pair whatever arcs remain, switch by switch. Stop at one that the known cuts leave stuck."""
-    for switch in range(len(state.supply), len(state.inflow)):
+    for switch in _feeding_switches(state):
         inflow, outflow = state.inflow[switch], state.outflow[switch]
         for target in list(outflow):
             # A loop back to the source only throws capacity away, so it comes last.
@@ -188,5 +212,12 @@ def _empty_switches(state: State) -> Iterator[Split]:
                 return
         # The surplus leads nowhere. Cuts that hold this switch now overstate their slack, which
         # is harmless: no sweep returns a set with an isolated node.
-        for source, room in list(inflow.items()):
-            state.add(source, switch, -room)
+        state.isolate(switch)
+
+
+def _feeding_switches(state: State) -> Iterator[int]:
+    """Yield a switch with an arc to a GPU for as long as there is one. The rest are of no use."""
+    gpu_count = len(state.supply)
+    for arcs in state.inflow[:gpu_count]:
+        while switches := [source for source in arcs if source >= gpu_count]:
+            yield min(switches)

@@ -138,6 +138,20 @@ def test_a_subset_leaves_the_other_gpus_alone(check_schedule):
     assert check_schedule(solved(topology, gpus=group), usable) == 2 * 25
 
 
+@pytest.mark.parametrize(
+    ("uplink", "algbw"), [(75, Fraction(25 * 22, 21)), (15, Fraction(15 * 22, 21))]
+)
+def test_one_gpu_of_each_box_on_leaves_that_differ(uplink, algbw, check_schedule):
+    """Each NVSwitch leads nowhere, and the last leaf has one GPU where the others have three."""
+    gpus = range(22)
+    cables = [(gpu, f"nvs{gpu}", 300) for gpu in gpus] + [
+        (gpu, f"leaf{gpu // 3}", 25) for gpu in gpus
+    ]
+    cables += [(f"leaf{leaf}", f"s{spine}", uplink / 5) for leaf in range(8) for spine in range(5)]
+    topology = document(gpus, duplex(cables))
+    assert check_schedule(solved(topology), topology) == algbw
+
+
 def test_a_subset_may_be_relayed_by_the_other_gpus(check_schedule):
     ring = direct(networkx.cycle_graph(6))
     with pytest.raises(TopologyError, match=r"GPU 3 cannot be reached from GPU 0; .* `relay`"):
