@@ -1,6 +1,7 @@
 """The `forestcoll` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -25,7 +26,10 @@ _FEWER_TREES = (1, 2, 3, 4, 6, 8)
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        print(_run(_parser().parse_args(argv)))
+        print(_run(_parser().parse_args(argv)), flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except TopologyError as error:
         print(f"forestcoll: {error}", file=sys.stderr)
         return 2
@@ -114,7 +118,8 @@ class _Request:
         self._options, self._topology = options, Topology.read(options.topology)
         # A file may name its nodes by number.
         self._named = {str(node): node for node in self._topology.switches + self._topology.compute}
-        if options.algorithm != "forestcoll" and (options.trees_per_root or options.multicast):
+        is_tuned = options.trees_per_root is not None or options.multicast
+        if options.algorithm != "forestcoll" and is_tuned:
             raise TopologyError("a baseline takes neither --trees-per-root nor --multicast")
         if options.algorithm == "tree" and (options.collective != "allreduce" or options.root):
             raise TopologyError("binary trees need --collective allreduce, which has no root")
@@ -162,5 +167,7 @@ def _write(path: Path, pieces: Iterable[str]) -> None:
     try:
         with path.open("w", encoding="utf-8") as file:
             file.writelines(pieces)
+    except BrokenPipeError:
+        pass  # as with `--json /dev/stdout | head`; the other files are still wanted
     except OSError as error:
         raise TopologyError(f"cannot write {path}: {error.strerror}") from error

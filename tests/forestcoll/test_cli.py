@@ -131,6 +131,12 @@ def test_a_file_saved_on_windows_reads_the_same(forestcoll, encoding):
         (STAR, ["--multicast=a"], "'a' cannot multicast"),
         (STAR, ["--algorithm=tree"], "binary trees need --collective allreduce"),
         (STAR, ["--algorithm=ring", "--multicast=s"], "a baseline takes neither"),
+        (STAR, ["--algorithm=ring", "--trees-per-root=0"], "a baseline takes neither"),
+        (
+            {"compute": ["a", "b"], "links": [["a", "b", 1]]},
+            ["--collective=broadcast", "--compare"],
+            "the ring of a broadcast must close: GPU 'a' cannot be reached",
+        ),
         (STAR, ["--latency=nan"], "the latency cannot be nan"),
         (STAR, ["--svg=./in.json"], "a file of their own"),
         (STAR, ["--json=absent/out.json"], "cannot write absent/out.json"),
@@ -145,6 +151,19 @@ def test_bad_input_exits_2_with_one_message(forestcoll, topology, arguments, mes
 def test_a_missing_file_is_named(tmp_path, capsys):
     assert main([str(tmp_path / "absent.json")]) == 2
     assert "absent.json: No such file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("arguments", [[], ["--json", "/dev/stdout"]])
+def test_a_reader_that_leaves_early_is_no_error(tmp_path, arguments):
+    (tmp_path / "in.json").write_text(json.dumps(STAR))
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-c", "import sys, forestcoll.cli as c; sys.exit(c.main())"]
+    command += ["in.json", "--svg", "trees.svg", *arguments]
+    result = subprocess.run(command, cwd=tmp_path, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (0, b"")
+    assert (tmp_path / "trees.svg").exists()
 
 
 def test_runs_are_reproducible_and_import_nothing_heavy(tmp_path):
