@@ -1,8 +1,11 @@
-"""ForestColl's simulated gain over NCCL's ring and tree on two servers, and in sharded training."""
+"""ForestColl's simulated gain on two servers: over ring, tree and MultiTree, and in training."""
+
+import multitree
 
 from cluster_model.fabric import Fabric
 from cluster_model.topology import load
 from cluster_model.training import Training, Workload
+from forestcoll import solve
 
 SYSTEMS = {"dgx-a100": 16, "mi250": 32}
 COLLECTIVES = [("all_gather", "ring"), ("all_reduce", "ring"), ("all_reduce", "tree")]
@@ -19,6 +22,8 @@ def gains(name, gpus):
                 for algorithm in (baseline, "forestcoll")
             )
             yield f"{operation} of {label}, over the {baseline}", theirs / ours
+    ratio = solve(topology).algbw / multitree.allgather_algbw(topology)
+    yield "all_gather at full pipeline, over MultiTree", float(ratio)
     for tokens, overlap in ((1024, 0), (1024, 1), (2048, 0), (2048, 1)):
         batch = {"batch_tokens": gpus * tokens, "sequence": tokens}
         job = Training(topology, Workload(gpus, 70e9, 1e12, sharded=True, overlap=overlap, **batch))
