@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from cluster_model.fabric import Call, Choice, Ecmp, Fabric
-from cluster_model.topology import Design, Topology
+from cluster_model.topology import Design
+from forestcoll import Topology
 
 __all__ = ["Estimate", "Training", "Workload"]
 

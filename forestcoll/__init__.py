@@ -4,6 +4,7 @@ The method is ForestColl's (Zhao et al., arXiv:2402.06787), in exact arithmetic.
 """
 
 from forestcoll._baselines import double_binary_tree, ring
+from forestcoll._group import check
 from forestcoll._msccl import LimitError, Runtime, to_msccl
 from forestcoll._picture import to_svg
 from forestcoll._schedule import Algorithm, Bottleneck, Collective, Phase, Schedule, Tree
@@ -21,6 +22,7 @@ __all__ = [
     "Topology",
     "TopologyError",
     "Tree",
+    "check",
     "double_binary_tree",
     "ring",
     "solve",

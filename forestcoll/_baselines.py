@@ -64,15 +64,20 @@ def ring(
         return [list(pairwise([*order, order[0]]))]
 
     if len(shards) == 1:
-        # Even a broadcast's ring must close.
-        usable_part(topology, "allgather", None, None, relay)
+        try:
+            usable_part(topology, "allgather", None, None, relay)
+        except TopologyError as error:
+            raise TopologyError(f"even the ring of a {collective} must close: {error}") from error
     rings = _tuned(topology, hops, channels)
-    phases: list[Phase] = []
-    for step in steps_of(collective):
-        trees = _Rings(rings, tuple(shards), step in REDUCTIONS)
-        # Both halves of an allreduce load the links alike.
-        algbw = phases[0].algbw if phases else throughput(topology.links, trees.flows(shards))
-        phases.append(Phase(step, algbw, None, trees, shards))
+    steps, roots = steps_of(collective), tuple(shards)
+    # Each hop carries all shards but one, in either half of an allreduce.
+    carried = 1 - Fraction(1, len(roots))
+    flows = add_up((paths, share * carried) for share, paths in rings) if carried else None
+    forests = [_Rings(rings, roots, step in REDUCTIONS, flows) for step in steps]
+    algbw = throughput(topology.links, forests[0].flows(shards))
+    phases = [
+        Phase(step, algbw, None, trees, shards) for step, trees in zip(steps, forests, strict=True)
+    ]
     return in_turn("ring", collective, topology.compute, phases)
 
 
@@ -144,7 +149,7 @@ def _tuned(
         ]
         rates = [
             topology.links[nodes[source], nodes[target]] / sharers
-            for source, target, sharers in map(router.rate, routed)
+            for source, target, sharers in router.narrowest(routed)
         ]
         if sum(rates) > sum(best_rates):
             best_rates, best, enough = rates, routed, count + _PATIENCE
@@ -169,6 +174,7 @@ class _Rings(Forest):
     rings: Sequence[_Channel]
     roots: Sequence[Node]
     reduction: bool
+    known_flows: Flows | None
 
     def __len__(self) -> int:
         return len(self.roots) * len(self.rings)
@@ -184,10 +190,7 @@ class _Rings(Forest):
         return len(self.rings[0][1]) - 1
 
     def flows(self, shards: Mapping[Node, Fraction]) -> Flows:
-        if len(shards) == 1:
-            return flows_of(self, shards)
-        carried = Fraction(len(shards) - 1, len(shards))
-        return add_up((paths, share * carried) for share, paths in self.rings)
+        return self.known_flows or flows_of(self, shards)
 
     def _spared(self, path: Path) -> Node:
         """The root whose data does not take this path."""

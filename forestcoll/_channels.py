@@ -1,8 +1,8 @@
 """What rings and binary trees are built from: boxes, an order within each, and balanced routes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from math import exp, inf
 from random import Random
 
@@ -33,7 +33,7 @@ class Network:
         self.inflow: Arcs = [{} for _ in self.nodes]
         for (source, target), rate in topology.links.items():
             near, far = number[source], number[target]
-            self.outflow[near][far] = self.inflow[far][near] = float(rate)
+            self.outflow[near][far] = self.inflow[far][near] = rate.numerator / rate.denominator
         gpus, nodes = set(range(len(topology.compute))), set(number.values())
         neighbours = neighbours_of(self.inflow)
 
@@ -52,6 +52,7 @@ class Network:
                 break
             inner, parts = inner | outer, joined
         self.boxes = [sorted(part & gpus) for part in parts if not part.isdisjoint(gpus)]
+        self.box_of = {gpu: number for number, box in enumerate(self.boxes) for gpu in box}
         # The GPUs of each box that have a port on the network.
         self.gates = [
             [gpu for gpu in box if not outer.isdisjoint(neighbours[gpu])] or box[:1]
@@ -153,7 +154,9 @@ class Router:
         self._load: dict[tuple[int, int], int] = {}
 
     def route(self, source: int, target: int) -> Route:
-        for forwarders in self._network.forwarders:
+        network = self._network
+        leaves_box = network.box_of[source] != network.box_of[target]
+        for forwarders in network.forwarders[leaves_box:]:
             if route := self._search(source, target, forwarders):
                 break
         assert route, "the group was checked to be connected"
@@ -162,12 +165,13 @@ class Router:
             load[link] = load.get(link, 0) + 1
         return route
 
-    def rate(self, routes: Collection[Route]) -> tuple[int, int, int]:
-        """Return the link of these routes that gives each of its routes least, and their count."""
+    def narrowest(self, channels: Iterable[Iterable[Route]]) -> Iterator[tuple[int, int, int]]:
+        """Yield the link of each channel that gives each of its routes least, and their count."""
         outflow, load = self._network.outflow, self._load
-        links = (link for route in routes for link in pairwise(route))
-        link = min(links, key=lambda link: outflow[link[0]][link[1]] / load[link])
-        return *link, load[link]
+        part = {link: outflow[link[0]][link[1]] / count for link, count in load.items()}
+        for routes in channels:
+            link = min(chain.from_iterable(map(pairwise, routes)), key=part.__getitem__)
+            yield *link, load[link]
 
     def _search(self, source: int, target: int, forwarders: set[int]) -> Route | None:
         """Grow a level at a time from both ends, always at the one with fewer links to try."""

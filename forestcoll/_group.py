@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 _LIMITS = {True: (16_384, 65_536, 1_048_576), False: (1024, 4096, 65_536)}
 
 
+def check(topology: Topology) -> None:
+    """Raise `TopologyError` unless all GPUs reach each other and every switch is balanced."""
+    check_switches(usable_part(topology, "allreduce", None, None, False)[0], "allreduce")
+
+
 def usable_part(
     topology: Topology | networkx.Graph[Any],
     collective: Collective,

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from forestcoll._exact import add_up
+from forestcoll._exact import add_up, totals
 from forestcoll._topology import Link, Node
 
 Collective = Literal["allgather", "reduce-scatter", "allreduce", "broadcast", "reduce"]
@@ -220,11 +220,9 @@ def flows_of(trees: Iterable[Tree], shards: Mapping[Node, Fraction]) -> Flows:
 
 def throughput(links: Mapping[Link, Fraction], *flows: Flows) -> Fraction:
     """The algbw that the busiest link allows when all these flows run at once."""
-    loads = add_up((pairwise(path), share) for each in flows for path, share in each.items())
-    kinds = {
-        (*links[link].as_integer_ratio(), *load.as_integer_ratio()) for link, load in loads.items()
-    }
-    return min(Fraction(a * d, b * c) for a, b, c, d in kinds)
+    loads, scale = totals((pairwise(path), share) for each in flows for path, share in each.items())
+    kinds = {(*links[link].as_integer_ratio(), load) for link, load in loads.items()}
+    return min(Fraction(top * scale, bottom * load) for top, bottom, load in kinds)
 
 
 def _phase_json(phase: Phase, fields: dict[str, Any]) -> Iterator[str]:

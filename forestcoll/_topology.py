@@ -60,6 +60,7 @@ class Topology:
             if count > 1:
                 raise TopologyError(f"node {node!r} is listed {count} times")
         bandwidths: dict[Link, Fraction] = {}
+        last, rate = None, None
         for source, target, value in links:
             link = source, target
             for end in link:
@@ -67,7 +68,10 @@ class Topology:
                     raise _bad_link(link, f": {end!r} is neither a GPU nor a switch")
             if source == target:
                 raise _bad_link(link, " joins a node to itself")
-            if not isinstance(value, Hashable) or not (rate := _exact(value)):
+            # Rates come in runs, and a fraction is slow to look up.
+            if value is not last:
+                last, rate = value, _exact(value) if isinstance(value, Hashable) else None
+            if rate is None:
                 expected = "a positive number from 1e-30 to 1e30"
                 raise _bad_link(link, f": the bandwidth is {value!r}, not {expected}")
             bandwidths[link] = bandwidths[link] + rate if link in bandwidths else rate

@@ -68,11 +68,12 @@ def at_scale():
     from cluster_model.fabric import Fabric
     from cluster_model.topology import load
 
-    start = time.process_time()
+    cpu, wall = time.process_time(), time.monotonic()
     timing = Fabric(load("fat-tree", 16_000)).seconds(
         "all_reduce", range(16_000), 1e10, None, "ring"
     )
-    print(f"10 GB on 16,000 GPUs: {timing:.3f} s simulated, in {time.process_time() - start:.1f} s")
+    cpu, wall = time.process_time() - cpu, time.monotonic() - wall
+    print(f"10 GB on 16,000 GPUs: {timing:.3f} s simulated, in {wall:.1f} s ({cpu:.1f} s of CPU)")
 
 
 def main():

@@ -45,6 +45,7 @@ class Network:
         self.gpus, servers = set(self.server), set(self.server.values())
         for switch in topology.switches:
             self.server[switch] = _prefix(switch) if _prefix(switch) in servers else None
+        self._outside = {switch for switch in topology.switches if self.server[switch] is None}
         self._onward: _Adjacency = defaultdict(list)
         self._backward: _Adjacency = defaultdict(list)
         for source, target in topology.links:
@@ -65,9 +66,9 @@ class Network:
 
     def along(self, path: Path) -> Hop:
         """Keep a schedule's choice of NICs, but not of their ports or of the switches between."""
-        outside = [at for at, node in enumerate(path) if self.server[node] is None]
-        if not outside:
+        if self._outside.isdisjoint(path):
             return Hop(path, path[-1:])
+        outside = [at for at, node in enumerate(path) if node in self._outside]
         first, last = outside[0], outside[-1]
         onto = self._only_leaf(path[first - 1], path[first], self._onward)
         off = self._only_leaf(path[last + 1], path[last], self._backward)
@@ -111,7 +112,7 @@ class Network:
         for first in self.topology.switches:
             queue = [first]
             for node in queue:
-                if node not in merged and self.server[node] is None:
+                if node not in merged and node in self._outside:
                     merged[node] = first
                     queue += self._onward[node] + self._backward[node]
         return merged

@@ -55,10 +55,9 @@ class Router:
         flows: dict[Hop, Flow] = {}
         for traffic in phases:
             seconds = self._least_seconds(traffic)
-            for hop, share in traffic.items():
-                if hop.head[-1] != hop.tail[0]:
-                    rate = max(share / seconds, flows[hop].rate if hop in flows else 0)
-                    flows[hop] = Flow(network.middles(hop), rate, self._is_bonded(hop))
+            for hop, share in traffic.routed.items():
+                rate = max(share / seconds, flows[hop].rate if hop in flows else 0)
+                flows[hop] = Flow(network.middles(hop), rate, self._is_bonded(hop))
         return flows
 
     def _is_bonded(self, hop: Hop) -> bool:
@@ -66,14 +65,15 @@ class Router:
 
     def _least_seconds(self, traffic: Traffic) -> float:
         """What the links and NICs that no routing can avoid need. It sets what each flow wants."""
-        network = self._network
-        loads: dict[tuple[Link, ...], float] = defaultdict(float)
-        for hop, share in traffic.items():
-            for link in (*pairwise(hop.head), *pairwise(hop.tail)):
-                loads[(link,)] += share
-            if hop.head[-1] != hop.tail[0] and self._is_bonded(hop):
-                loads[tuple({(path[0], path[1]): 0 for path in network.middles(hop)})] += share
-        return max(load / sum(map(network.rates.__getitem__, key)) for key, load in loads.items())
+        network, rates = self._network, self._network.rates
+        nics: dict[tuple[Link, ...], float] = defaultdict(float)
+        for hop, share in traffic.routed.items():
+            if self._is_bonded(hop):
+                nics[tuple({(path[0], path[1]): 0 for path in network.middles(hop)})] += share
+        return max(
+            [load / rates[link] for link, load in traffic.fixed.items()]
+            + [load / sum(map(rates.__getitem__, ports)) for ports, load in nics.items()]
+        )
 
     def _routes(self, flows: list[Flow]) -> list[Route]:
         if self._hashing:
@@ -89,16 +89,10 @@ class Router:
 
     def _stage(self, traffic: Traffic, times: int, routes: Mapping[Hop, Route]) -> Stage:
         """The stream's rate is that of the largest flow between servers, as a fair share is."""
-        loads: dict[Link, float] = defaultdict(float)
-        for hop, share in traffic.items():
-            for link in (*pairwise(hop.head), *pairwise(hop.tail)):
-                loads[link] += share
-            for path, part in routes[hop].items() if hop in routes else ():
+        loads, largest = defaultdict(float, traffic.fixed), traffic.largest
+        for hop, share in traffic.routed.items():
+            for path, part in routes[hop].items():
                 for link in pairwise(path):
                     loads[link] += share * part
-        server = self._network.server
-        _, largest = max(
-            (server[hop.head[0]] != server[hop.tail[-1]], share) for hop, share in traffic.items()
-        )
         links = np.array([self._index[link] for link in loads])
         return Stage(times * largest, Stream(links, np.array(list(loads.values())) / largest))

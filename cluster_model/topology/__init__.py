@@ -7,7 +7,7 @@ from cluster_model.topology._design import Design, Network
 from cluster_model.topology._load import PRESETS, design_of, load
 from forestcoll import Topology
 
-__all__ = ["PRESETS", "Design", "Network", "Topology", "design_of", "dgx_a100", "load"]
+__all__ = ["PRESETS", "Design", "Network", "design_of", "dgx_a100", "load"]
 
 
 def dgx_a100(boxes: int) -> Topology:

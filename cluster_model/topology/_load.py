@@ -1,7 +1,6 @@
 """From a preset's name or a file's path to a checked topology."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
@@ -11,7 +10,7 @@ import msgspec
 from cluster_model.topology._design import Design, Network
 from cluster_model.topology._files import content_of, text_of
 from cluster_model.topology._servers import SERVERS
-from forestcoll import Topology, TopologyError
+from forestcoll import Topology, TopologyError, check
 
 _PRESETS = {name: Design(server=name) for name in SERVERS} | {
     name: Design(network=name) for name in get_args(Network) if name != "switch"
@@ -32,7 +31,7 @@ def load(name_or_path: str, gpus: int | None = None) -> Topology:
         if gpus and len(topology.compute) < gpus:
             raise TopologyError(f"it has {len(topology.compute)} GPUs, and {gpus} are needed")
         if design not in _PRESETS.values():
-            _check(topology)
+            check(topology)
     return topology
 
 
@@ -76,25 +75,3 @@ def _blaming(name: str) -> Iterator[None]:
         if name in str(error).split():
             raise
         raise TopologyError(f"{name}: {error}") from error
-
-
-def _check(topology: Topology) -> None:
-    import networkx
-
-    graph: networkx.DiGraph[Hashable] = networkx.empty_graph(topology.compute, networkx.DiGraph)
-    graph.add_edges_from(topology.links)
-    first = topology.compute[0]
-    reached, reaching = networkx.descendants(graph, first), networkx.ancestors(graph, first)
-    for gpu in topology.compute[1:]:
-        if gpu not in reached or gpu not in reaching:
-            source, target = (gpu, first) if gpu in reached else (first, gpu)
-            raise TopologyError(f"GPU {target!r} cannot be reached from GPU {source!r}")
-    surplus: Counter[Hashable] = Counter()
-    for (source, target), rate in topology.links.items():
-        surplus.update({source: -rate, target: rate})
-    for switch in topology.switches:
-        if surplus[switch]:
-            raise TopologyError(
-                f"switch {switch!r} has unequal inflow and outflow, and can only forward data; "
-                "list each direction of a link"
-            )

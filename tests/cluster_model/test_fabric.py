@@ -1,7 +1,8 @@
 import pytest
 
 from cluster_model.fabric import Fabric, Latency, _plans
-from cluster_model.topology import Topology, dgx_a100
+from cluster_model.topology import dgx_a100
+from forestcoll import Topology
 
 GB = 10**9
 HOP = 10e-6

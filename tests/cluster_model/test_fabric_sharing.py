@@ -6,8 +6,8 @@ import pytest
 
 from cluster_model.fabric import Calibration, Call, Ecmp, Fabric, Latency, Timing
 from cluster_model.fabric._sharing import Stream, fair_rates
-from cluster_model.topology import Design, Topology, load
-from forestcoll import solve
+from cluster_model.topology import Design, load
+from forestcoll import Topology, solve
 
 GB = 10**9
 NONE = Latency(0, 0, 0)

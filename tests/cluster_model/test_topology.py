@@ -113,7 +113,7 @@ def graph(*links, switches=()):
         (
             "x.json",
             graph(["a", "s", 1], ["s", "b", 2], ["b", "a", 1], switches=["s"]),
-            "switch 's' has unequal inflow and outflow",
+            "switch 's' has more outflow than inflow",
         ),
         ("x.txt", "GPU0", "not NCCL's XML"),
         ("x.toml", "\n", "it is empty"),

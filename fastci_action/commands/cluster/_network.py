@@ -7,9 +7,10 @@ from typing import get_args
 from msgspec.structs import replace
 
 from cluster_model.fabric import Ecmp
-from cluster_model.topology import PRESETS, Design, Network, Topology, design_of, load
+from cluster_model.topology import PRESETS, Design, Network, design_of, load
 from fastci_action.commands.cluster._text import count
 from fastci_action.errors import UserError
+from forestcoll import Topology
 
 _SETTINGS = ("network", "switch_ports", "oversubscription", "dual_port")
 _MOST_HASHES = 1000
