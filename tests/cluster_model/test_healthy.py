@@ -27,8 +27,8 @@ def test_a_send_and_its_receive_are_counted_once(job):
     assert seen == [("send_recv", (0, 1)), ("send_recv", (1, 2)), ("send_recv", (2, 0))]
 
 
-def test_needless_averaging_shows_in_the_count(job):
-    for name, count in ("wasteful", 4), ("frugal", 1):
+def test_needless_or_missing_averaging_shows_in_the_count(job):
+    for name, count in ("wasteful", 4), ("frugal", 1), ("unwrapped", 0):
         assert [c.operation for c in job.of(Collective, name)].count("all_reduce") == count
 
 

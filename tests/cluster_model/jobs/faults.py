@@ -127,12 +127,6 @@ def a_receive_is_too_small(rank):
     dist.recv(ones(2), 0) if rank else dist.send(ones(4), 1)  # mismatch [0, 1]
 
 
-@scenario(4)
-def groups_with_different_members_are_used(rank):
-    group = dist.new_group([0, 1] if rank < 2 else [2, 3])  # mismatch [0, 1, 2, 3]
-    dist.all_reduce(ones(), group=group)
-
-
 @scenario(3)
 def two_ranks_receive_first_and_a_third_waits_for_them(rank):
     if rank < 2:

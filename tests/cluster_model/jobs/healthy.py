@@ -130,8 +130,8 @@ def functional_collectives_also_when_compiled(rank):
 
 
 @scenario(2)
-def transformers_7742():
-    """A waste, which the count shows: gradients are averaged before they are due."""
+def transformers_7742_and_trl_7245():
+    """Gradients are averaged before they are due, or never. Only the count shows either."""
     model = DistributedDataParallel(nn.Linear(4, 2, bias=False).cuda())
     for name, context in ("wasteful", contextlib.nullcontext), ("frugal", model.no_sync):
         os.environ["FASTCI_SESSION"] = name
@@ -139,6 +139,8 @@ def transformers_7742():
             with context():
                 model(torch.ones(4).cuda()).sum().backward()
         model(torch.ones(4).cuda()).sum().backward()
+    os.environ["FASTCI_SESSION"] = "unwrapped"
+    model.module(torch.ones(4).cuda()).sum().backward()
 
 
 @scenario(2)

@@ -89,6 +89,15 @@ def megatron_4047(rank):
     work.wait()
 
 
+@scenario(4)
+def megatron_7546(rank):
+    """Each rank creates only the group of its own pipeline's first and last stage."""
+    pipeline, _ = dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])
+    stages = dist.get_process_group_ranks(pipeline)
+    embedding = dist.new_group([stages[0], stages[-1]])  # mismatch [0, 1, 2, 3]
+    dist.all_reduce(batch() * rank, group=embedding)
+
+
 @scenario(3)
 def lightning_19106(rank):
     """Each logged key is averaged over the ranks, and one of them has a key fewer."""
