@@ -17,6 +17,7 @@ import numpy as np
 
 from c4 import Operation
 from c4.timing import Suspect, Timed, Transfer, diagnose_timing
+from c4.timing._persistence import lasting
 
 SIZES = (64, 128, 256, 512, 1024)
 PARTS = ("gpu", "sender", "receiver", "nic", "link")
@@ -130,10 +131,19 @@ def findings(job, probes=True):
     return [(fault.syndrome, fault.suspects) for fault in faults]
 
 
+def alarms_on_bare_series(job):
+    """The rule for slowness alone, on a healthy job's times. That is quick enough for many runs."""
+    times = job.jitter(4 * job.gpus * job.steps).reshape(4, job.gpus, job.steps)
+    work = (0.1 * times[0] + 0.2 * times[1]) * job.pace[:, None]
+    sent = np.concatenate(times[2:] * job.port[:, None])
+    return any(lasting(list(np.log(each / np.median(each, axis=0)))) for each in (work, sent))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--healthy", type=int, default=3000)
+    parser.add_argument("--bare", type=int, default=0, help="healthy runs of times alone")
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--noise", type=float, default=0.05, help="sigma of the log of each time")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
@@ -160,6 +170,9 @@ def main():
     healthy = range(seed := given.seed + given.faults, seed + given.healthy)
     alarms = [seed for seed in healthy if findings(Job(*settings(seed)))]
     print(f"False alarms: {len(alarms)} of {given.healthy} {alarms}")
+    bare = range(healthy.stop, healthy.stop + given.bare)
+    raised = sum(alarms_on_bare_series(Job(*settings(seed))) for seed in bare)
+    print(f"False alarms on times alone: {raised} of {given.bare}")
     print(f"{probes} probe messages, {time.process_time() - started:.0f} CPU seconds")
 
 

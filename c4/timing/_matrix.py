@@ -89,7 +89,7 @@ class Inquiry:
         hang = math.isinf(slowdown)
         effect = "never arrive" if hang else f"take {slowdown:.2f} times as long as their like"
         pairs = len({cell.connection for cell in cells})
-        names = [_name(each) for each in suspects]
+        names = [_name(each, self.cell.medium) for each in suspects]
         cause = (
             f"the fault is in {names[0]}"
             if len(names) == 1
@@ -107,9 +107,10 @@ class Inquiry:
         )
 
 
-def _name(suspect: Suspect) -> str:
+def _name(suspect: Suspect, medium: str) -> str:
     if suspect.part == "link":
         ends = "from rank {} to rank {}"
         return f"the link {suspect.link or ends.format(*suspect.ranks)}"
-    side = {"sender": "sending side", "receiver": "receiving side", "nic": "NIC or its cable"}
+    port = "NVLinks" if medium == "nvlink" else "NIC or its cable"
+    side = {"sender": "sending side", "receiver": "receiving side", "nic": port}
     return f"rank {suspect.ranks[0]}'s {side[suspect.part]}"

@@ -11,6 +11,7 @@ FEWEST_SAMPLES = 3
 _LEAST_EXCESS = math.log(1.1)
 _FIRST_WINDOW = 4
 _STANDARD_ERRORS = 7  # generous, as a job has thousands of series and a median is a noisy mean
+_CHANCE = 1e-5  # at most, that any healthy series looks as slow in a window of that length
 
 
 class Excess(NamedTuple):
@@ -33,15 +34,38 @@ def lasting(series: Sequence[NDArray[np.float64]]) -> dict[int, Excess]:
     tables = [(rows, np.array([series[row] for row in rows])) for rows in by_length.values()]
     # Differences cancel a steady slowdown. For normal noise, their median size is 0.954 sigma.
     noise = np.median(np.abs(np.concatenate([np.diff(t).ravel() for _, t in tables]))) / 0.954
-    found = {}
+    raised = []
     for rows, table in tables:
         for window in _windows(table.shape[1]):
             ordered = np.sort(table[:, -window:])
-            median, fifth = ordered[:, (window - 1) // 2], ordered[:, (window - 1) // 5]
+            median, fifth = ordered[:, (window - 1) // 2], ordered[:, _spared(window)]
             bar = max(_LEAST_EXCESS, _STANDARD_ERRORS * noise / math.sqrt(window))
             for row in np.flatnonzero((median >= bar) & (fifth >= bar - noise)):
-                found[rows[row]] = Excess(float(median[row]), window)
+                raised.append((rows[row], Excess(float(median[row]), window), fifth[row]))
+    return _beyond_chance(raised, series) if raised else {}
+
+
+def _beyond_chance(
+    raised: list[tuple[int, Excess, float]], series: Sequence[NDArray[np.float64]]
+) -> dict[int, Excess]:
+    """Among enough series, some pause several times running. The others show how likely that is."""
+    from scipy.special import bdtrc
+
+    suspects = {index for index, _, _ in raised}
+    others = (each for index, each in enumerate(series) if index not in suspects)
+    usual = np.sort(np.concatenate([[-math.inf], *others]))
+    found = {}
+    for index, excess, floor in raised:
+        share = 1 - np.searchsorted(usual, floor) / len(usual)
+        chance = bdtrc(excess.window - _spared(excess.window) - 1, excess.window, share)
+        if chance * len(series) <= _CHANCE:
+            found[index] = excess
     return found
+
+
+def _spared(window: int) -> int:
+    """How many of its samples need not be slow."""
+    return (window - 1) // 5
 
 
 def _windows(length: int) -> list[int]:

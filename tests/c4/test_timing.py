@@ -70,6 +70,17 @@ def test_small_messages_do_not_clear_a_slow_sender():
     )
 
 
+@pytest.mark.parametrize(
+    ("medium", "part"), [("network", "NIC or its cable"), ("nvlink", "NVLinks")]
+)
+def test_the_part_is_named_for_its_medium(medium, part):
+    def send(a, b, size):
+        return Transfer(a, b, size, 2.0 if 2 in (a, b) else 1.0, medium)
+
+    (fault,) = diagnose_timing([], ring(send), probe=send)
+    assert fault.diagnosis.message.endswith(f"rank 2's {part}.")
+
+
 def test_a_hang_without_transport_records_is_probed():
     call = Operation("all_reduce", "0", (0, 1, 2, 3), 0, location="sync.py:3")
     calls = [Timed(rank, 0, call, 1.0, None) for rank in range(4)]
@@ -90,6 +101,18 @@ def test_a_slow_gpu_is_told_from_an_overloaded_stage():
     assert (gpu.suspects, gpu.slowdown) == ((Suspect("gpu", (0,)),), pytest.approx(1.2))
     assert (stage.suspects, stage.slowdown) == ((Suspect("stage", (6, 7)),), pytest.approx(1.6))
     assert stage_loads(times, stages) == pytest.approx({0: 1.1, 1: 1, 2: 1, 3: 1.6})
+
+
+def test_a_few_slow_steps_count_only_where_pauses_are_rare():
+    def late(rank, step):
+        return 2 if rank == 0 and step > 15 else 1
+
+    def pausing(rank, step):
+        return 2 if rank and (rank + step) % 20 == 0 else late(rank, step)
+
+    assert stragglers(work(late, ranks=256))
+    assert not stragglers(work(pausing, ranks=256))
+    assert stragglers(work(pausing, ranks=256, steps=25))
 
 
 def test_a_slowdown_must_last():
