@@ -36,7 +36,8 @@ def diagnose(ranks: Mapping[int, Rank], loops: Loops = lambda _: set()) -> Diagn
 def describe_stall(ranks: Mapping[int, Rank], seconds: float) -> Diagnosis:
     """For a job that was ended at a time limit. It names those waited for, who may only be slow."""
     job = Job(ranks)
-    suspects = tuple(sorted(job.without_store_waits().absent or job.absent))
+    busy = job.in_state("running") - set(job.awaited)
+    suspects = tuple(sorted(job.without_store_waits().absent or job.absent or busy))
     doings = {n: say.doing(rank) for n, rank in job.ranks.items()}
     scene = "; ".join(say.clauses(doings))
     message = f"nothing moved for {seconds:g} s, and no cause is certain: {scene}"
@@ -77,7 +78,7 @@ def _group_clash(job: Job) -> Diagnosis | None:
                 views[group.name][number] = group
     for view in views.values():
         if odd := minority({number: group.members for number, group in view.items()}):
-            given = {n: f"{list(g.members)}{say.at(g.location)}" for n, g in view.items()}
+            given = {n: say.members(g.members) + say.at(g.location) for n, g in view.items()}
             message = (
                 "every rank must create the same groups in the same order, but for one group "
                 + say.listed(say.clauses(given, "gave", "gave"))
@@ -177,7 +178,7 @@ def _hang(job: Job) -> Diagnosis | None:
     if stalled.backend == "store":
         verb = "setting the key for"
     if all(say.call(op) == say.call(skipped) for op in job.awaited.values()):
-        effect = f"where {say.ranks(job.awaited)} {'waits' if len(job.awaited) == 1 else 'wait'}"
+        effect = say.where(job.awaited)
     else:
         effect = f"so {say.waits(job.awaited)}"
     message = f"{say.ranks(culprits)} finished without {verb} the {say.call(skipped)}, {effect}"
@@ -189,10 +190,9 @@ def _deadlock(job: Job) -> Diagnosis | None:
     if not cycle:
         return None
     awaited = {number: job.awaited[number] for number in cycle}
-    waits, first = say.waits(awaited), max(awaited.values(), key=lambda op: op.backend == "store")
-    who = "waits for itself" if len(cycle) == 1 else "wait for each other"
-    message = f"{say.ranks(cycle)} {who}: {waits}"
-    return Diagnosis("deadlock", cycle, first.location, say.sentence(message))
+    first = max(awaited.values(), key=lambda op: op.backend == "store")
+    message = say.cycle({number: say.call(op) for number, op in awaited.items()})
+    return Diagnosis("deadlock", cycle, first.location, message)
 
 
 def _in_cycles(edges: dict[int, set[int]]) -> tuple[int, ...]:

@@ -12,10 +12,7 @@ from dataclasses import dataclass, field
 import networkx as nx
 
 from c4 import _wording as say
-from c4._records import Cohort, Diagnosis, Operation, Stack
-
-_LONGEST_LIST = 80
-_MOST_WAITS = 8
+from c4._records import Cohort, Diagnosis, Operation, Stack, State
 
 
 @dataclass(eq=False)
@@ -113,10 +110,11 @@ class Snapshot:
                 if front
                 else "past its last recorded operation"
             )
-            alike[rank in blamed, doing, stack_of(rank)].append(rank)
+            state: State = "waiting" if front else "running"
+            alike[rank in blamed, doing, stack_of(rank), state].append(rank)
         return tuple(
-            Cohort(tuple(ranks), doing, stack, self._awaited_by(ranks))
-            for (_, doing, stack), ranks in alike.items()
+            Cohort(tuple(ranks), doing, stack, self._awaited_by(ranks), state)
+            for (_, doing, stack, state), ranks in alike.items()
         )
 
     def _awaited_by(self, ranks: list[int]) -> tuple[int, ...]:
@@ -133,11 +131,9 @@ class Snapshot:
         for (name, last_seen), missed in alike.items():
             waiting = {r for stall in set(missed.values()) for r in stall.calls} - missed.keys()
             call = missed[min(missed)].call
-            message = (
-                f"{some(missed)} {doubt}never {'matched' if call.is_transfer else 'reached'} the "
-                f"{name}, where {some(waiting)} {'waits' if len(waiting) == 1 else 'wait'}"
-            )
-            message = say.sentence(message + last_seen)
+            verb = "matched" if call.is_transfer else "reached"
+            cause = f"{say.ranks(missed)} {doubt}never {verb} the {name}"
+            message = say.sentence(f"{cause}, {say.where(waiting)}{last_seen}")
             found.append(Diagnosis("hang", tuple(missed), call.location, message))
         return found
 
@@ -149,25 +145,16 @@ class Snapshot:
 
     def _deadlock(self, cycle: list[int]) -> Diagnosis:
         awaited = {}
-        for rank in cycle[:_MOST_WAITS]:
+        for rank in cycle:
             stalls = [node for node in self._graph.successors(rank) if isinstance(node, Stall)]
             awaited[rank] = min(stalls, key=lambda stall: stall.order[rank])
         calls = {rank: say.call(each.calls[rank]) + each.label for rank, each in awaited.items()}
-        waits = say.listed(say.clauses(calls, "waits in", "wait in"))
-        who = "waits for itself" if len(cycle) == 1 else "wait for each other"
-        message = f"{some(cycle)} {who}: {waits}{', and so on' * (len(cycle) > _MOST_WAITS)}"
         location = awaited[cycle[0]].calls[cycle[0]].location
-        return Diagnosis("deadlock", tuple(cycle), location, say.sentence(message))
+        return Diagnosis("deadlock", tuple(cycle), location, say.cycle(calls))
 
 
 def describe_blocked(stalls: Sequence[Stall], advice: str) -> Diagnosis:
     members = sorted({rank for stall in stalls for rank in stall.calls})
     first = stalls[0]
-    message = f"{some(members)} entered the {first.name}, and none finished it; {advice}"
+    message = f"{say.ranks(members)} entered the {first.name}, and none finished it; {advice}"
     return Diagnosis("hang", tuple(members), first.call.location, say.sentence(message))
-
-
-def some(ranks: Collection[int]) -> str:
-    """Names the ranks, or counts them if that would take more than a line."""
-    text = say.ranks(ranks)
-    return text if len(text) <= _LONGEST_LIST else f"{len(ranks):,} ranks from rank {min(ranks)} up"

@@ -30,7 +30,7 @@ class Injection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         try:
             if kind not in get_args(Kind):
                 raise ValueError(f"the kinds are {', '.join(get_args(Kind))}")
-            if len(given) < len(pairs):
+            if len(given) < len(pairs) or "kind" in given:
                 raise ValueError("a setting is given twice")
             for name, kinds in _ONLY_FOR.items():
                 if name in given and kind not in kinds:

@@ -94,7 +94,7 @@ class Injector:
             self._strike(member, injection)
         if step.busy is not None and rank == 0 and not member.world.slowness:
             self._look_for_slowness(member.world, step)
-        if all(each.kind != "hang" for each in due):
+        if not member.is_hung:
             slowdown = self._slow_gpus.get(self._hardware.place(step.gpu), 1)
             member.reply(Reply(step.work, slowdown=slowdown))
 
@@ -108,6 +108,7 @@ class Injector:
                 node = node_of(member.gpu)
                 _kill(world, [each for each in world.roster.present if node_of(each.gpu) == node])
             case "hang":
+                member.is_hung = True
                 world.patience = self._hung_after(world) if self._is_recovering else member.timeout
             case "slow-gpu":
                 self._slow_gpus[self._hardware.place(member.gpu)] = injection.factor

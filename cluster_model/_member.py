@@ -36,6 +36,7 @@ class Member:
     waits: set[int] = field(default_factory=set)
     blocked: Wait | None = None
     is_alone: bool = False  # when it last blocked, paused or left, no other Python thread ran
+    is_hung: bool = False  # on purpose
     farewell: int | None = None
     pauses: list[c4.Failure | None] = field(default_factory=list)  # until all ranks have paused
 

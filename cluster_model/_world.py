@@ -115,8 +115,8 @@ class World:
 
     def end_if_stalled(self, seconds: float) -> None:
         present, seconds = self.roster.present, min(seconds, self.patience)
-        is_expecting = not self._error and any(member.is_expecting for member in present)
-        if not is_expecting or time.monotonic() - self._latest[1] < seconds:
+        is_stalled = any(member.is_expecting or member.is_hung for member in present)
+        if self._error or not is_stalled or time.monotonic() - self._latest[1] < seconds:
             return
         ranks = self.roster.records(unseen=c4.Rank("running"))
         running = (member.join for member in present if member.is_running)

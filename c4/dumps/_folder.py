@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
+from c4 import _wording as say
 from c4._records import Diagnosis
-from c4._stalls import some
 from c4.dumps._dump import Dump
 from c4.dumps._files import MOST_RANKS, Skipped, by_rank, lost_ranks, read_all
 from c4.dumps._recorder import Unreadable
@@ -72,7 +72,7 @@ def _add_dumps(findings: Findings, dumps: dict[int, Dump], lost: set[int]) -> No
     if findings.missing_ranks:
         caveat = (
             f"This rests on {len(dumps):,} of {len(world):,} ranks: "
-            f"{some(findings.missing_ranks)} left no readable dump."
+            f"{say.ranks(findings.missing_ranks)} left no readable dump."
         )
     _add(findings, len(dumps), found, notes, "", caveat)
 

@@ -7,7 +7,7 @@ from c4 import _wording as say
 from c4._history import surplus
 from c4._records import Diagnosis, Group, Operation, Rank, Stack
 from c4._rules import diagnose
-from c4._stalls import Snapshot, Stall, describe_blocked, some
+from c4._stalls import Snapshot, Stall, describe_blocked
 from c4.dumps._dump import Dump
 from c4.dumps._groups import GroupView, group_views
 
@@ -45,7 +45,7 @@ def diagnose_dumps(
     if blocked and not found:
         found = [describe_blocked(blocked, _NO_CULPRIT)]
     if not found and (behind := {rank for view in views.values() for rank in view.behind()}):
-        notes.append(say.sentence(f"{some(behind)} {_SKEW}"))
+        notes.append(say.sentence(f"{say.ranks(behind)} {_SKEW}"))
     drawn = [_with_cohorts(each, snapshot, dumps) for each in found[:_MOST_DRAWN]]
     return drawn + found[_MOST_DRAWN:], notes
 

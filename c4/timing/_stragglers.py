@@ -9,7 +9,6 @@ import numpy as np
 
 from c4 import _wording as say
 from c4._records import Diagnosis
-from c4._stalls import some
 from c4.timing._persistence import FEWEST_SAMPLES, lasting
 from c4.timing._records import Fault, Suspect, Work
 
@@ -82,8 +81,8 @@ def _overloaded(stage: int, ranks: tuple[int, ...], slowdown: float) -> Fault:
         else "it has too many layers, or a slow GPU"
     )
     message = (
-        f"pipeline stage {stage} ({some(ranks)}) computes for {slowdown:.2f} times as long as the "
-        f"median rank; {advice}"
+        f"pipeline stage {stage} ({say.ranks(ranks)}) computes for {slowdown:.2f} times as long "
+        f"as the median rank; {advice}"
     )
     return _fault(Suspect("stage", ranks), slowdown, message)
 

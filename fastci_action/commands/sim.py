@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import cluster_model
-from c4 import Diagnosis
 from fastci_action.errors import UserError
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.cleanup import watchdog
 from fastci_action.project.environment import injected, project_environment
 from fastci_action.project.interpreter import find_python
 from fastci_action.project.settings import load_settings
+from fastci_action.report.diagnosis import describe
 from fastci_action.report.files import write_json
 from fastci_action.report.wording import printable
 
@@ -117,11 +117,11 @@ def _run(
         status = _wait_for(command, environment, cluster.folder)
         faults = _faults(cluster.events())
         for fault in faults[told:]:
-            _describe(fault.diagnosis)
+            _say(describe(fault.diagnosis))
         told = len(faults)
         decision = cluster.recover() if status and spares else None
         if decision:
-            _say(decision.message)
+            _say(printable(decision.message))
         if not decision or not decision.replaced:
             return status, restarts
         restarts.append(decision.replaced)
@@ -131,16 +131,8 @@ def _faults(events: list[cluster_model.Event]) -> list[cluster_model.Fault]:
     return [event for event in events if isinstance(event, cluster_model.Fault)]
 
 
-def _describe(found: Diagnosis) -> None:
-    _say(f"{found.kind}{f' at {found.location}' * bool(found.location)}: {found.message}")
-    for cohort in (each for each in found.cohorts if each.stack):
-        _say(f"rank {', '.join(map(str, cohort.ranks))}: {cohort.doing}", depth=1)
-        for frame in cohort.stack:
-            _say(frame, depth=2)
-
-
-def _say(text: str, depth: int = 0) -> None:
-    print("  " * depth or "fastci: ", printable(text), sep="", file=sys.stderr)
+def _say(text: str) -> None:
+    print(f"fastci: {text}", file=sys.stderr)
 
 
 def _wait_for(command: list[str], environment: dict[str, str], folder: Path) -> int:

@@ -169,6 +169,16 @@ def test_a_mismatch_says_what_each_side_did():
     )
 
 
+def test_a_message_stays_short_however_many_ranks_differ():
+    everyone = tuple(range(200))
+    for size in (lambda rank: rank), (lambda rank: rank % 2):
+        calls = {rank: call(1, everyone, arguments=str(size(rank))) for rank in everyone}
+        found = diagnose({rank: Rank("finished", (op,)) for rank, op in calls.items()})
+        assert len(found.ranks) == 200
+        assert len(found.message) < 500
+    assert found.message.startswith("100 ranks from rank 0 up called all_reduce(0)")
+
+
 def test_ranks_that_do_the_same_share_a_cohort_and_the_culprits_come_first():
     programs = {rank: [call(1, range(3), group="left")] for rank in (0, 1)}
     ranks = play(programs | {2: [call(2, (2, 3), group="right")], 3: []})

@@ -2,6 +2,9 @@ import json
 import subprocess
 import sys
 
+from c4 import Cohort, Diagnosis
+from fastci_action.report.diagnosis import describe
+
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from fastci_action.cli import main; sys.exit(main(sys.argv[1:]))"
 
 
@@ -32,7 +35,19 @@ def test_statuses_and_report_without_torch(tmp_path):
     write(tmp_path, 1, "gloo:\x1b[2J")
     faulty = diagnose(tmp_path, "--json", tmp_path / "found")
     assert faulty.returncode == 1
-    assert faulty.stdout.startswith("mismatch: Rank 1 called \\x1b[2J while")
+    assert faulty.stdout.startswith("mismatch: Rank 1 called [2J while")
     report = json.loads((tmp_path / "found").read_text())
     assert [(each["kind"], each["ranks"]) for each in report["diagnoses"]] == [("mismatch", [1])]
     assert (report["format"], report["missing_ranks"]) == (1, [3])
+
+
+def test_the_stacks_of_a_large_job_are_cut_short():
+    cohorts = [Cohort(tuple(range(20, 1020)), "waiting", ("a.py:1 in\nmain",))]
+    cohorts += [Cohort((rank,), "running", ("b.py:2 in load",)) for rank in range(20)]
+    lines = describe(Diagnosis("hang", (), "a.py:1", "Stuck.", tuple(cohorts))).splitlines()
+    assert lines[:3] == [
+        "hang at a.py:1: Stuck.",
+        "  ranks 20-35 and 984 more: waiting",
+        "    a.py:1 in main",
+    ]
+    assert lines[-1] == "  and 5 more, which --json lists"

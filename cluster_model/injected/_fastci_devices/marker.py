@@ -11,7 +11,7 @@ _NAME = "fastci_inject"
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", f"{_NAME}(kind, rank=0, step=0, ...): inject a fault into the simulated cluster"
+        "markers", f"{_NAME}(kind, *, rank=0, step=0, ...): a fault for the simulated cluster"
     )
 
 
@@ -24,10 +24,9 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 def _spelt(mark: pytest.Mark) -> str:
     """As for `fastci sim --inject`."""
-    kind, _, settings = ",".join(map(str, mark.args)).partition(":")
-    return (
-        f"{kind}:{','.join([settings, *(f'{k}={v}' for k, v in mark.kwargs.items())]).strip(',')}"
-    )
+    named = dict(mark.kwargs)
+    kind, _, settings = ",".join(map(str, mark.args or [named.pop("kind", "")])).partition(":")
+    return f"{kind}:{','.join([settings, *(f'{k}={v}' for k, v in named.items())]).strip(',')}"
 
 
 def _ask(verb: str, **fields: object) -> None:

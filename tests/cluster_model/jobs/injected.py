@@ -64,6 +64,12 @@ def test_hang(launch):
         launch(steps)
 
 
+@pytest.mark.fastci_inject(kind="hang", rank=1, step=1)
+def test_hang_when_nobody_waits(launch):
+    with pytest.raises(mp.ProcessExitedException):
+        launch(lambda rank: steps(rank, 1))
+
+
 @pytest.mark.fastci_inject("slow-gpu", rank=2, step=1, factor=4)
 def test_slow_gpu(launch):
     launch(lambda rank: steps(rank, 12, work=0.01))
