@@ -117,7 +117,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     for each in (plan, run):
         each.add_argument(
             "--budget",
-            type=_duration,
+            type=duration,
             metavar="DURATION",
             help="run the riskiest tests that fit (90s, 10m, 2h), and defer the others",
         )
@@ -129,7 +129,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     record.add_argument("--full", action="store_true", help="start again, and run every test")
     record.add_argument(
         "--budget",
-        type=_duration,
+        type=duration,
         default=math.inf,
         metavar="DURATION",
         help="start no test after this long (90s, 10m, 2h); the next recording goes on from there",
@@ -143,7 +143,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _duration(text: str) -> float:
+def duration(text: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text.strip())
     if not match:
         raise argparse.ArgumentTypeError(f"{text!r} is no duration such as 90s, 10m or 2h")

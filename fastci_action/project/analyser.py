@@ -64,6 +64,7 @@ class Analyser(ExitStack):
             *map(str, lent),
         ]
         pipe = subprocess.PIPE
-        return self.enter_context(
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, env=self._environment)
-        )
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=self._environment)
+        self.enter_context(process)
+        self.callback(process.kill)  # it has nothing to save, and is slow to end by itself
+        return process

@@ -5,7 +5,7 @@ import gc
 from pathlib import Path
 
 from fastci_action.__main__ import forget_project_paths
-from fastci_action.cli import _duration, exit_status
+from fastci_action.cli import duration, exit_status
 
 _COMMIT_BUDGET = 20
 
@@ -14,7 +14,7 @@ def before_commit() -> int:
     parser = _parser("fastci-affected-tests", "Runs the riskiest tests that a commit can break.")
     parser.add_argument(
         "--budget",
-        type=_duration,
+        type=duration,
         default=_COMMIT_BUDGET,
         metavar="DURATION",
         help="run the riskiest tests that fit (default: %(default)ss)",
