@@ -55,17 +55,21 @@ class Topology:
         object.__setattr__(self, "switches", tuple(switches))
         if not self.compute:
             raise TopologyError("the topology has no GPU")
-        nodes = Counter(self.compute + self.switches)
-        for node, count in nodes.items():
+        # Links share these objects, which makes every later look-up quicker.
+        nodes = {}
+        for node, count in Counter(self.compute + self.switches).items():
             if count > 1:
                 raise TopologyError(f"node {node!r} is listed {count} times")
+            nodes[node] = node
         bandwidths: dict[Link, Fraction] = {}
         last, rate = None, None
         for source, target, value in links:
-            link = source, target
-            for end in link:
-                if end not in nodes:
-                    raise _bad_link(link, f": {end!r} is neither a GPU nor a switch")
+            try:
+                link = nodes[source], nodes[target]
+            except KeyError as end:
+                raise _bad_link(
+                    (source, target), f": {end} is neither a GPU nor a switch"
+                ) from None
             if source == target:
                 raise _bad_link(link, " joins a node to itself")
             # Rates come in runs, and a fraction is slow to look up.
