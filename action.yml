@@ -25,9 +25,24 @@ inputs:
   gpus:
     description: How many GPUs to simulate. By default, 8.
     default: ""
-  name:
-    description: Keeps the evidence and the comment of this suite or matrix leg apart from others'.
+  topology:
+    description: A preset or a file, to time simulated collectives on.
     default: ""
+  budget:
+    description: On a pull request, run the riskiest tests that fit (90s, 10m), and defer the others.
+    default: ""
+  min-patch-coverage:
+    description: Fail if less than this percentage of the changed statements ran.
+    default: ""
+  name:
+    description: Keeps the evidence and the comment of this suite apart from others'.
+    default: ""
+  reports:
+    description: Run no test, and publish these JSON reports as one. A path or pattern on each line.
+    default: ""
+  comment:
+    description: "`false` leaves the comment to a later step."
+    default: "true"
   token:
     description: Posts the comment. The tests never see it.
     default: ${{ github.token }}
@@ -39,6 +54,24 @@ outputs:
   verdict:
     description: "`passed` or `failed`."
     value: ${{ steps.test.outputs.verdict }}
+  passed:
+    description: How many tests passed.
+    value: ${{ steps.test.outputs.passed }}
+  failed:
+    description: How many tests fail the run.
+    value: ${{ steps.test.outputs.failed }}
+  deferred:
+    description: How many affected tests were left out for the budget.
+    value: ${{ steps.test.outputs.deferred }}
+  patch-coverage:
+    description: The percentage of the changed statements that ran. Empty if none changed.
+    value: ${{ steps.test.outputs.patch_coverage }}
+  html:
+    description: The path of the HTML report.
+    value: ${{ steps.test.outputs.html }}
+  junit:
+    description: The path of the report as JUnit XML.
+    value: ${{ steps.test.outputs.junit }}
   report:
     description: The path of the JSON report. Empty after a recording.
     value: ${{ steps.test.outputs.report }}
@@ -59,7 +92,10 @@ runs:
         FASTCI_INPUT_LAUNCHER: ${{ inputs.launcher }}
         FASTCI_INPUT_CLUSTER: ${{ inputs.cluster }}
         FASTCI_INPUT_GPUS: ${{ inputs.gpus }}
+        FASTCI_INPUT_TOPOLOGY: ${{ inputs.topology }}
         FASTCI_INPUT_NAME: ${{ inputs.name }}
+        FASTCI_INPUT_MATRIX: ${{ toJSON(matrix) }}
+        FASTCI_INPUT_REPORTS: ${{ inputs.reports }}
       run: |
         own="$RUNNER_TEMP/fastci-environment"
         if [ ! -x "$own/bin/fastci" ]; then
@@ -70,6 +106,7 @@ runs:
 
     # Entries cannot be overwritten, so each has a key of its own and the newest is restored.
     - name: Restore the evidence
+      if: ${{ steps.prepare.outputs.key != '' }}
       uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         path: ${{ steps.prepare.outputs.folder }}/store
@@ -94,7 +131,13 @@ runs:
         FASTCI_INPUT_LAUNCHER: ${{ inputs.launcher }}
         FASTCI_INPUT_CLUSTER: ${{ inputs.cluster }}
         FASTCI_INPUT_GPUS: ${{ inputs.gpus }}
+        FASTCI_INPUT_TOPOLOGY: ${{ inputs.topology }}
         FASTCI_INPUT_NAME: ${{ inputs.name }}
+        FASTCI_INPUT_MATRIX: ${{ toJSON(matrix) }}
+        FASTCI_INPUT_REPORTS: ${{ inputs.reports }}
+        FASTCI_INPUT_BUDGET: ${{ inputs.budget }}
+        FASTCI_INPUT_MIN_PATCH_COVERAGE: ${{ inputs.min-patch-coverage }}
+        FASTCI_INPUT_COMMENT: ${{ inputs.comment }}
         FASTCI_INPUT_DEVICES: ${{ steps.prepare.outputs.devices }}
         FASTCI_INPUT_FOLDER: ${{ steps.prepare.outputs.folder }}
       # One stream, so that the lines which stop workflow commands enclose all of the output.
@@ -116,11 +159,10 @@ runs:
         key: ${{ steps.prepare.outputs.devices_key }}
 
     - name: Comment
-      if: ${{ !cancelled() && github.event_name == 'pull_request' && steps.test.outputs.report != '' }}
+      if: ${{ !cancelled() && steps.test.outputs.comment == 'true' }}
       shell: bash
       env:
         GITHUB_TOKEN: ${{ inputs.token }}
-        FASTCI_INPUT_NAME: ${{ inputs.name }}
         FASTCI_INPUT_COMMENT_AUTHOR: ${{ inputs.comment-author }}
         FASTCI_INPUT_REPORT: ${{ steps.test.outputs.report }}
       run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action comment

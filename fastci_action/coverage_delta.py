@@ -1,14 +1,18 @@
 """Coverage of the head, from the tests that ran and the evidence of those that did not."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import reduce
+from operator import or_
+
+from msgspec.structs import replace
 
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import FORMER, Actor, Evidence, FileCoverage, Use
-from fastci_action.report.model import Coverage, FileDelta
+from fastci_action.report.model import Coverage, FileDelta, FileLines
 from fastci_action.source.countable import Countable
 from fastci_action.source.diff import Diff
-from fastci_action.source.lines import Lines, numbers_in
+from fastci_action.source.lines import Lines, numbers_in, packed, unpacked
 
 Count = tuple[int, int]  # the statements that ran, and all
 
@@ -54,39 +58,75 @@ def coverage_delta(
     executed: Mapping[str, Lines],
     changed_lines: Mapping[str, Lines],
 ) -> Coverage:
-    patch, uncovered = {}, {}
-    for path in sorted(changed_lines.keys() & countables.keys()):
-        changed = countables[path].among(changed_lines[path])
-        missing = changed & ~countables[path].among(executed[path])
-        patch[path] = (changed & ~missing).bit_count(), changed.bit_count()
-        if missing:
-            uncovered[path] = numbers_in(missing)
-    head = {
-        path: base[path]
-        if path in base and path not in executed
-        else score(countable, executed.get(path, 0))
-        for path, countable in countables.items()
-    }
-    return summed(_counts(base), _counts(head), patch, uncovered)
+    head, lines = {}, {}
+    for path, countable in countables.items():
+        if path in base and path not in executed:
+            head[path], lines[path] = _count(base[path]), FileLines(countable.packed_statements)
+            continue
+        ran, changed = (countable.among(each.get(path, 0)) for each in (executed, changed_lines))
+        head[path] = ran.bit_count(), countable.statements.bit_count()
+        lines[path] = FileLines(countable.packed_statements, packed(changed), packed(ran))
+    return _summed({path: _count(file) for path, file in base.items()}, head, lines)
 
 
-def summed(
-    base: Mapping[str, Count],
-    head: Mapping[str, Count],
-    patch: Mapping[str, Count],
-    uncovered: dict[str, list[int]],
+def with_base_lines(coverage: Coverage, evidence: Evidence) -> Coverage:
+    lines = dict(coverage.lines or {})
+    for path, file in evidence.snapshot.coverage.items():
+        ran = file.countable.among(lines_run(evidence.uses[path])) if file.covered else 0
+        lines[path] = replace(
+            lines.get(path, FileLines(ran=b"")),
+            base_statements=file.countable.packed_statements,
+            base_ran=packed(ran),
+        )
+    return replace(coverage, lines=lines)
+
+
+def merged_coverage(suites: Sequence[Coverage]) -> Coverage:
+    """A statement is covered if any suite ran it. The base is known if all suites know it."""
+    by_path = defaultdict(list)
+    for suite in suites:
+        for path, file in (suite.lines or {}).items():
+            by_path[path].append(file)
+    lines = {path: _merged_file(files) for path, files in by_path.items()}
+    base = {path: _bits(file.base_ran, file.base_statements) for path, file in lines.items()}
+    head = {path: _bits(file.ran or b"", file.statements) for path, file in lines.items()}
+    has_base = all(suite.base_percent is not None for suite in suites)
+    return _summed(base if has_base else {}, head, lines)
+
+
+def _merged_file(files: Sequence[FileLines]) -> FileLines:
+    def union(sets: Iterable[bytes]) -> bytes:
+        return packed(reduce(or_, map(unpacked, sets), 0))
+
+    # Suites that were recorded at different commits may number the base's lines differently.
+    base = max((file.base_statements for file in files), key=len)
+    return FileLines(
+        union(file.statements for file in files),
+        union(file.changed for file in files),
+        union(file.base_ran if file.ran is None else file.ran for file in files),
+        base,
+        union(file.base_ran for file in files if file.base_statements == base),
+    )
+
+
+def _summed(
+    base: Mapping[str, Count], head: Mapping[str, Count], lines: dict[str, FileLines]
 ) -> Coverage:
-    files = {}
-    for path in sorted(head):
-        file = FileDelta(*(_percent([each.get(path, (0, 0))]) for each in (base, head, patch)))
-        if file.patch_percent is not None or file.base_percent not in (None, file.head_percent):
-            files[path] = file
-    before, after, changed = (_percent(each.values()) for each in (base, head, patch))
-    return Coverage(before, after, changed, uncovered, files)
+    patch, uncovered, files = {}, {}, {}
+    for path in sorted(lines):
+        changed, ran = unpacked(lines[path].changed), unpacked(lines[path].ran or b"")
+        patch[path] = (changed & ran).bit_count(), changed.bit_count()
+        if changed & ~ran:
+            uncovered[path] = numbers_in(changed & ~ran)
+        if changed or (path in base and head[path][1] and base[path] != head[path]):
+            counts = base.get(path, (0, 0)), head[path], patch[path]
+            files[path] = FileDelta(*(_percent([each]) for each in counts))
+    before, after, in_patch = (_percent(each.values()) for each in (base, head, patch))
+    return Coverage(before, after, in_patch, uncovered, files, lines)
 
 
-def _counts(files: Mapping[str, FileCoverage]) -> dict[str, Count]:
-    return {path: _count(file) for path, file in files.items()}
+def _bits(ran: bytes, statements: bytes) -> Count:
+    return unpacked(ran).bit_count(), unpacked(statements).bit_count()
 
 
 def _count(file: FileCoverage) -> Count:

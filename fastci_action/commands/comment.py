@@ -3,20 +3,42 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from fastci_action.github.comments import Destination, publish
-from fastci_action.report.files import read_report
+from msgspec.structs import replace
+
+from fastci_action.errors import UserError
+from fastci_action.github.comments import WORKFLOW_LOGIN, publish
+from fastci_action.github.events import Origin, current_origin
+from fastci_action.report.merge import read_merged
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("report", type=Path, metavar="REPORT", help="what `run --json` wrote")
-    parser.add_argument("--pull-request", type=int, required=True, metavar="NUMBER")
+    parser.add_argument(
+        "reports",
+        type=Path,
+        nargs="+",
+        metavar="REPORT",
+        help="what `run --json` wrote; several become one comment",
+    )
+    parser.add_argument(
+        "--pull-request",
+        type=int,
+        metavar="NUMBER",
+        help="default: that of the workflow's pull_request or workflow_run event",
+    )
     parser.add_argument("--name", default="", help="keeps this comment apart from other suites'")
     parser.add_argument(
-        "--author", default="github-actions[bot]", help="the login that GITHUB_TOKEN posts as"
+        "--author", default=WORKFLOW_LOGIN, help="the login that GITHUB_TOKEN posts as"
     )
 
 
 def main(arguments: Namespace) -> int:
-    destination = Destination(arguments.pull_request, arguments.name, arguments.author)
-    print(publish(read_report(arguments.report), destination))
+    origin, number = current_origin(), arguments.pull_request
+    if number is not None and number < 1:
+        raise UserError(f"no pull request has the number {number}")
+    if number and not (origin and origin.pull_request == number):
+        origin = Origin(number)
+    if not origin:
+        raise UserError("no event names a pull request here, so pass --pull-request NUMBER")
+    report = replace(read_merged(arguments.reports), name=arguments.name)
+    print(publish(report, origin, arguments.author))
     return 0

@@ -1,12 +1,18 @@
 """`fastci run`"""
 
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from fastci_action.coverage_delta import with_base_lines
+from fastci_action.evidence.store import UnusableStore
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
 from fastci_action.report.files import write_report
 from fastci_action.report.leads import with_leads
+from fastci_action.report.model import Report
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
 from fastci_action.running import run_change
@@ -27,7 +33,24 @@ def run_and_show(
     junit: Path | None = None,
     html: Path | None = None,
 ) -> int:
-    report = with_leads(run_change(project, base, Progress()), project)
+    report = report_on(project, base, is_mergeable=bool(json) and _has_other_suites(project))
     Terminal().report(report)
     write_report(report, json, markdown, needs_gpu, junit, html)
     return int(report.verdict != "passed")
+
+
+def report_on(project: Project, base: str, is_mergeable: bool) -> Report:
+    """Coverage that can be merged needs the lines of every file, which take time to read."""
+    report = with_leads(run_change(project, base, Progress()), project)
+    if not is_mergeable:
+        return replace(report, coverage=replace(report.coverage, lines=None))
+    evidence = project.store.evidence() if report.recorded_at is not None else None
+    if not evidence:
+        return report
+    return replace(report, coverage=with_base_lines(report.coverage, evidence))
+
+
+def _has_other_suites(project: Project) -> bool:
+    with suppress(UnusableStore):
+        return any(suite != project.suite for suite in project.store.recorded_suites())
+    return False

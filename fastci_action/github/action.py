@@ -1,105 +1,148 @@
 """The steps of action.yml: `python -m fastci_action.github.action STEP`.
 
-Inputs arrive as FASTCI_INPUT_* variables. Only `comment` is given the token.
+Only `comment` is given the token.
 """
 
 import json
 import os
 import platform
-import shlex
 import sys
-from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from glob import glob
 from hashlib import blake2b
 from pathlib import Path
-from secrets import token_hex
 
-import msgspec
+from msgspec.structs import replace
 
 import cluster_model
 from fastci_action.cli import exit_status
 from fastci_action.commands.record import record_and_show
-from fastci_action.commands.run import run_and_show
+from fastci_action.commands.run import report_on
 from fastci_action.errors import UserError
 from fastci_action.evidence.store import FORMAT
-from fastci_action.github.comments import WORKFLOW_LOGIN, Destination, publish
-from fastci_action.github.events import Job, job_for
+from fastci_action.github import inputs, workflow
+from fastci_action.github.events import Job, current_job, current_origin, event_name
 from fastci_action.project import interpreter
 from fastci_action.project.context import Project
 from fastci_action.project.environment import project_environment
-from fastci_action.project.settings import Settings, load_settings
 from fastci_action.report.files import ids_for_real_gpus, read_report, write_report
-from fastci_action.report.markdown import render
+from fastci_action.report.merge import read_merged
 from fastci_action.report.model import Report
+from fastci_action.report.terminal import Terminal
+from fastci_action.report.wording import percent
 
 
 def prepare() -> int:
     """Names the cache entry and the folder that belong to this suite."""
-    _job()
-    settings = _settings()
+    temporary = Path(os.environ["RUNNER_TEMP"])
+    if inputs.text("reports"):
+        workflow.set_outputs(folder=temporary / "published" / _digest(inputs.suite_name()))
+        return 0
+    current_job()
+    settings = inputs.settings()
     python = interpreter.find_python(settings.python)
     version = interpreter.inspect(python, project_environment(), Path.cwd(), ()).version
     folder = os.path.relpath(Path.cwd(), os.environ["GITHUB_WORKSPACE"])
-    suite = [_input("NAME"), folder, settings.pytest_args, settings.cluster, settings.gpus, version]
-    suite += [settings.launcher]
-    name = f"fastci-{FORMAT}-{blake2b(json.dumps(suite).encode(), digest_size=8).hexdigest()}"
-    _set_outputs(key=name, folder=os.path.join(os.environ["RUNNER_TEMP"], name))
+    cluster = settings.cluster, settings.gpus, settings.topology, settings.launcher
+    suite = _digest(inputs.suite_name(), folder, settings.pytest_args, version, cluster)
+    key = f"fastci-{FORMAT}-{suite}"
+    workflow.set_outputs(key=key, folder=temporary / key)
     if settings.cluster != "off":
         with suppress(cluster_model.SimulationUnavailable):  # the next step says why
             devices, key = cluster_model.cache_entry(python, project_environment())
             # A binary also depends on the system's C++ library.
             system = "".join(platform.libc_ver())
-            _set_outputs(devices=str(devices), devices_key=f"fastci-{key}-{system}")
+            workflow.set_outputs(devices=devices, devices_key=f"fastci-{key}-{system}")
     return 0
 
 
 def test() -> int:
-    job, folder = _job(), Path(_input("FOLDER"))
-    settings = msgspec.structs.replace(_settings(), store=str(folder / "store"))
-    if job.kind == "record":
-        with _commands_stopped():
-            status = record_and_show(settings, job.is_full)
-        _set_outputs(recorded="true", verdict="failed" if status else "passed")
-        if _input("DEVICES") and Path(_input("DEVICES")).is_dir():
-            _set_outputs(simulated="true")
-        return status
-
-    if job.kind == "verify":
-        settings = msgspec.structs.replace(settings, prune=False, reduce=False)
-    file = folder / "report.json"
-    with _commands_stopped():
+    """Or, given reports, gathers them and runs nothing."""
+    folder, patterns = Path(inputs.text("folder")), inputs.text("reports")
+    least, wants_comment = inputs.least_patch_coverage(), inputs.wants_comment()
+    is_relayed = bool(patterns) and event_name() == "workflow_run"
+    with workflow.commands_stopped():
+        if not is_relayed and current_job().kind == "record":
+            return 0 if patterns else exit_status(lambda: _record(folder))
         try:
-            with Project(settings) as project:
-                status = run_and_show(project, _base(project, job), file)
-        except UserError as error:  # reported, or an earlier pass would stay on show
-            print(f"fastci: {error}", file=sys.stderr)
-            errors = (f"FastCI could not run the tests:\n{error}",)
-            write_report(
-                Report(verdict="failed", base="", head="", errors=errors, tests=()), file, None
-            )
-            status = 2
-    report = read_report(file)
-    with open(os.environ["GITHUB_STEP_SUMMARY"], "a", encoding="utf-8") as summary:
-        summary.write(render(msgspec.structs.replace(report, name=_input("NAME"))))
-    _set_outputs(
-        verdict=report.verdict, report=str(file), needs_gpu=ids_for_real_gpus(report).strip()
-    )
+            report = _held_to(least, _gather(patterns) if patterns else _run(folder))
+            Terminal().report(report)
+            status = int(report.verdict != "passed" and not is_relayed)
+        except (UserError, OSError) as error:  # reported, or an earlier pass would stay on show
+            print(f"fastci: {error}", flush=True)
+            errors = (f"FastCI could not test this change:\n{error}",)
+            report, status = Report(verdict="failed", base="", head="", errors=errors, tests=()), 2
+    _hand_over(replace(report, name=inputs.suite_name()), folder)
+    if not is_relayed:  # the run that tested has them
+        print(*workflow.annotations(report), sep="\n")
+    if wants_comment and current_origin():
+        workflow.set_outputs(comment="true")
     return status
 
 
 def comment() -> int:
     """A failure to post never changes the verdict, and the summary has the report."""
-    job = _job()
-    assert job.pull_request
-    author = _input("COMMENT_AUTHOR") or WORKFLOW_LOGIN
-    destination = Destination(job.pull_request, _input("NAME"), author, job.head)
+    from fastci_action.github.comments import WORKFLOW_LOGIN, publish  # PyGithub is slow to import
+
+    origin, author = current_origin(), inputs.text("comment-author") or WORKFLOW_LOGIN
+    assert origin
     try:
-        print(publish(read_report(Path(_input("REPORT"))), destination))
-    except UserError as error:
-        text = str(error).replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
-        print(f"::warning title=FastCI::{text}")
+        print(publish(read_report(Path(inputs.text("report"))), origin, author))
+    except Exception as error:
+        print(workflow.annotation("warning", "FastCI", str(error)))
     return 0
+
+
+def _record(folder: Path) -> int:
+    settings = replace(inputs.settings(), store=str(folder / "store"))
+    status = record_and_show(settings, current_job().is_full)
+    workflow.set_outputs(recorded="true", verdict="failed" if status else "passed")
+    if inputs.text("devices") and Path(inputs.text("devices")).is_dir():
+        workflow.set_outputs(simulated="true")
+    return status
+
+
+def _run(folder: Path) -> Report:
+    job, settings = current_job(), replace(inputs.settings(), store=str(folder / "store"))
+    if job.kind == "verify":
+        settings = replace(settings, prune=False, reduce=False, budget=None)
+    with Project(settings) as project:
+        return report_on(project, _base(project, job), is_mergeable=True)
+
+
+def _gather(patterns: str) -> Report:
+    files: list[Path] = []
+    for pattern in filter(None, map(str.strip, patterns.splitlines())):
+        if not (found := sorted(glob(pattern, recursive=True))):
+            raise UserError(f"no report matches {pattern}")
+        files += map(Path, found)
+    return read_merged(files)
+
+
+def _held_to(least: float, report: Report) -> Report:
+    patch = report.coverage.patch_percent
+    if patch is None or patch >= least:
+        return report
+    error = f"Patch coverage is {percent(patch)}, and min-patch-coverage is {percent(least)}"
+    return replace(report, verdict="failed", errors=(*report.errors, error))
+
+
+def _hand_over(report: Report, folder: Path) -> None:
+    file, junit, html = (folder / each for each in ("report.json", "junit.xml", "report.html"))
+    write_report(report, file, None, junit=junit, html=html)
+    workflow.add_summary(report)
+    patch = report.coverage.patch_percent
+    workflow.set_outputs(
+        verdict=report.verdict,
+        passed=sum(entry.outcome == "passed" for entry in report.tests),
+        failed=sum(entry.fails_the_run for entry in report.tests),
+        deferred=sum(entry.outcome == "deferred" for entry in report.tests),
+        patch_coverage="" if patch is None else f"{patch:g}",
+        needs_gpu=ids_for_real_gpus(report).strip(),
+        report=file,
+        junit=junit,
+        html=html,
+    )
 
 
 def _base(project: Project, job: Job) -> str:
@@ -118,56 +161,8 @@ def _base(project: Project, job: Job) -> str:
     return "HEAD"
 
 
-def _job() -> Job:
-    payload = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-    return job_for(os.environ["GITHUB_EVENT_NAME"], payload, os.environ["GITHUB_REF"])
-
-
-def _settings() -> Settings:
-    cluster, gpus = _input("CLUSTER"), _input("GPUS")
-    if cluster not in ("", "auto", "sim", "off"):
-        raise UserError(f"the input cluster is {cluster!r}; it takes auto, sim or off")
-    if gpus and not gpus.isdecimal():
-        raise UserError(f"the input gpus is {gpus!r}; it takes a whole number")
-    try:
-        pytest_args = shlex.split(_input("PYTEST_ARGS"))
-    except ValueError as error:
-        raise UserError(
-            f"the input pytest-args is not quoted as a shell would have it: {error}"
-        ) from error
-    given = Namespace(
-        python=_input("PYTHON") or None,
-        passed_on=pytest_args,
-        launcher=_input("LAUNCHER") or None,
-        cluster=cluster or None,
-        gpus=int(gpus) if gpus else None,
-    )
-    return load_settings(Path.cwd(), given)
-
-
-def _input(name: str) -> str:
-    return os.environ.get(f"FASTCI_INPUT_{name}", "").strip()
-
-
-def _set_outputs(**outputs: str) -> None:
-    with open(os.environ["GITHUB_OUTPUT"], "a", encoding="utf-8") as file:
-        for name, value in outputs.items():
-            delimiter = token_hex(16)
-            file.write(f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
-
-
-@contextmanager
-def _commands_stopped() -> Iterator[None]:
-    """So that a test's name or output cannot issue a workflow command."""
-    token = token_hex(16)
-    print(f"::stop-commands::{token}", flush=True)
-    try:
-        yield
-    except UserError as error:
-        print(f"fastci: {error}", flush=True)
-        raise SystemExit(2) from error
-    finally:
-        print(f"::{token}::", flush=True)
+def _digest(*values: object) -> str:
+    return blake2b(json.dumps(values).encode(), digest_size=8).hexdigest()
 
 
 if __name__ == "__main__":

@@ -1,75 +1,122 @@
 """Keeps one comment on a pull request up to date."""
 
 import os
-from dataclasses import dataclass
+import time
 from hashlib import blake2b
 
 import github
 import requests
-from msgspec.structs import replace
+from github.Issue import Issue
+from github.IssueComment import IssueComment
+from github.Repository import Repository
 
 from fastci_action.errors import UserError
+from fastci_action.github.events import Origin
 from fastci_action.report.markdown import render
 from fastci_action.report.model import Report
 
 WORKFLOW_LOGIN = "github-actions[bot]"
-_LONGEST_RATE_LIMIT_WAIT_SECONDS = 60
+_ATTEMPTS = 4
+_FIRST_WAIT_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 65  # GitHub asks for a minute where it names no time
 
 
-@dataclass(frozen=True)
-class Destination:
-    pull_request: int
-    name: str = ""  # of the suite: each has a comment of its own
-    author: str = WORKFLOW_LOGIN
-    head: str | None = None  # post only while the pull request is at this commit
-
-
-def publish(report: Report, destination: Destination) -> str:
+def publish(report: Report, origin: Origin, author: str = WORKFLOW_LOGIN) -> str:
     """Returns a sentence on what it did."""
     missing = [name for name in ("GITHUB_TOKEN", "GITHUB_REPOSITORY") if not os.environ.get(name)]
     if missing:
         raise UserError(f"set {' and '.join(missing)} to post a comment")
-    # POST is not retried: after a server error the comment may exist all the same.
-    retry = github.GithubRetry(
-        total=3, backoff_factor=0.5, max_rate_limit_wait=_LONGEST_RATE_LIMIT_WAIT_SECONDS
-    )
-    retry.allowed_methods = frozenset({"GET", "PATCH"})
-    client = github.Github(
+    suite = blake2b(report.name.encode(), digest_size=6).hexdigest()
+    marker, text = f"<!-- fastci {suite} -->", render(report)
+    # No single request is sent again, since after an error the comment may exist all the same.
+    with github.Github(
         auth=github.Auth.Token(os.environ["GITHUB_TOKEN"]),
         base_url=os.environ.get("GITHUB_API_URL") or github.Consts.DEFAULT_BASE_URL,
         per_page=100,
-        retry=retry,
+        retry=None,
+        seconds_between_requests=None,
+        seconds_between_writes=None,
         lazy=True,
-    )
-    try:
-        with client:
-            return _post(client.get_repo(os.environ["GITHUB_REPOSITORY"]), report, destination)
-    except github.GithubException as error:
-        advice = " The token needs `pull-requests: write`, which a fork's never has."
-        refusal = f"GitHub did not take the comment: {error}."
-        raise UserError(refusal + advice * (error.status == 403)) from error
-    except requests.RequestException as error:
-        raise UserError(f"GitHub could not be reached: {error}") from error
+    ) as client:
+        repository, attempt = client.get_repo(os.environ["GITHUB_REPOSITORY"]), 0
+        while True:
+            try:
+                return _post(repository, origin, author, marker, text)
+            except (github.GithubException, requests.RequestException) as error:
+                wait, attempt = _seconds_to_wait(error, attempt), attempt + 1
+                if wait is None or wait > _LONGEST_WAIT_SECONDS or attempt == _ATTEMPTS:
+                    raise UserError(_explained(error)) from error
+                time.sleep(wait)
 
 
-def _post(
-    repository: github.Repository.Repository, report: Report, destination: Destination
-) -> str:
-    pull_request = repository.get_pull(destination.pull_request)
-    if destination.head and pull_request.head.sha != destination.head:
+def _post(repository: Repository, origin: Origin, author: str, marker: str, text: str) -> str:
+    number = origin.pull_request or _pull_request_of(repository, origin)
+    if not number:
+        return "No single open pull request is at this commit, so nothing was posted."
+    issue, body = repository.get_issue(number), f"{marker}\n{text}"
+    ours = _comments(issue, author, marker)
+    # As late as can be, so that a newer run has no time to finish before this one writes.
+    if origin.head and repository.get_pull(number).head.sha != origin.head:
         return "The pull request has a newer commit, so the comment is left to that run."
-    issue = repository.get_issue(destination.pull_request)
-    suite = blake2b(destination.name.encode(), digest_size=6).hexdigest()
-    marker = f"<!-- fastci {suite} -->"
-    body = f"{marker}\n{render(replace(report, name=destination.name))}"
-    for comment in issue.get_comments():
-        # Anyone can paste the marker, so the author must match too.
-        if (
-            comment.body.startswith(marker)
-            and comment.user
-            and comment.user.login == destination.author
-        ):
-            comment.edit(body)
-            return "The comment was updated."
-    issue.create_comment(body)
-    return "The comment was posted."
+    done = "updated" if ours else "posted"
+    if not ours:
+        issue.create_comment(body)
+        ours = _comments(issue, author, marker)  # another run may have done the same
+    if ours and ours[0].body != body:
+        ours[0].edit(body)
+    for duplicate in ours[1:]:
+        duplicate.delete()
+    return f"The comment was {done}."
+
+
+def _pull_request_of(repository: Repository, origin: Origin) -> int | None:
+    owner = origin.repository.partition("/")[0]
+    numbers = [
+        each.number
+        for each in repository.get_pulls(state="open", head=f"{owner}:{origin.branch}")
+        if each.head.sha == origin.head
+        and each.head.repo
+        and each.head.repo.full_name == origin.repository
+    ]
+    return numbers[0] if len(numbers) == 1 else None
+
+
+def _comments(issue: Issue, author: str, marker: str) -> list[IssueComment]:
+    """Anyone can paste the marker, so the author must match too."""
+    return [
+        each
+        for each in issue.get_comments()
+        if each.user and each.user.login == author and each.body.startswith(marker)
+    ]
+
+
+def _seconds_to_wait(error: Exception, attempt: int) -> float | None:
+    """None if another attempt would end in the same way."""
+    if not isinstance(error, github.GithubException) or error.status >= 500:
+        return _FIRST_WAIT_SECONDS * 4.0**attempt
+    if error.status == 404:  # as when the comment was deleted after it was listed
+        return 0
+    return _rate_limit(error)
+
+
+def _rate_limit(error: github.GithubException) -> float | None:
+    headers = error.headers or {}
+    if headers.get("retry-after", "").isdecimal():
+        return int(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and "x-ratelimit-reset" in headers:
+        return max(0, int(headers["x-ratelimit-reset"]) + 1 - time.time())
+    is_limited = error.status == 429 or isinstance(error, github.RateLimitExceededException)
+    return 60 if is_limited else None
+
+
+def _explained(error: Exception) -> str:
+    if not isinstance(error, github.GithubException):
+        return f"GitHub could not be reached: {error}"
+    refusal = f"GitHub did not take the comment: {error}."
+    if (wait := _rate_limit(error)) is not None:
+        return f"{refusal} Its rate limit lifts in {wait:.0f} s."
+    advice = (
+        " The token needs `pull-requests: write`. A fork's never has it, so its comment"
+        " takes a second workflow, on workflow_run."
+    )
+    return refusal + advice * (error.status == 403)

@@ -1,6 +1,9 @@
-"""What the Action does for each event, and against which base."""
+"""What the Action does for each event, against which base, and for which pull request."""
 
+import json
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from fastci_action.errors import UserError
@@ -8,27 +11,58 @@ from fastci_action.errors import UserError
 
 @dataclass(frozen=True)
 class Job:
-    """`verify` is a run with nothing pruned or shrunk."""
+    """`verify` is a run with nothing pruned, shrunk or left out for a budget."""
 
     kind: Literal["record", "run", "verify"]
     base: str = ""
-    pull_request: int | None = None
     head: str | None = None
     is_full: bool = False  # a recording that trusts no earlier one
 
 
-def job_for(event: str, payload: dict[str, Any], ref: str) -> Job:
+@dataclass(frozen=True)
+class Origin:
+    """The pull request that a report is about: by its number, or else by its head."""
+
+    pull_request: int | None
+    head: str | None = None  # post only while the pull request is at this commit
+    repository: str = ""
+    branch: str = ""
+
+
+def event_name() -> str:
+    return os.environ.get("GITHUB_EVENT_NAME", "")
+
+
+def current_job() -> Job:
+    event, payload = event_name(), _payload()
     if event in ("pull_request_target", "workflow_run"):
         raise UserError(
             f"{event} has secrets and a write token, and tests run a pull request's code. "
-            "Run FastCI on pull_request."
+            "Run the tests on pull_request."
         )
     if event == "pull_request":
         details = payload["pull_request"]
-        return Job("run", details["base"]["sha"], details["number"], details["head"]["sha"])
+        return Job("run", details["base"]["sha"], details["head"]["sha"])
     if event == "merge_group":
         return Job("verify", payload["merge_group"]["base_sha"])
     if event == "schedule":  # always on the default branch
         return Job("record", is_full=True)
     default = payload["repository"]["default_branch"]
-    return Job("record") if ref == f"refs/heads/{default}" else Job("verify", f"origin/{default}")
+    is_on_default = os.environ["GITHUB_REF"] == f"refs/heads/{default}"
+    return Job("record") if is_on_default else Job("verify", f"origin/{default}")
+
+
+def current_origin() -> Origin | None:
+    """From what GitHub says of the event, and never from a report."""
+    if event_name() == "pull_request":
+        details = _payload()["pull_request"]
+        return Origin(details["number"], details["head"]["sha"])
+    if event_name() == "workflow_run":
+        run = _payload()["workflow_run"]  # whose `pull_requests` is empty for a fork
+        if run["event"] == "pull_request" and (repository := run["head_repository"]):
+            return Origin(None, run["head_sha"], repository["full_name"], run["head_branch"])
+    return None
+
+
+def _payload() -> Any:
+    return json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())

@@ -7,7 +7,7 @@ import msgspec
 from fastci_action.errors import UserError
 from fastci_action.report.model import FORMAT, Report
 
-_LARGEST_REPORT = 256 << 20
+LARGEST_REPORT = 256 << 20
 
 
 def write_report(
@@ -48,8 +48,8 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_report(path: Path) -> Report:
-    if path.stat().st_size > _LARGEST_REPORT:
-        raise UserError(f"{path} is larger than a report may be ({_LARGEST_REPORT >> 20} MiB)")
+    if path.stat().st_size > LARGEST_REPORT:
+        raise UserError(f"{path} is larger than a report may be ({LARGEST_REPORT >> 20} MiB)")
     try:
         report = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Report)
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -1,13 +1,14 @@
 """The report. Its fields are those of the JSON, which docs/formats.md describes."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from c4 import Diagnosis
 from fastci_action.evidence.model import Blame, Communication, Outcome, Workload
 
 FORMAT = 1
+_Bits = Annotated[bytes, Meta(max_length=1 << 17)]  # lines, as `source.lines` packs them
 
 
 class Step(Struct, frozen=True):
@@ -78,12 +79,23 @@ class FileDelta(Struct, frozen=True):
     patch_percent: float | None = None
 
 
+class FileLines(Struct, frozen=True, omit_defaults=True):
+    """What it takes to merge one suite's coverage of a file with another's."""
+
+    statements: _Bits = b""
+    changed: _Bits = b""
+    ran: _Bits | None = None  # None if as on the base
+    base_statements: _Bits = b""
+    base_ran: _Bits = b""
+
+
 class Coverage(Struct, frozen=True):
     base_percent: float | None = None
     head_percent: float | None = None
     patch_percent: float | None = None
     uncovered: dict[str, list[int]] = field(default_factory=dict)
     files: dict[str, FileDelta] = field(default_factory=dict)  # those that changed or moved
+    lines: dict[str, FileLines] | None = None
 
 
 class Cost(Struct, frozen=True):

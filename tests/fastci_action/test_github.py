@@ -1,24 +1,30 @@
 """The Action's steps, as action.yml calls them, and `fastci comment`."""
 
 import json
-import os
 import re
-import subprocess
+import signal
 import sys
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
+from fastci_action.cli import exit_status
+from fastci_action.github import action as steps
+from fastci_action.github import comments
 from fastci_action.report.files import write_json
-from fastci_action.report.model import Report
+from fastci_action.report.model import Entry, Report
 
 ON_MAIN = {"repository": {"default_branch": "main"}}
+PASSED = Report(verdict="passed", base="", head="a" * 40, tests=())
 
 
 @pytest.fixture
-def action(checkout, api, tmp_path):
+def action(checkout, api, tmp_path, monkeypatch, capfd):
     """Runs the steps for an event. Returns the status, the outputs and the log."""
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
 
-    def run(event, payload, ref="refs/heads/main", cwd=checkout.root):
+    def run(event, payload, ref="refs/heads/main", cwd=checkout.root, **inputs):
         (tmp_path / "event.json").write_text(json.dumps(payload))
         (tmp_path / "outputs").write_text("")
         runner = {
@@ -30,27 +36,27 @@ def action(checkout, api, tmp_path):
             "GITHUB_WORKSPACE": cwd,
             "RUNNER_TEMP": tmp_path,
         }
-        outputs, log, status = {}, "", 0
-        for step in ("prepare", "test", "comment"):
-            if step == "comment" and event != "pull_request":
+        outputs, status = {}, 0
+        capfd.readouterr()
+        for step in (steps.prepare, steps.test, steps.comment):
+            if step is steps.comment and "comment" not in outputs:
                 break
-            inputs = {f"FASTCI_INPUT_{name.upper()}": value for name, value in outputs.items()}
-            done = subprocess.run(
-                [sys.executable, "-I", "-m", "fastci_action.github.action", step],
-                cwd=cwd,
-                env={**os.environ, **runner, **inputs},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
-            log, status = log + done.stdout, status or done.returncode
+            given = {f"FASTCI_INPUT_{n.upper()}": v for n, v in {**inputs, **outputs}.items()}
+            with monkeypatch.context() as patch:
+                patch.chdir(cwd)
+                patch.setattr(sys, "stderr", sys.stdout)
+                for name, value in {**runner, **given}.items():
+                    patch.setenv(name, str(value))
+                status = max(status, exit_status(step))
             found = re.findall(r"(\w+)<<(\w+)\n(.*)\n\2", (tmp_path / "outputs").read_text())
             outputs = {name: value for name, _, value in found}
             if not outputs:
                 break
-        return status, outputs, log
+        return status, outputs, capfd.readouterr().out
 
-    return run
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 def pull_request(api, base, head):
@@ -100,7 +106,7 @@ def test_output_of_tests_is_no_workflow_command(checkout, action):
 
 def test_a_forks_refused_comment_leaves_the_verdict(checkout, arithmetic, api, action):
     head = checkout.commit(arithmetic)
-    api.failures["POST"] = 403
+    api.fail("POST", 403)
     status, _, log = action("pull_request", pull_request(api, "0" * 40, head))
     assert (status, api.comments) == (0, [])
     assert "::warning title=FastCI::" in log
@@ -112,7 +118,7 @@ def test_a_run_that_a_newer_push_overtook_posts_nothing(checkout, arithmetic, ap
     payload = pull_request(api, head, head)
     api.head = "1" * 40
     assert action("pull_request", payload)[0] == 0
-    assert api.methods == ["GET"]
+    assert set(api.methods) == {"GET"}
 
 
 def test_bad_input_reaches_the_comment(checkout, api, action):
@@ -122,34 +128,143 @@ def test_bad_input_reaches_the_comment(checkout, api, action):
 
 
 def test_events_with_secrets_are_refused(checkout, action):
-    status, outputs, log = action("pull_request_target", ON_MAIN)
-    assert (status, outputs) == (2, {})
-    assert "pull_request_target" in log
+    for event in ("pull_request_target", "workflow_run"):
+        status, outputs, log = action(event, ON_MAIN)
+        assert (status, outputs) == (2, {})
+        assert event in log
+
+
+def test_suites_and_legs_stay_apart_or_join_in_one_figure(
+    checkout, arithmetic, api, action, tmp_path
+):
+    base = checkout.commit(arithmetic)
+    suites = [
+        {"name": "unit", "matrix": json.dumps({"op": op}), "pytest_args": f"-k {op}"}
+        for op in ("double", "negate")
+    ]
+    for suite in suites:
+        assert action("push", ON_MAIN, **suite)[0] == 0
+    checkout.git("switch", "--create", "topic")
+    checkout.edit("lib/ops.py", "* 2", "+ x")
+    checkout.edit("lib/ops.py", "-x", "0 - x")
+    event = "pull_request", pull_request(api, base, checkout.commit())
+    for suite in suites:
+        status, outputs, log = action(*event, min_patch_coverage="80%", budget="10m", **suite)
+        assert (status, outputs["passed"], outputs["patch_coverage"]) == (1, "1", "50"), log
+        assert "::warning title=Not covered,file=lib/ops.py" in log
+    assert "`unit, negate`" in api.comments[1]["body"]
+    assert "Patch coverage is 50%" in api.comments[0]["body"]
+
+    status, outputs, _ = action(*event, reports=f"{tmp_path}/fastci-*/report.json")
+    assert (status, outputs["passed"], len(api.comments)) == (1, "2", 3)
+    assert "base 100%, head 100% (+0), patch 100%" in api.comments[2]["body"]
+
+
+def workflow_run(sha, repository="fork/r", event="pull_request"):
+    head = {"head_sha": sha, "head_branch": "topic", "head_repository": {"full_name": repository}}
+    return "workflow_run", {"workflow_run": {"event": event, **head}}
+
+
+def test_a_forks_report_reaches_only_its_own_pull_request(checkout, api, action):
+    api.head = "1" * 40
+    write_json(checkout.root / "r.json", replace(PASSED, verdict="failed", name="forged"))
+    for other in (["2" * 40], [api.head, "fork/other"], [api.head, "fork/r", "push"]):
+        assert (action(*workflow_run(*other), reports="*.json")[0], api.comments) == (0, [])
+    assert action(*workflow_run(api.head), reports="*.json", comment="False")[0] == 0
+    assert api.comments == []
+    assert action(*workflow_run(api.head), reports="*.json")[0] == 0
+    assert "FastCI failed" in api.comments[0]["body"]
+    assert "forged" not in api.comments[0]["body"]
+
+    assert action(*workflow_run(api.head), reports="r.json\nlost.json")[0] == 2
+    (comment,) = api.comments
+    assert "no report matches lost.json" in comment["body"]
+
+
+@pytest.mark.parametrize("name", ["budget", "gpus", "cluster", "comment", "min_patch_coverage"])
+def test_a_bad_input_is_named(checkout, action, name):
+    checkout.commit({"a.py": ""})
+    status, _, log = action("push", ON_MAIN, **{name: "101x"})
+    assert status == 2
+    assert f"the input {name.replace('_', '-')}" in log
 
 
 @pytest.fixture
-def post(checkout):
-    write_json(checkout.root / "r.json", Report(verdict="passed", base="", head="", tests=()))
-    return lambda *options: checkout.fastci("comment", "r.json", "--pull-request=7", *options)
+def waits(monkeypatch):
+    seconds = []
+    monkeypatch.setattr(comments, "time", SimpleNamespace(sleep=seconds.append, time=lambda: 1000))
+    return seconds
 
 
-def test_only_our_own_comment_is_updated_on_whatever_page(api, post):
+@pytest.fixture
+def post(checkout, waits):
+    write_json(checkout.root / "r.json", PASSED)
+    return lambda *options: checkout.fastci("comment", "r.json", *options, "--pull-request=7")
+
+
+@pytest.mark.parametrize("prefix", ["", "/api/v3"])
+def test_only_our_own_comment_is_updated_on_whatever_page(api, post, prefix, monkeypatch):
+    api.url += prefix
+    monkeypatch.setenv("GITHUB_API_URL", api.url)
     post()
     ours = api.comments.pop()["body"]
     for login in [None, *["someone"] * 120]:
         api.add_comment(ours, login)
     api.add_comment(ours + "old")
-    api.failures["PATCH"] = 502
+    api.fail("PATCH", 502)
     assert post().status == 0
     assert [comment["body"] for comment in api.comments] == [ours] * 122
     assert post("--name=nightly").status == 0
     assert len(api.comments) == 123
 
 
-def test_a_failed_post_is_not_repeated(api, post):
-    api.failures["POST"] = 502
-    assert post().status == 2
-    assert api.methods.count("POST") == 1
+@pytest.mark.parametrize(
+    ("status", "headers", "times", "expected", "said"),
+    [
+        (502, {}, 3, [0.5, 2, 8], "was posted"),
+        (502, {}, 4, [0.5, 2, 8], "502"),
+        (403, {"Retry-After": "7"}, 1, [7], "was posted"),
+        (429, {}, 1, [60], "was posted"),
+        (403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1020"}, 1, [21], "was posted"),
+        (403, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "2999"}, 1, [], "in 2000 s"),
+        (403, {"X-RateLimit-Remaining": "9"}, 1, [], "pull-requests: write"),
+    ],
+)
+def test_a_refusal_is_waited_out_if_that_helps(
+    api, post, waits, status, headers, times, expected, said
+):
+    api.fail("POST", status, headers, times)
+    assert said in post().output
+    assert (waits, len(api.comments)) == (expected, said == "was posted")
+
+
+def test_one_comment_results_whatever_happens_meanwhile(api, post):
+    api.meanwhile["POST"] = lambda sent: api.add_comment(sent["body"])
+    api.fail("POST", 502)  # though the comment was made
+    assert (post().status, api.methods.count("POST")) == (0, 1)
+    (ours,) = [comment["body"] for comment in api.comments]
+
+    api.comments[0]["body"] += "old"
+    api.meanwhile["PATCH"] = lambda _: api.comments.clear()
+    api.meanwhile["POST"] = lambda sent: api.add_comment(sent["body"] + "of another run")
+    assert post().status == 0
+    assert [comment["body"] for comment in api.comments] == [ours]
+
+
+def test_a_real_gpu_settles_the_tests_that_needed_one(checkout, api, post):
+    def suite(outcomes, **fields):
+        tests = [Entry(id=id, decision="run", reason="", outcome=o) for id, o in outcomes.items()]
+        return replace(PASSED, tests=tuple(tests), **fields)
+
+    simulated = suite(dict.fromkeys("ab", "needs-gpu"), simulated_gpus=8)
+    write_json(checkout.root / "r.json", simulated)
+    write_json(checkout.root / "gpu.json", suite({"a": "failed", "b": "skipped"}, verdict="failed"))
+    assert post("gpu.json", "./r.json").status == 0
+    assert "failed: 1 failed, 1 skipped, 1 left for a real GPU" in api.comments[0]["body"]
+    assert "`a` in `gpu` failed" in api.comments[0]["body"]
+
+    write_json(checkout.root / "gpu.json", suite({}, head="b" * 40))
+    assert "different commits" in post("gpu.json").output
 
 
 def test_a_file_that_is_no_report_is_refused(checkout, api, post):
