@@ -7,7 +7,7 @@ import shlex
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from fastci_action.cli import _duration
+from fastci_action.cli import duration
 from fastci_action.errors import UserError
 from fastci_action.project.settings import Settings, load_settings
 
@@ -47,7 +47,7 @@ def settings() -> Settings:
             f"the input pytest-args is not quoted as a shell would have it: {error}"
         ) from error
     try:
-        budget = _duration(text("budget")) if text("budget") else None
+        budget = duration(text("budget")) if text("budget") else None
     except ArgumentTypeError as error:
         raise UserError(f"the input budget: {error}") from error
     given = Namespace(
