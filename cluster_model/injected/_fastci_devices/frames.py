@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import sys
 import traceback
@@ -13,7 +14,9 @@ from _fastci_devices import settings
 from _fastci_devices.stacks import Sources
 
 _LONGEST_DESCRIPTION = 200
-FOREIGN = [sys.prefix, sys.base_prefix, os.path.dirname(__file__)]
+_COPIES = ("cpu", "item", "tolist")
+_HERE = os.path.dirname(__file__)
+FOREIGN = [sys.prefix, sys.base_prefix, _HERE]
 FOREIGN += filter(None, settings.variables.get("FASTCI_PATH", "").split(":"))
 _sources = Sources(settings.SOURCE_ROOT, FOREIGN)
 
@@ -35,6 +38,22 @@ def here_and_caller() -> tuple[str | None, str | None]:
 
 def stack() -> list[str]:
     return _stack_of(traceback.walk_stack(sys._getframe()))
+
+
+def is_copy_discarded() -> bool:
+    """Whether the statement being run is such as `x.cpu()`, whose value nothing can see."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frame = next((f for f in frames if not f.f_code.co_filename.startswith(_HERE)), None)
+    if not frame:
+        return False
+    steps = [each for each in dis.get_instructions(frame.f_code) if each.opname != "PRECALL"]
+    return any(
+        load.argval in _COPIES
+        and load.opname in ("LOAD_METHOD", "LOAD_ATTR")
+        and load.offset < frame.f_lasti < after.offset
+        and after.opname == "POP_TOP"
+        for load, after in zip(steps, steps[2:], strict=False)
+    )
 
 
 def failure(error: BaseException | None) -> Failure | None:

@@ -92,7 +92,7 @@ class World(Member):
             return
         if number in streams.deferred:
             self.finish(number, "kernel")
-        elif surely and number not in self._touched:
+        elif surely and number not in self._touched and not frames.is_copy_discarded():
             self._touched.add(number)
             self._link.tell("touch", work=number, location=frames.here(), stack=frames.stack())
 

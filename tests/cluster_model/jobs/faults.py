@@ -238,6 +238,15 @@ def a_result_is_read_before_its_wait(rank):
 
 
 @scenario(2)
+def a_result_is_copied_before_its_wait(rank):
+    total = ones()
+    work = dist.all_reduce(total, async_op=True)
+    total.cpu()
+    total.cpu().sum()  # race [0, 1]
+    work.wait()
+
+
+@scenario(2)
 def a_buffer_is_overwritten_while_it_is_sent(rank):
     buffer = ones()
     work = dist.irecv(buffer, 0) if rank else dist.isend(buffer, 1)

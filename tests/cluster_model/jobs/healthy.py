@@ -42,6 +42,17 @@ def trains_like_one_process(rank, wrap):
 
 
 @scenario(2)
+def an_early_copy_is_thrown_away(rank):
+    for _ in range(20):  # Python specialises a call that repeats
+        value = torch.ones(1, device="cuda")
+        work = dist.all_reduce(value, async_op=True)
+        value.cpu()
+        value.item()
+        work.wait()
+        assert value.item() == 2
+
+
+@scenario(2)
 def ddp(rank):
     trains_like_one_process(rank, DistributedDataParallel)
 
