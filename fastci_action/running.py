@@ -110,6 +110,9 @@ class _Run:
             t for t in runner.failures if t not in self.findings and t in self.plan.reasons
         ]:
             found = confirm(failures, cases, runner, self._progress, retries=settings.confirm)
+            # Predecessors that ran only for that have no result, so they vouch for no line.
+            for test in {case.id for case in cases} - runner.results.keys():
+                runner.footprints.of.pop(Actor("test", test), None)
             self.findings |= found
             self.tolerated |= {
                 t for t, each in found.items() if each.blame in settings.allow_failures

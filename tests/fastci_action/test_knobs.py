@@ -72,3 +72,11 @@ def test_every_kind_of_knob(checkout, monkeypatch):
     assert {
         name for name, each in checkout.plan("--no-prune").tests.items() if each["workload"]
     } == {"test_loop"}
+
+
+def test_looking_for_knobs_is_no_dependency(checkout, arithmetic):
+    slow = "import time\nfrom lib.ops import double\ndef test_slow(): time.sleep(0.5); double(2)\n"
+    checkout.record({**arithmetic, "tests/test_slow.py": slow}, "--no-reduce")
+    checkout.edit("lib/ops.py", "double(x)", "double(x, unused=0)")
+    checkout.edit("tests/test_slow.py", "double(2)", "double(3)")
+    assert checkout.plan().decided("unaffected") == {"test_negate"}

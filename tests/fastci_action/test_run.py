@@ -105,6 +105,11 @@ def test_coverage_equals_that_of_a_full_run(checkout, arithmetic):
         "head_percent": pytest.approx(oracle.report(), abs=0.01),
         "patch_percent": 33.33,
         "uncovered": {"lib/new.py": [1], "lib/ops.py": [3]},
+        "files": {
+            "lib/new.py": {"base_percent": None, "head_percent": 0, "patch_percent": 0},
+            "lib/ops.py": {"base_percent": 100, "head_percent": 83.33, "patch_percent": 50},
+        },
+        "lines": None,
     }
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from _fastci.recorder import Recorder
 
+_TOOLS = ("_pytest", "pluggy", "pytest", "_fastci.knobs")
+
 
 def start(recorder: Recorder) -> None:
     after_import("inspect", lambda module: _watch_inspect(recorder, module))
@@ -34,7 +36,7 @@ def _watch_inspect(recorder: Recorder, inspect: Any) -> None:
     def signature(cls: Any, function: Any, *more: Any, **options: Any) -> Any:
         code = getattr(function, "__code__", None)
         unit = recorder.unit_of(code) if isinstance(code, CodeType) else None
-        if unit and not _is_asked_by_pytest(sys._getframe(1)):
+        if unit and not _is_asked_by_tools(sys._getframe(1)):
             recorder.note("inspected", unit.path, unit.first)
         return read_signature(cls, function, *more, **options)
 
@@ -42,13 +44,11 @@ def _watch_inspect(recorder: Recorder, inspect: Any) -> None:
     inspect.getsourcelines, inspect._signature_from_function = getsourcelines, signature
 
 
-def _is_asked_by_pytest(frame: FrameType | None) -> bool:
-    """It reads the signature of every test, fixture and hook."""
+def _is_asked_by_tools(frame: FrameType | None) -> bool:
+    """pytest reads the signature of every test, fixture and hook, and FastCI looks for knobs."""
     while frame and frame.f_globals.get("__name__") == "inspect":
         frame = frame.f_back
-    return bool(
-        frame and str(frame.f_globals.get("__name__")).startswith(("_pytest", "pluggy", "pytest"))
-    )
+    return bool(frame and str(frame.f_globals.get("__name__")).startswith(_TOOLS))
 
 
 def _watch_dynamo(recorder: Recorder, dynamo: Any) -> None:
