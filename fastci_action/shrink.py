@@ -9,6 +9,8 @@ from fastci_action.source.diff import Edit
 from fastci_action.source.lines import Lines
 
 _COUNT = re.compile("(steps|epochs|iters?|iterations|trials)$")
+_LAYERS = re.compile("(layers?|depth)$")
+_LIMIT = re.compile("^(.*_)?max_|vocab|num_tokens")  # data of an unnamed size must fit below it
 _SMALLEST = 2  # at 1, broadcasting hides a wrong shape and a loop has no second turn
 _WORTH_SHRINKING_SECONDS = 0.5
 _LEAST_SPEED_UP = 1.25
@@ -24,8 +26,10 @@ def trials(knobs: Mapping[str, int]) -> list[Workload]:
     """The smallest first. An assertion may pin the number of steps or the shapes, but not both."""
     counts = {name: full for name, full in knobs.items() if _COUNT.search(name)}
     sizes = {name: full for name, full in knobs.items() if name not in counts}
+    unlimiting = {name: full for name, full in knobs.items() if not _LIMIT.search(name)}
+    layers = {name: full for name, full in knobs.items() if _LAYERS.search(name)}
     found: list[Workload] = []
-    for some, times in (knobs, 3), (counts, 3), (sizes, 3), (knobs, 1):
+    for some, times in *((k, 3) for k in (knobs, unlimiting, counts, sizes, layers)), (knobs, 1):
         if (workload := _halved(some, times)) and workload not in found:
             found.append(workload)
     return found

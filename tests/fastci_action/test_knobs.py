@@ -43,6 +43,8 @@ def test_spawned():
 def test_declared(): assert fit(count=64)
 @pytest.mark.fastci_knobs(pin="max_steps")
 def test_pinned(): assert train()
+def build(dim, depth, max_seq_len): return max_seq_len >= 64 and fit(dim * depth // 256)
+def test_limited(): assert build(dim=256, depth=64, max_seq_len=64)
 def test_put_back(): assert fit(0) and train.__defaults__ == (NUM_EPOCHS,) == (Config().num_layers,) == (64,)
 """
 
@@ -65,13 +67,14 @@ def test_every_kind_of_knob(checkout, monkeypatch):
         "test_spawned": "iterations",
         "test_declared": "count",
     }
+    assert turned.pop("test_limited") == {"dim": [256, 32], "depth": [64, 8]}
     assert turned == {test: {knob: [64, 8]} for test, knob in knobs.items()}
 
     # Only a knob that really reached `fit` is known there as `count`.
     checkout.edit("lib.py", "not False", "count is not None")
     assert {
         name for name, each in checkout.plan("--no-prune").tests.items() if each["workload"]
-    } == {"test_loop"}
+    } == {"test_loop", "test_limited"}
 
 
 def test_looking_for_knobs_is_no_dependency(checkout, arithmetic):

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 _KNOB = re.compile(
     r"(.*_)?(hidden|embed|embedding|model|ffn|intermediate|batch|vocab|dataset|block)_(size|dim)"
     r"|(.*_)?(seq|sequence|context)_(len|length)|seqlen|d_model|d_ff|n_embd|hidden|bsz|num_tokens"
-    r"|(.*_|n)?(layers?|steps|epochs|iters?|iterations|samples|batches|trials)"
+    r"|(.*_|n)?(layers?|steps|epochs|iters?|iterations|samples|batches|trials)|(.*_)?depth"
 )
+_LEAST_WIDTH = 32  # `dim` is a width from here on, and an axis below
 _FLAG = re.compile(r"--([a-z][\w-]*)[= ](\d+)(?![\w.])")
 _COUNTERS = {"step": "steps", "epoch": "epochs", **dict.fromkeys(("_", "i", "it"), "iterations")}
 _CONFIG = re.compile(r"Config|Arg|Namespace|Options|Params|Settings")
@@ -49,7 +50,8 @@ def knobs_of(
     sizes += in_objects({name: namespace[name] for name in names & namespace.keys()}, namespace)
     values: dict[str, set[int]] = {}
     for size in sizes:
-        if (_KNOB.fullmatch(size.name) or size.name in declared) and size.name not in pinned:
+        is_knob = _KNOB.fullmatch(size.name) or (size.name == "dim" and size.value >= _LEAST_WIDTH)
+        if (is_knob or size.name in declared) and size.name not in pinned:
             values.setdefault(size.name, set()).add(size.value)
     # A name with two values is no size: the test compares them.
     return {name: found.pop() for name, found in values.items() if len(found) == 1}
