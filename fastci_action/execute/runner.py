@@ -12,6 +12,7 @@ from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Case, Recording, Workload
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.excuses import Excuses
+from fastci_action.execute.packing import cores
 from fastci_action.execute.records import Finished
 from fastci_action.execute.session import Pytest, Request, Session
 from fastci_action.execute.transcript import Result
@@ -45,6 +46,7 @@ class Runner:
         self._project, self._progress, self._is_recording = project, progress, is_recording
         self._simulates = bool(project.suite.simulated_gpus)
         self._may_fall_back = self._simulates and project.settings.cluster == "auto"
+        self._may_share = (project.settings.jobs or cores()) > 1 and not project.suite.launcher
         self._doubtful: dict[str, Result] = {}  # until they have been tried the other way
         self._waiting: dict[bool, Pytest] = {}  # by whether it simulates
         self._judged: set[str] = set()  # broken files: an error already, or fine the other way
@@ -78,6 +80,8 @@ class Runner:
 
     def collect(self, expect_cpu_only: bool) -> list[Case]:
         """pytest then waits to `run` some of them, or to be dismissed."""
+        if self._may_fall_back and expect_cpu_only and self._may_share:
+            self._waiting[False] = self._start(self._completed(_COLLECT), simulated=False)
         sessions = [self._pytest(_COLLECT, self._simulates)]
         first = sessions[0].transcript
         may_hide_tests = (
@@ -89,6 +93,8 @@ class Runner:
         return self.cases
 
     def dismiss(self) -> None:
+        for pytest in self._waiting.values():  # so that they end at the same time
+            pytest.ask(self._completed(_NOTHING))
         for simulated in list(self._waiting):
             self._pytest(_NOTHING, simulated)
 
@@ -167,17 +173,23 @@ class Runner:
             problem = problem or session.problem
         return replace(first, problem=problem)
 
-    def _pytest(self, request: Request, simulated: bool, is_whole_suite: bool = False) -> Session:
+    def _completed(self, request: Request) -> Request:
         settings = self._project.settings
         knobs = (settings.knobs, settings.pinned_knobs) if self._is_recording else None
-        request = replace(
+        return replace(
             request, find_knobs=knobs, commands=settings.commands, variables=self.variables
         )
+
+    def _start(self, request: Request, simulated: bool) -> Pytest:
+        pytest = Pytest(self._project, request, simulated, self.footprints)
+        return self._project.enter_context(pytest)
+
+    def _pytest(self, request: Request, simulated: bool, is_whole_suite: bool = False) -> Session:
+        request = self._completed(request)
         if pytest := self._waiting.pop(simulated, None):
             pytest.ask(request)
         else:
-            pytest = Pytest(self._project, request, simulated, self.footprints)
-            self._project.enter_context(pytest)
+            pytest = self._start(request, simulated)
         session = pytest.wait(self._progress.finished, self.time_limit, self._stop)
         if session.is_waiting:
             self._waiting[simulated] = pytest

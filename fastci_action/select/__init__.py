@@ -17,7 +17,8 @@ _KINDS = ("itself", "runs", "depends", "unsure", "stuck")
 
 
 def impact_of(revision: Revision, evidence: Evidence) -> Impact:
-    flow = Flow(Graph(evidence, revision))
+    graph = Graph(evidence, revision)
+    flow = Flow(graph)
     for path in revision.files:
         follow_file(flow, evidence, revision, path)
     for path in revision.diffs:
@@ -32,7 +33,7 @@ def impact_of(revision: Revision, evidence: Evidence) -> Impact:
             flow.module_came_or_went(path)  # no test is known to load it now, so try any that may
     flow.finish()
     for path, cause in impact.imports_at_risk.items():
-        _try_imports(impact, evidence, revision, path, cause)
+        _try_imports(impact, graph, revision, path, cause)
     if not all(map(is_for_people, revision.files)):
         for test, recording in evidence.tests.items():
             if recording.outcome == "needs-gpu":
@@ -101,16 +102,14 @@ def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str
                 )
 
 
-def _try_imports(
-    impact: Impact, evidence: Evidence, revision: Revision, path: str, cause: Cause
-) -> None:
+def _try_imports(impact: Impact, graph: Graph, revision: Revision, path: str, cause: Cause) -> None:
     """Collection shows a broken import, but only as pytest's own process goes about it."""
+    evidence = graph.evidence
     loaders = {use.actor for use in evidence.uses[path] if use.how == "loaded"}
     names = {actor.name for actor in loaders if actor.kind == "test"}
     if not loaders - {Actor("session")}:
         return
-    edits = revision.diffs[path].edits if path in revision.diffs else ()
-    imports_differ = any(each.statement.loads for edit in edits for each in (*edit.old, *edit.new))
+    imports_differ = _may_break_a_cycle(graph, revision, path)
     ways: dict[object, list[str]] = defaultdict(list)  # whether a cycle breaks depends on the entry
     for test, recording in evidence.tests.items():
         if test in names or loaders.intersection(recording.shared):
@@ -124,6 +123,21 @@ def _try_imports(
         if not any(test in impact.reasons for test in tests):
             cheapest = min(tests, key=lambda test: evidence.tests[test].seconds)
             impact.add(cheapest, Reason("depends", f"shows whether {path} still imports", cause))
+
+
+def _may_break_a_cycle(graph: Graph, revision: Revision, path: str) -> bool:
+    """Whether it now loads other modules, or takes other names from one that loads it in turn."""
+    edits = revision.diffs[path].edits if path in revision.diffs else ()
+    edited = [p.statement.loads for e in edits for p in (*e.old, *e.new) if p.statement.loads]
+    if not edited:
+        return False
+    waiting = [each for loads in edited for each in graph.new.loaded_by(path, loads)]
+    seen = set(waiting)
+    while waiting:
+        found = set(graph.new.imports_of(waiting.pop())) - seen
+        seen |= found
+        waiting += found
+    return path in seen or graph.old.imports_of(path) != graph.new.imports_of(path)
 
 
 def _own_reasons(case: Case, recording: Recording | None) -> list[Reason]:

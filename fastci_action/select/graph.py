@@ -19,7 +19,11 @@ class Graph:
 
     @cached_property
     def readers(self) -> Readers:
-        return Readers(self.old)
+        return Readers(self.old, self._was_inspected)
+
+    def _was_inspected(self, path: str, function: Statement) -> bool:
+        uses = self.evidence.uses[path]
+        return any(use.how == "inspected" and use.lines & function.header_lines for use in uses)
 
     @cached_property
     def beneficiaries(self) -> dict[Actor, list[str]]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from posixpath import dirname, join
 from typing import NamedTuple
 
-from fastci_action.source.outline import Outline, Place
+from fastci_action.source.outline import Outline, Place, Statement
 
 Dotted = tuple[str, ...]
 _LONGEST_CHAIN_OF_IMPORTS = 12
@@ -30,6 +30,11 @@ def absolute(importer: str, name: str) -> Dotted:
         return tuple(name.split("."))
     folders = importer.split("/")[: -(len(name) - len(relative))]
     return (*folders, *relative.split("."))
+
+
+def _only_for_types(parent: Statement, place: Place) -> bool:
+    is_guard = parent.is_choice and parent.reads in (("TYPE_CHECKING",), ("typing.TYPE_CHECKING",))
+    return is_guard and place.statement in parent.blocks[0]
 
 
 class Modules:
@@ -78,6 +83,20 @@ class Modules:
     def loaded_by(self, importer: str, loads: str) -> list[str]:
         name = absolute(importer, loads)
         return self.files_named(importer, name) or self.files_named(importer, name[:-1])
+
+    def imports_of(self, path: str) -> list[str]:
+        """The project's files that importing it loads directly, in order, with their packages."""
+        top_level = self.outlines[path].top_level if path in self.outlines else ()
+        places = (each for place in top_level for each in place.walk(enter_functions=False))
+        found: list[str] = []
+        for place in (each for each in places if each.statement.loads):
+            is_for_types = any(_only_for_types(each, place) for each in place.parents)
+            for file in () if is_for_types else self.loaded_by(path, place.statement.loads):
+                folders = (join(*parts_of(file)[:n], "") for n in range(1, len(parts_of(file))))
+                # Its own packages are being imported already.
+                found += (f"{each}__init__.py" for each in folders if not path.startswith(each))
+                found.append(file)
+        return [file for file in dict.fromkeys(found) if file in self.outlines]
 
     @cached_property
     def _by_name(self) -> dict[Dotted, list[str]]:

@@ -1,19 +1,19 @@
 """Finds the statements, in all files, that can see a module's name or an object's attribute."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable, Iterator
 from posixpath import dirname
 
 from fastci_action.select.modules import Dotted, Modules, absolute, parts_of
-from fastci_action.source.outline import Place
+from fastci_action.source.outline import Place, Statement
 
 Found = tuple[str, Place]
 
 
 class Readers:
-    def __init__(self, modules: Modules) -> None:
-        self._modules = modules
+    def __init__(self, modules: Modules, was_inspected: Callable[[str, Statement], bool]) -> None:
+        self._modules, self._was_inspected = modules, was_inspected
+        self._by_hint: dict[tuple[str, str], list[tuple[Dotted, Place]]] = defaultdict(list)
         self._by_root: dict[tuple[str, str], list[tuple[Dotted, Place]]] = defaultdict(list)
         self._by_attribute: dict[str, list[Found]] = defaultdict(list)
         self._imports: dict[Dotted, list[Found]] = defaultdict(list)
@@ -28,11 +28,9 @@ class Readers:
         statement = place.statement
         if statement.kind == "import":
             self._imports[absolute(path, statement.target)].append((path, place))
-        if statement.hints:  # a library may build the arguments from them, to call the body
-            parents = (*place.parents, statement)
-            for hint, inside in product(statement.hints, statement.blocks[0]):
-                chain = tuple(hint.split("."))
-                self._by_root[path, chain[0]].append((chain, Place(inside, parents)))
+        for hint in statement.hints:
+            chain = tuple(hint.split("."))
+            self._by_hint[path, chain[0]].append((chain, place))
         for read in statement.reads:
             chain = tuple(read.partition(".__dict__")[0].split("."))
             self._by_root[path, chain[0]].append((chain, place))
@@ -92,6 +90,14 @@ class Readers:
         for chain, place in self._by_root.get((path, name[0]), ()):
             if chain[: len(name)] == name[: len(chain)]:
                 yield path, place
+        # A library that reads a function's annotations may build its arguments from them.
+        for chain, place in self._by_hint.get((path, name[0]), ()):
+            function = place.statement
+            if chain[: len(name)] == name[: len(chain)] and (
+                self.of_attribute("__annotations__") or self._was_inspected(path, function)
+            ):
+                parents = (*place.parents, function)
+                yield from ((path, Place(inside, parents)) for inside in function.blocks[0])
 
     def _importers(
         self, path: str, name: Dotted, exports: list[tuple[str, Dotted]]

@@ -19,6 +19,7 @@ _TOOLS = ("_pytest", "pluggy", "pytest", "_fastci.knobs")
 
 def start(recorder: Recorder) -> None:
     after_import("inspect", lambda module: _watch_inspect(recorder, module))
+    after_import("typing", lambda module: _watch_hints(recorder, module))
     after_import("torch._dynamo", lambda module: _watch_dynamo(recorder, module))
 
 
@@ -34,14 +35,28 @@ def _watch_inspect(recorder: Recorder, inspect: Any) -> None:
         return lines, first
 
     def signature(cls: Any, function: Any, *more: Any, **options: Any) -> Any:
-        code = getattr(function, "__code__", None)
-        unit = recorder.unit_of(code) if isinstance(code, CodeType) else None
-        if unit and not _is_asked_by_tools(sys._getframe(1)):
-            recorder.note("inspected", unit.path, unit.first)
+        _note_signature(recorder, function)
         return read_signature(cls, function, *more, **options)
 
     read_signature = inspect._signature_from_function
     inspect.getsourcelines, inspect._signature_from_function = getsourcelines, signature
+
+
+def _watch_hints(recorder: Recorder, typing: Any) -> None:
+    original = typing.get_type_hints
+
+    def get_type_hints(obj: Any, *more: Any, **options: Any) -> Any:
+        _note_signature(recorder, obj)
+        return original(obj, *more, **options)
+
+    typing.get_type_hints = get_type_hints
+
+
+def _note_signature(recorder: Recorder, function: Any) -> None:
+    code = getattr(function, "__code__", None)
+    unit = recorder.unit_of(code) if isinstance(code, CodeType) else None
+    if unit and not _is_asked_by_tools(sys._getframe(2)):
+        recorder.note("inspected", unit.path, unit.first)
 
 
 def _is_asked_by_tools(frame: FrameType | None) -> bool:

@@ -10,7 +10,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeGuard
 
 from _fastci.scopes import FUNCTIONS, Scope, blocks_of, own_nodes
 
@@ -21,6 +21,7 @@ _MUTATORS = (
 _LOOK_UP_BY_NAME = {"getattr", "hasattr", "setattr", "delattr", "object", "multiple"}
 _IMPORT_BY_NAME = {"import_module", "__import__", "importorskip"}
 _IMPORT_BY_PATH = {"spec_from_file_location", "SourceFileLoader"}
+_LOCATE = {"inspect.getfile", "inspect.getabsfile", "inspect.getsourcefile"}
 _READ_EVERY_GLOBAL = {"globals", "eval", "exec"}
 _LARGEST_COUNT = 4  # a larger integer is more likely a size than an index or a power
 _PLAIN_DECORATORS = {"classmethod", "property", "staticmethod"}
@@ -110,13 +111,15 @@ def _kind(node: ast.stmt) -> str:
 def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str, Any]:
     reads, hints, calls, writes, attributes, names, dynamic = (set[str]() for _ in range(7))
     inside_a_chain = {id(each.value) for each in nodes if isinstance(each, ast.Attribute)}
+    # A module that is only located gives none of its names away.
+    located = {id(each.args[0]) for each in nodes if _locates(each)}
     annotations = [part for each in _annotations(node) for part in ast.walk(each)]
     hinted = set(map(id, annotations)) if _only_hints(node) else set()
 
     def add(found: set[str], expression: ast.AST) -> None:
         chain = _dotted(expression)
         if chain and not scope.depth_of(chain.partition(".")[0]):
-            found.add(chain)
+            found.add(chain + ".__file__" * (id(expression) in located))
 
     def write(target: ast.AST, in_place: bool) -> None:
         chain = _dotted(_container(target))
@@ -150,6 +153,7 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         elif isinstance(each, ast.Constant) and isinstance(each.value, str):
             if (
                 len(each.value) < 200
+                and each.value.strip(".")  # "." stands for the module's own names
                 and each.value.replace(".", "_").replace(":", "_").isidentifier()
             ):
                 (dynamic if "." in each.value else names).add(each.value.replace(":", "."))
@@ -183,6 +187,10 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "is_choice": isinstance(node, (ast.If, ast.While)),
         "has_limit": any(_is_limit(each) for each in nodes),
     }
+
+
+def _locates(node: ast.AST) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and bool(node.args) and _dotted(node.func) in _LOCATE
 
 
 def _annotations(node: ast.stmt) -> Iterator[ast.AST]:
