@@ -9,7 +9,8 @@ from fastci_action.execute.transcript import Result
 from fastci_action.report.progress import Progress
 
 # For further failures, and again for earlier tests. The first failure's own file always runs.
-_ALLOWANCE_SECONDS = 10.0
+_LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
+_ALLOWANCE_SHARE = 0.1  # of the suite
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ def confirm(
     doubted = sorted((t for t in failures if not known[t]), key=lambda t: results[t].test.seconds)
     if not doubted or not retries:
         return findings
-    chosen = [doubted[0], *_within(doubted[1:], {t: results[t].test.seconds for t in doubted})]
+    lengths = {test: results[test].test.seconds for test in doubted}
+    chosen = [doubted[0], *_within(doubted[1:], lengths, recordings)]
     earlier = _predecessors(chosen, cases, recordings, results)
     in_order = [case for case in cases if case.id in earlier or case.id in chosen]
 
@@ -87,7 +89,8 @@ def _predecessors(
     }
     first = place[chosen[0]]
     own = {case.id for case in cases[:first] if case.path == cases[first].path} & seconds.keys()
-    return own.union(_within((test for test in reversed(seconds) if test not in own), seconds))
+    others = (test for test in reversed(seconds) if test not in own)
+    return own.union(_within(others, seconds, recordings))
 
 
 def _as_first_run(test: str, cases: Sequence[Case], runner: Runner) -> list[Case]:
@@ -96,12 +99,16 @@ def _as_first_run(test: str, cases: Sequence[Case], runner: Runner) -> list[Case
     before = sorted(runner.attempts, key=lambda each: -each.started_at)
     seconds = {each.test.id: each.test.seconds for each in before if each.started_at < failed_at}
     by_id = {case.id: case for case in cases}
-    nearest = [each for each in _within(seconds, seconds) if each != test and each in by_id]
+    fitting = _within(seconds, seconds, runner.recordings)
+    nearest = [each for each in fitting if each != test and each in by_id]
     return [by_id[each] for each in (*reversed(nearest), test)]
 
 
-def _within(tests: Iterable[str], seconds: Mapping[str, float]) -> Iterator[str]:
-    left = _ALLOWANCE_SECONDS
+def _within(
+    tests: Iterable[str], seconds: Mapping[str, float], recordings: Mapping[str, Recording]
+) -> Iterator[str]:
+    share = _ALLOWANCE_SHARE * sum(each.seconds for each in recordings.values())
+    left = min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
     for test in tests:
         if seconds[test] <= left:
             left -= seconds[test]

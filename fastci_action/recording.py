@@ -168,6 +168,12 @@ def _save(
         },
         startup_seconds=runner.startup_seconds or (before.startup_seconds if before else 0),
         uses_xdist=runner.uses_xdist if runner.results or not before else before.uses_xdist,
+        startup_writes=bool(before and due is not None and before.startup_writes)
+        or any(
+            each.writes_shared
+            for actor, each in footprints.of.items()
+            if actor.kind in ("session", "import")
+        ),
     )
     kept = {test: each for test, each in calibrations.items() if each}
     sources = {project.files[path]: source for path, source in reading.sources.items()}

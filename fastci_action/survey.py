@@ -8,6 +8,8 @@ from fnmatch import fnmatch
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor, Case, Evidence, Recording, Suite
 from fastci_action.evidence.store import UnusableStore
+from fastci_action.execute.jobs import may_start_together
+from fastci_action.execute.packing import cores
 from fastci_action.execute.runner import Runner
 from fastci_action.project import variables
 from fastci_action.project.context import Project
@@ -62,9 +64,11 @@ def current_cases(
     cases = [recording.case for recording in found.recordings.values()]
     is_partial = bool(found.evidence and found.evidence.snapshot.is_partial)
     if found.impact.needs_collection or is_partial:
+        is_safe = bool(found.evidence and may_start_together(project, found.evidence))
         with progress.stage("Collecting tests"):
             cases = runner.collect(
-                expect_cpu_only=is_partial or any(case.is_cpu_only for case in cases)
+                expect_cpu_only=is_partial or any(case.is_cpu_only for case in cases),
+                has_spare_core=is_safe and (project.settings.jobs or cores()) > 1,
             )
         if not cases and not runner.errors:
             raise no_tests(project)

@@ -166,6 +166,7 @@ class Snapshot(Struct, frozen=True):
     coverage: dict[str, FileCoverage]
     startup_seconds: float  # from pytest's start to the end of its collection
     uses_xdist: bool
+    startup_writes: bool = False  # to a file of the project's choice, so two starts may collide
 
 
 class Evidence(Struct, frozen=True):

@@ -12,6 +12,11 @@ from fastci_action.execute.runner import Runner
 from fastci_action.project.context import Project
 
 
+def may_start_together(project: Project, evidence: Evidence) -> bool:
+    snapshot = evidence.snapshot
+    return not (project.suite.launcher or snapshot.uses_xdist or snapshot.startup_writes)
+
+
 def run_side_by_side(
     project: Project,
     runner: Runner,
@@ -20,7 +25,7 @@ def run_side_by_side(
     workloads: Mapping[str, Workload],
 ) -> None:
     """Leaves without a result those that must run alone, or that fewer GPUs may have upset."""
-    if project.suite.launcher or evidence.snapshot.uses_xdist:
+    if not may_start_together(project, evidence):
         return
     recordings = {case.id: evidence.tests[case.id] for case in cases if case.id in evidence.tests}
     for test in recordings.keys() & workloads.keys():

@@ -12,7 +12,6 @@ from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Case, Recording, Workload
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.excuses import Excuses
-from fastci_action.execute.packing import cores
 from fastci_action.execute.records import Finished
 from fastci_action.execute.session import Pytest, Request, Session
 from fastci_action.execute.transcript import Result
@@ -46,7 +45,6 @@ class Runner:
         self._project, self._progress, self._is_recording = project, progress, is_recording
         self._simulates = bool(project.suite.simulated_gpus)
         self._may_fall_back = self._simulates and project.settings.cluster == "auto"
-        self._may_share = (project.settings.jobs or cores()) > 1 and not project.suite.launcher
         self._doubtful: dict[str, Result] = {}  # until they have been tried the other way
         self._waiting: dict[bool, Pytest] = {}  # by whether it simulates
         self._judged: set[str] = set()  # broken files: an error already, or fine the other way
@@ -78,9 +76,9 @@ class Runner:
         is_told = bool(self._stop and self._stop.is_set())
         return time.monotonic() > self.deadline or is_told or self.has_failed_fast
 
-    def collect(self, expect_cpu_only: bool) -> list[Case]:
+    def collect(self, expect_cpu_only: bool, has_spare_core: bool) -> list[Case]:
         """pytest then waits to `run` some of them, or to be dismissed."""
-        if self._may_fall_back and expect_cpu_only and self._may_share:
+        if self._may_fall_back and expect_cpu_only and has_spare_core:
             self._waiting[False] = self._start(self._completed(_COLLECT), simulated=False)
         sessions = [self._pytest(_COLLECT, self._simulates)]
         first = sessions[0].transcript

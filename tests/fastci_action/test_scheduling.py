@@ -136,6 +136,12 @@ def test_tests_share_cores_unless_they_may_collide(checkout, monkeypatch):
     assert (port, len({free, port, writer})) == (same_port, 3)
     assert len(set(processes(1))) == 1
 
+    checkout.git("switch", "--quiet", "--discard-changes", "main")
+    checkout.git("branch", "-D", "topic")
+    checkout.record({"conftest.py": "open('../log', 'w').close()\n"})
+    checkout.edit("lib.py", "1", "2 - 1")
+    assert len(set(processes(4))) == 1
+
 
 def test_a_hang_on_real_gpus_is_diagnosed_from_the_ranks_dumps(checkout):
     test = """\
