@@ -10,6 +10,9 @@ inputs:
   pytest-args:
     description: Arguments for pytest, quoted as in a shell.
     default: ""
+  tests:
+    description: The ids of the tests that make up the suite, one a line, as `needs-gpu` gives them.
+    default: ""
   python:
     description: The project's interpreter. By default, `python` on PATH.
     default: ""
@@ -33,6 +36,18 @@ inputs:
     default: ""
   min-patch-coverage:
     description: Fail if less than this percentage of the changed statements ran.
+    default: ""
+  shadow:
+    description: "`true` runs every test, and reports what FastCI would have saved and missed."
+    default: "false"
+  shard:
+    description: "This job's part in a sharded suite: `plan`, a shard such as `2/3`, or `merge`."
+    default: ""
+  max-shards:
+    description: "With `shard: plan`, the most shards to use. By default, 8."
+    default: ""
+  shard-time:
+    description: "With `shard: plan`, about how long each shard should test. By default, 5m."
     default: ""
   name:
     description: Keeps the evidence and the comment of this suite apart from others'.
@@ -63,6 +78,12 @@ outputs:
   deferred:
     description: How many affected tests were left out for the budget.
     value: ${{ steps.test.outputs.deferred }}
+  missed:
+    description: In shadow mode, how many failures FastCI alone would not have seen.
+    value: ${{ steps.test.outputs.missed }}
+  shards:
+    description: "With `shard: plan`, the shards as a JSON list, for a matrix."
+    value: ${{ steps.test.outputs.shards }}
   patch-coverage:
     description: The percentage of the changed statements that ran. Empty if none changed.
     value: ${{ steps.test.outputs.patch_coverage }}
@@ -76,7 +97,7 @@ outputs:
     description: The path of the JSON report. Empty after a recording.
     value: ${{ steps.test.outputs.report }}
   needs-gpu:
-    description: The tests that need a real GPU, one a line, for `pytest @FILE`.
+    description: The tests that need a real GPU, one a line, for the input `tests`.
     value: ${{ steps.test.outputs.needs_gpu }}
 
 runs:
@@ -96,6 +117,8 @@ runs:
         FASTCI_INPUT_NAME: ${{ inputs.name }}
         FASTCI_INPUT_MATRIX: ${{ toJSON(matrix) }}
         FASTCI_INPUT_REPORTS: ${{ inputs.reports }}
+        FASTCI_INPUT_SHARD: ${{ inputs.shard }}
+        FASTCI_INPUT_TESTS: ${{ inputs.tests }}
       run: |
         own="$RUNNER_TEMP/fastci-environment"
         if [ ! -x "$own/bin/fastci" ]; then
@@ -107,7 +130,7 @@ runs:
     # Entries cannot be overwritten, so each has a key of its own and the newest is restored.
     - name: Restore the evidence
       if: ${{ steps.prepare.outputs.key != '' }}
-      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
         path: ${{ steps.prepare.outputs.folder }}/store
         key: ${{ steps.prepare.outputs.key }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -116,10 +139,18 @@ runs:
     - name: Restore the simulated GPUs
       id: devices
       if: ${{ steps.prepare.outputs.devices != '' }}
-      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
         path: ${{ steps.prepare.outputs.devices }}
         key: ${{ steps.prepare.outputs.devices_key }}
+
+    - name: Download the plan or the shards
+      if: ${{ steps.prepare.outputs.download != '' }}
+      uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      with:
+        pattern: ${{ steps.prepare.outputs.download }}
+        path: ${{ steps.prepare.outputs.inbox }}
+        merge-multiple: true
 
     - name: Test
       id: test
@@ -135,25 +166,39 @@ runs:
         FASTCI_INPUT_NAME: ${{ inputs.name }}
         FASTCI_INPUT_MATRIX: ${{ toJSON(matrix) }}
         FASTCI_INPUT_REPORTS: ${{ inputs.reports }}
+        FASTCI_INPUT_SHARD: ${{ inputs.shard }}
+        FASTCI_INPUT_TESTS: ${{ inputs.tests }}
         FASTCI_INPUT_BUDGET: ${{ inputs.budget }}
         FASTCI_INPUT_MIN_PATCH_COVERAGE: ${{ inputs.min-patch-coverage }}
+        FASTCI_INPUT_SHADOW: ${{ inputs.shadow }}
+        FASTCI_INPUT_MAX_SHARDS: ${{ inputs.max-shards }}
+        FASTCI_INPUT_SHARD_TIME: ${{ inputs.shard-time }}
         FASTCI_INPUT_COMMENT: ${{ inputs.comment }}
         FASTCI_INPUT_DEVICES: ${{ steps.prepare.outputs.devices }}
         FASTCI_INPUT_FOLDER: ${{ steps.prepare.outputs.folder }}
       # One stream, so that the lines which stop workflow commands enclose all of the output.
       run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action test 2>&1
 
+    - name: Upload the plan or the shard
+      if: ${{ !cancelled() && steps.test.outputs.upload != '' }}
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+      with:
+        name: ${{ steps.test.outputs.upload }}
+        path: ${{ steps.test.outputs.outbox }}
+        overwrite: true # when a job is run again
+        retention-days: 7
+
     # Only from the default branch: a pull request's entry would hide that one from its next run.
     - name: Save the evidence
-      if: ${{ !cancelled() && steps.test.outputs.recorded == 'true' }}
-      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      if: ${{ !cancelled() && steps.test.outputs.recorded != '' }}
+      uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
-        path: ${{ steps.prepare.outputs.folder }}/store
-        key: ${{ steps.prepare.outputs.key }}-${{ github.run_id }}-${{ github.run_attempt }}
+        path: ${{ steps.test.outputs.store }}
+        key: ${{ steps.test.outputs.recorded }}-${{ github.run_id }}-${{ github.run_attempt }}
 
     - name: Save the simulated GPUs
       if: ${{ !cancelled() && steps.test.outputs.simulated == 'true' && steps.devices.outputs.cache-hit != 'true' }}
-      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
         path: ${{ steps.prepare.outputs.devices }}
         key: ${{ steps.prepare.outputs.devices_key }}

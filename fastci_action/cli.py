@@ -13,6 +13,8 @@ from types import ModuleType
 
 from fastci_action.errors import UserError
 
+MAX_SHARDS = 8
+SHARD_SECONDS = 300
 _EXIT_STATUSES = (
     "Exit status: 0 all well, 1 a test failed or a fault was diagnosed, "
     "2 bad input or FastCI's own failure."
@@ -72,6 +74,9 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     )
     plan = command("plan", "Decide which tests a change needs, and run none.", pytest_args)
     run = command("run", "Run the tests that a change needs, and report.", pytest_args)
+    split = command(
+        "split", "Deal the tests of a run or a recording to shards of equal time.", pytest_args
+    )
     explain = command(
         "explain",
         "Show why a test is selected, or what a line would select.",
@@ -82,6 +87,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     )
     # These share no option with another command, and their modules declare their own.
     for name, summary, tail in (
+        ("merge", "Join shards or suites into one report, or one store.", "PATH..."),
         ("comment", "Post a report on a pull request, or update it.", "REPORT"),
         ("sim", "Run any command on simulated GPUs.", "-- COMMAND"),
         ("diagnose", "Find the culprit in the dumps or traces of a real job.", "DIR"),
@@ -95,11 +101,11 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         each.add_argument(
             "--base", required=True, metavar="REF", help="the branch that the change will join"
         )
-    for each in (plan, run, replay):
+    for each in (plan, run, split, replay):
         each.add_argument("--no-prune", action="store_true", help="keep equivalent tests")
-    for each in (record, run, replay):
+    for each in (record, run, split, replay):
         each.add_argument("--no-reduce", action="store_true", help="leave workloads at full size")
-    for each in (record, plan, run, explain, replay):
+    for each in (record, plan, run, split, explain, replay):
         _add_suite_options(each)
     for each in (demo, plan, run, replay):
         each.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")
@@ -125,6 +131,20 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         each.add_argument(
             "--jobs", type=_count, metavar="N", help="cores to share among tests (default: all)"
         )
+    run.add_argument(
+        "--shadow",
+        action="store_true",
+        help="run every test, and report what FastCI would have saved and missed",
+    )
+    for each in (record, run):
+        each.add_argument("--shard", metavar="K/N", help="take only the Kth of N shares, from 1")
+        each.add_argument(
+            "--split", type=Path, metavar="FILE", help="the shares, as `fastci split` dealt them"
+        )
+    record.add_argument(
+        "--part", type=Path, metavar="DIR", help="where a shard leaves its work for `fastci merge`"
+    )
+    _add_split_options(split)
     _add_replay_options(replay)
     record.add_argument("--full", action="store_true", help="start again, and run every test")
     record.add_argument(
@@ -148,6 +168,28 @@ def duration(text: str) -> float:
     if not match:
         raise argparse.ArgumentTypeError(f"{text!r} is no duration such as 90s, 10m or 2h")
     return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def _add_split_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--json", type=Path, required=True, metavar="FILE", help="write the split, for --split")
+    add("--base", metavar="REF", help="split `run --base REF` (default: split `record`)")
+    add("--full", action="store_true", help="split `record --full`")
+    add("--shadow", action="store_true", help="split `run --shadow`")
+    add(
+        "--max-shards",
+        type=_count,
+        default=MAX_SHARDS,
+        metavar="N",
+        help="use no more shards than this (default: %(default)s)",
+    )
+    add(
+        "--shard-time",
+        type=duration,
+        default=SHARD_SECONDS,
+        metavar="DURATION",
+        help="use as few shards as take about this long each (default: %(default)ss)",
+    )
 
 
 def _add_replay_options(parser: argparse.ArgumentParser) -> None:

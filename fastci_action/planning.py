@@ -1,5 +1,6 @@
 """From a change to a plan: select, prune, shrink and order."""
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,11 @@ from fastci_action.project.repository import Change
 from fastci_action.report.progress import Progress
 from fastci_action.risk import Risk, risks
 from fastci_action.select import Reason, add_predecessors, select
+from fastci_action.shards.model import Shard, Share
+from fastci_action.shards.splitting import UNKNOWN_SECONDS, Work, share_of
 from fastci_action.survey import Survey, current_cases, survey
 
-_UNKNOWN_SECONDS = 1.0
+_STALE_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class Plan:
     history: Mapping[str, History]
     order_bound: frozenset[str]  # those that depend on order, and those that they depend on
     notes: list[str]
+    is_stale: bool  # the base has moved on, and nothing has recorded for long
     over_budget: frozenset[str] = frozenset()
+    share: Share | None = None
 
     @property
     def evidence(self) -> Evidence | None:
@@ -48,7 +53,19 @@ class Plan:
     @property
     def to_run(self) -> set[str]:
         left_out = self.over_budget.union(self.stand_ins)
-        return {test for test in self.reasons if test not in left_out and not self.is_stuck(test)}
+        own = filter(self.owns, self.reasons)
+        return {test for test in own if test not in left_out and not self.is_stuck(test)}
+
+    def owns(self, test: str) -> bool:
+        """Or else another shard does."""
+        return self.share is None or test in self.share
+
+    def work(self, shadow: bool) -> Work:
+        """What all shards together have to do."""
+        stuck = set(filter(self.is_stuck, self.reasons))
+        cases = [c for c in self.cases if (shadow or c.id in self.reasons) and c.id not in stuck]
+        less = {} if shadow else dict.fromkeys(self.stand_ins, 0.0) | self.seconds(self.workloads)
+        return Work(cases, self.recordings, self.order_bound, self.stand_ins, less)
 
     def seconds(self, tests: Iterable[str]) -> dict[str, float]:
         """As far as the evidence can predict."""
@@ -57,20 +74,31 @@ class Plan:
     def _seconds(self, test: str) -> float:
         if self.evidence and test in self.workloads:
             return self.evidence.calibrations[test].seconds
-        return self.recordings[test].seconds if test in self.recordings else _UNKNOWN_SECONDS
+        return self.recordings[test].seconds if test in self.recordings else UNKNOWN_SECONDS
 
     def in_order(self, tests: set[str]) -> list[Case]:
         cases = [case for case in self.cases if case.id in tests]
         return order(cases, self.risks, self.seconds(tests), self.recordings, self.order_bound)
 
 
-def make_plan(project: Project, base: str, runner: Runner, progress: Progress) -> Plan:
+def make_plan(
+    project: Project,
+    base: str,
+    runner: Runner,
+    progress: Progress,
+    shard: Shard | Share | None = None,
+    shadow: bool = False,
+) -> Plan:
     """Collection errors are left in `runner.errors`."""
     change = project.repository.change_since(base, project.files)
     found = survey(project, change)
     evidence, impact, notes = found.evidence, found.impact, [*project.notes, *found.notes]
     if impact.everything:
         notes.append(f"Every test runs: {impact.everything.text}.")
+    is_behind = evidence and evidence.snapshot.commit not in (change.base, project.repository.head)
+    days = int((time.time() - evidence.snapshot.time) / 86_400) if evidence and is_behind else 0
+    if days >= _STALE_DAYS:
+        notes.append(f"The evidence is {days} days old, and the base has moved on since.")
     runner.recordings = found.recordings
     cases = current_cases(project, found, runner, progress)
     collected = {case.id for case in cases}
@@ -105,7 +133,13 @@ def make_plan(project: Project, base: str, runner: Runner, progress: Progress) -
         history=history,
         order_bound=order_bound,
         notes=notes,
+        is_stale=days >= _STALE_DAYS,
     )
+    if shard:
+        share = share_of(plan.work(shadow), shard)
+        # A split that was planned from other evidence may part a test from its stand-in.
+        kept = {test: each for test, each in stand_ins.items() if test in share and each in share}
+        plan = replace(plan, share=share, stand_ins=kept)
     if settings.budget is None:
         return plan
     budget = settings.budget - (evidence.snapshot.startup_seconds if evidence else 0)

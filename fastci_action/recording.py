@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from fastci_action.evidence.model import (
     Recording,
     Snapshot,
 )
+from fastci_action.evidence.store import Store, make_folder
 from fastci_action.evidence.update import add_earlier
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
@@ -29,9 +31,13 @@ from fastci_action.project import variables
 from fastci_action.project.context import Project
 from fastci_action.project.reading import Reading
 from fastci_action.report.progress import Progress
+from fastci_action.report.wording import plural
 from fastci_action.select import add_predecessors, select
+from fastci_action.shards.model import Shard, Share
+from fastci_action.shards.parts import Manifest, Part
+from fastci_action.shards.splitting import Work, share_of
 from fastci_action.source.lines import lines_of
-from fastci_action.survey import Survey, current_cases, no_tests, survey
+from fastci_action.survey import current_cases, no_tests, survey
 
 PENDING = "the recording stopped before it ran"
 
@@ -49,74 +55,222 @@ class Recorded:
 def record(
     project: Project, progress: Progress, full: bool = False, budget: float = math.inf
 ) -> Recorded:
-    runner = Runner(project, progress, is_recording=True)
-    runner.deadline = time.monotonic() + budget
     project.store.check()
-    found = survey(project)
+    session = _Session(project, progress, full, budget)
     if problem := project.store.problem:
         project.notes.append(f"{problem}. It was moved to {project.store.set_aside().name}.")
-    project.notes += found.notes
-    runner.recordings = found.recordings
-    starts_again = full or bool(found.impact.everything)
-    history = project.store.history()
+    runner, found = session.runner, session.found
     reading = project.enter_context(Reading(project, found.evidence))
 
-    due: Collection[str] | None = None  # all
-    cases: list[Case] = []
+    def save(is_partial: bool) -> Mapping[str, Recording]:
+        tests, calibrations = session.tests_after(runner.results)
+        if found.evidence and not session.starts_again:
+            superseded = found.superseded_by(runner.results, session.cases)
+            add_earlier(runner.footprints, found.evidence, found.diffs, superseded)
+        evidence = session.evidence(reading, runner.footprints, tests, calibrations, is_partial)
+        _save(project, project.store, reading, evidence)
+        return tests
+
     try:
-        if starts_again:
+        if session.starts_again:
             with progress.stage("Recording every test"):
                 runner.run_all()
         else:
-            cases = current_cases(project, found, runner, progress)
-            due = _run_affected(cases, found, history, runner, progress)
-            runner.dismiss()
+            session.run(session.plan().cases)
     except KeyboardInterrupt:
         if runner.results:
-            # A test whose turn had not come may have been one of those.
-            due = None if starts_again else select(cases, found.impact, found.evidence)
-            _save(project, reading, found, runner, cases or runner.cases, due, is_partial=True)
+            save(is_partial=True)
         raise
-    if runner.errors and not runner.results:
-        raise UserError(f"nothing was recorded: {runner.errors[0]}")
-    if not (cases := cases or runner.cases):
-        raise no_tests(project)
-
+    session.check()
     with progress.stage("Saving the evidence"):
-        tests = _save(project, reading, found, runner, cases, due, is_partial=bool(runner.errors))
-    escaped: set[str] = set()
-    if runner.failures and (project.settings.prune or project.settings.reduce):
-        selected = select(cases, found.impact, found.evidence)
-        escaped = deferral.escapes(deferral.bets_on(selected, found, history), runner)
-    project.store.add_history(
-        {
-            test: History(int(result.outcome == "failed"), escapes=int(test in escaped))
-            for test, result in runner.results.items()
-        }
-    )
-    start = time.monotonic()
-    calibrations = calibrate(project, tests, runner, progress) if project.settings.reduce else {}
-    project.store.set_calibrations(calibrations)
-    seconds = time.monotonic() - start
-    return Recorded(tests, runner.results, calibrations, seconds, escaped, runner.errors)
+        tests = save(is_partial=bool(runner.errors))
+    escaped = session.escapes()
+    project.store.add_history(session.runs(escaped))
+    recorded = session.calibrated(tests, escaped)
+    project.store.set_calibrations(recorded.calibrations)
+    return recorded
 
 
-def _run_affected(
-    cases: list[Case],
-    found: Survey,
-    history: Mapping[str, History],
-    runner: Runner,
+def work_to_record(project: Project, progress: Progress, full: bool) -> Work:
+    session = _Session(project, progress, full, math.inf)
+    work = session.plan()
+    session.runner.dismiss()
+    return work
+
+
+def record_shard(
+    project: Project,
     progress: Progress,
-) -> Collection[str]:
-    reasons = select(cases, found.impact, found.evidence)
-    add_predecessors(reasons, history, cases)
-    due = [case for case in cases if case.id in reasons and reasons[case.id][0].kind != "stuck"]
-    if runner.deadline < math.inf:  # or those that always run could use up every budget
-        due.sort(key=lambda case: _runs_every_time(found.recordings.get(case.id)))
-    if due and not runner.errors:
-        with progress.stage("Recording the affected tests", len(due)):
-            runner.run(due, {})
-    return {case.id for case in due}
+    shard: Shard | Share,
+    folder: Path,
+    full: bool = False,
+    budget: float = math.inf,
+) -> Recorded:
+    """Writes a part to `folder`, and only reads the store, which other shards may share."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"a part needs a new or empty folder, which {folder} is not")
+    session = _Session(project, progress, full, budget)
+    runner, found = session.runner, session.found
+    reading = project.enter_context(Reading(project, found.evidence))
+    work = session.plan()
+    share = share_of(work, shard)
+
+    def save(recorded: Recorded, is_partial: bool) -> None:
+        tests, calibrations = session.tests_after({})
+        carried = Footprints()
+        if found.evidence and not session.starts_again:
+            add_earlier(carried, found.evidence, found.diffs, superseded=())
+            tests = {**found.recordings, **tests}  # the merge drops those that are gone
+        ran = {test: each for test, each in recorded.tests.items() if test in runner.results}
+        manifest = Manifest(
+            suite=project.suite,
+            number=share.number,
+            split=share.split,
+            tests=tuple(case.id for case in session.cases),
+            runs=session.runs(recorded.escaped),
+            errors=tuple(runner.errors),
+        )
+        make_folder(folder)
+        with Part(folder, manifest) as part:
+            part.earlier.take_from(project.store)
+            earlier = session.evidence(reading, carried, tests, calibrations, is_partial)
+            _save(project, part.earlier, reading, earlier)
+            fresh = runner.footprints, ran, recorded.calibrations
+            part.fresh.save(session.evidence(reading, *fresh, is_partial), {}, {}, "")
+            part.seal()
+
+    def own_tests() -> dict[str, Recording]:
+        return {t: each for t, each in session.tests_after(runner.results)[0].items() if t in share}
+
+    try:
+        session.run([case for case in work.cases if case.id in share])
+        session.check()
+        recorded = session.calibrated(own_tests(), session.escapes())
+    except KeyboardInterrupt:
+        if runner.results:
+            save(Recorded(own_tests(), runner.results, {}, 0, set(), []), is_partial=True)
+        raise
+    if budget == math.inf and any(each.blind_spot == PENDING for each in recorded.tests.values()):
+        runner.errors.append(f"Shard {share.shard} has no result for some of its tests.")
+    with progress.stage("Saving the part"):
+        save(recorded, is_partial=bool(runner.errors))
+    return recorded
+
+
+class _Session:
+    def __init__(self, project: Project, progress: Progress, full: bool, budget: float) -> None:
+        self._project, self._progress = project, progress
+        self.runner = Runner(project, progress, is_recording=True)
+        self.runner.deadline = time.monotonic() + budget
+        self.found = survey(project)
+        project.notes += self.found.notes
+        self.runner.recordings = self.found.recordings
+        self.starts_again = full or bool(self.found.impact.everything)
+        self._history = project.store.history()
+        self._planned: list[Case] = []
+        self._due: Container[str] = ()
+
+    @property
+    def cases(self) -> list[Case]:
+        return self._planned or self.runner.cases
+
+    def plan(self) -> Work:
+        project, found = self._project, self.found
+        if self.starts_again:
+            with self._progress.stage("Collecting tests"):
+                self._planned = self.runner.collect(expect_cpu_only=True)
+        else:
+            self._planned = current_cases(project, found, self.runner, self._progress)
+        reasons = select(self.cases, found.impact, found.evidence)
+        bound = add_predecessors(reasons, self._history, self.cases)
+        self._due = {test for test in reasons if reasons[test][0].kind != "stuck"}
+        due = [case for case in self.cases if self.starts_again or case.id in self._due]
+        return Work(due, found.recordings, bound)
+
+    def run(self, due: Sequence[Case]) -> None:
+        runner, recordings = self.runner, self.found.recordings
+        if runner.deadline < math.inf:  # or those that always run could use up every budget
+            due = sorted(due, key=lambda case: _runs_every_time(recordings.get(case.id)))
+        if due and not runner.errors:
+            with self._progress.stage(f"Recording {plural(len(due), 'test')}", len(due)):
+                runner.run(due, {}, afresh=self.starts_again)
+        runner.dismiss()
+
+    def check(self) -> None:
+        if self.runner.errors and not self.runner.results:
+            raise UserError(f"nothing was recorded: {self.runner.errors[0]}")
+        if not self.cases:
+            raise no_tests(self._project)
+
+    def tests_after(
+        self, results: Mapping[str, Result]
+    ) -> tuple[dict[str, Recording], dict[str, Calibration]]:
+        """With the calibrations that still hold."""
+        found, tests, calibrations = self.found, {}, {}
+        for case in self.cases:
+            earlier = replace(found.recordings.get(case.id) or Recording(case, None, 0), case=case)
+            if case.id in results:
+                tests[case.id] = _recording(case, results[case.id], self.runner.footprints)
+            elif self.starts_again or case.id in self._due:
+                tests[case.id] = replace(earlier, blind_spot=PENDING)
+            elif found.evidence:
+                tests[case.id] = earlier
+                if case.id in found.evidence.calibrations:
+                    calibrations[case.id] = found.evidence.calibrations[case.id]
+        return tests, calibrations
+
+    def evidence(
+        self,
+        reading: Reading,
+        footprints: Footprints,
+        tests: Mapping[str, Recording],
+        calibrations: Mapping[str, Calibration],
+        is_partial: bool,
+    ) -> Evidence:
+        project, runner = self._project, self.runner
+        uses, calls = footprints.edges_within(reading.sources.keys())
+        before = self.found.evidence.snapshot if self.found.evidence else None
+        starts = (footprints.of[a] for a in footprints.of if a.kind in ("session", "import"))
+        wrote_before = bool(before and before.startup_writes and not self.starts_again)
+        snapshot = Snapshot(
+            commit=project.repository.head,
+            time=time.time(),
+            is_partial=is_partial,
+            packages=reading.packages,
+            variables=variables.hashes_of(
+                variables.named_in(reading.sources.values()), project.environment
+            ),
+            files=project.files,
+            binary=reading.binary,
+            resident=frozenset(footprints.resident),
+            coverage={
+                path: coverage_delta.score(countable, coverage_delta.lines_run(uses.get(path, ())))
+                for path, countable in reading.countables.items()
+            },
+            startup_seconds=runner.startup_seconds or (before.startup_seconds if before else 0),
+            uses_xdist=runner.uses_xdist if runner.results or not before else before.uses_xdist,
+            startup_writes=wrote_before or any(each.writes_shared for each in starts),
+        )
+        return Evidence(snapshot, tests, calibrations, uses, calls)
+
+    def escapes(self) -> set[str]:
+        found, settings = self.found, self._project.settings
+        if not self.runner.failures or not (settings.prune or settings.reduce):
+            return set()
+        selected = select(self.cases, found.impact, found.evidence)
+        return deferral.escapes(deferral.bets_on(selected, found, self._history), self.runner)
+
+    def runs(self, escaped: Container[str]) -> dict[str, History]:
+        return {
+            test: History(int(result.outcome == "failed"), escapes=int(test in escaped))
+            for test, result in self.runner.results.items()
+        }
+
+    def calibrated(self, tests: Mapping[str, Recording], escaped: set[str]) -> Recorded:
+        project, runner, start = self._project, self.runner, time.monotonic()
+        found = calibrate(project, tests, runner, self._progress) if project.settings.reduce else {}
+        seconds = time.monotonic() - start
+        return Recorded(tests, runner.results, found, seconds, escaped, runner.errors)
 
 
 def _runs_every_time(recording: Recording | None) -> bool:
@@ -125,65 +279,9 @@ def _runs_every_time(recording: Recording | None) -> bool:
     return recording.outcome == "failed" or bool(recording.blind_spot)
 
 
-def _save(
-    project: Project,
-    reading: Reading,
-    found: Survey,
-    runner: Runner,
-    cases: list[Case],
-    due: Collection[str] | None,
-    is_partial: bool,
-) -> dict[str, Recording]:
-    footprints, tests, calibrations = runner.footprints, {}, {}
-    for case in cases:
-        earlier = replace(found.recordings.get(case.id) or Recording(case, None, 0), case=case)
-        if case.id in runner.results:
-            tests[case.id] = _recording(case, runner.results[case.id], footprints)
-        elif due is None or case.id in due:
-            tests[case.id] = replace(earlier, blind_spot=PENDING)
-        elif found.evidence:
-            tests[case.id] = earlier
-            calibrations[case.id] = found.evidence.calibrations.get(case.id)
-    if found.evidence and due is not None:
-        add_earlier(
-            footprints, found.evidence, found.diffs, found.superseded_by(runner.results, cases)
-        )
-
-    uses, calls = footprints.edges_within(reading.sources.keys())
-    before = found.evidence.snapshot if found.evidence else None
-    snapshot = Snapshot(
-        commit=project.repository.head,
-        time=time.time(),
-        is_partial=is_partial,
-        packages=reading.packages,
-        variables=variables.hashes_of(
-            variables.named_in(reading.sources.values()), project.environment
-        ),
-        files=project.files,
-        binary=reading.binary,
-        resident=frozenset(footprints.resident),
-        coverage={
-            path: coverage_delta.score(countable, coverage_delta.lines_run(uses.get(path, ())))
-            for path, countable in reading.countables.items()
-        },
-        startup_seconds=runner.startup_seconds or (before.startup_seconds if before else 0),
-        uses_xdist=runner.uses_xdist if runner.results or not before else before.uses_xdist,
-        startup_writes=bool(before and due is not None and before.startup_writes)
-        or any(
-            each.writes_shared
-            for actor, each in footprints.of.items()
-            if actor.kind in ("session", "import")
-        ),
-    )
-    kept = {test: each for test, each in calibrations.items() if each}
+def _save(project: Project, store: Store, reading: Reading, evidence: Evidence) -> None:
     sources = {project.files[path]: source for path, source in reading.sources.items()}
-    project.store.save(
-        Evidence(snapshot, tests, kept, uses, calls),
-        sources,
-        reading.outlines,
-        project.analyser.version,
-    )
-    return tests
+    store.save(evidence, sources, reading.outlines, project.analyser.version)
 
 
 def _route(case: Case, result: Result, footprints: Footprints) -> int:

@@ -1,11 +1,12 @@
 """From a plan to a report: execute, make good the bets that did not hold, and measure coverage."""
 
+import math
 import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fastci_action import coverage_delta, deferral
+from fastci_action import coverage_delta, deferral, shadowing
 from fastci_action.confirming import Finding, confirm
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor, History
@@ -18,17 +19,24 @@ from fastci_action.recall import to_recall
 from fastci_action.report.build import Ending, build_report
 from fastci_action.report.model import Coverage, Report
 from fastci_action.report.progress import Progress
+from fastci_action.shards.model import Shard, Share
 from fastci_action.source.countable import Countable
 
 _GPU_COUNT = re.compile(r"device_count|world_size|gpus|visible_devices|nproc", re.IGNORECASE)
 
 
-def run_change(project: Project, base: str, progress: Progress) -> Report:
+def run_change(
+    project: Project,
+    base: str,
+    progress: Progress,
+    shard: Shard | Share | None = None,
+    shadow: bool = False,
+) -> Report:
     settings, runner = project.settings, Runner(project, progress)
     runner.fail_fast = settings.fail_fast
     if settings.budget is not None:
         runner.deadline = time.monotonic() + settings.budget
-    run = _Run(project, make_plan(project, base, runner, progress), runner, progress)
+    run = _Run(project, make_plan(project, base, runner, progress, shard, shadow), runner, progress)
     run.execute("Running the selected tests", run.plan.to_run)
     runner.dismiss()
 
@@ -43,9 +51,16 @@ def run_change(project: Project, base: str, progress: Progress) -> Report:
     escaped: set[str] = set()
     if runner.failures and not (settings.prune or settings.reduce):  # as in a merge queue
         escaped = deferral.escapes(run.plan.bets, runner)
-    run.remember(escaped)
     ending = Ending(runner, run.findings, run.tolerated, escaped, run.unreached)
-    return build_report(run.plan, coverage, ending)
+    if not shadow:
+        run.remember(escaped)
+        return build_report(run.plan, coverage, ending)
+
+    alone = build_report(run.plan, coverage, ending)
+    run.execute_the_rest()
+    run.remember(escaped)
+    whole = build_report(run.plan, _coverage(run.plan, runner, counted), ending)
+    return shadowing.compared(alone, whole)
 
 
 class _Run:
@@ -72,6 +87,22 @@ class _Run:
             if not had_stopped:
                 return
         self.unreached |= tests
+
+    def execute_the_rest(self) -> None:
+        """All that was spared, at full size. pytest is asked which tests there are."""
+        plan, runner = self.plan, self._runner
+        runner.deadline, runner.fail_fast = math.inf, False
+        self.unreached.clear()
+        if not runner.cases:
+            with self._progress.stage("Collecting tests"):
+                runner.collect(expect_cpu_only=True)
+        for test in plan.workloads.keys() & runner.results.keys():
+            if runner.results[test].outcome == "passed":
+                del runner.results[test]
+        self.plan = shadowing.of_everything(plan, runner.cases, done=runner.results)
+        self.execute("Running the other tests", self.plan.to_run - runner.results.keys())
+        runner.dismiss()
+        runner.errors[:] = dict.fromkeys(runner.errors)
 
     def _run(self, tests: set[str]) -> None:
         plan, runner = self.plan, self._runner
@@ -145,7 +176,8 @@ def _counts_gpus(plan: Plan) -> bool:
 
 def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> Coverage:
     evidence, found = plan.evidence, plan.survey
-    superseded = found.superseded_by(runner.results, plan.cases)
+    elsewhere = (test for test in plan.reasons if not plan.owns(test))  # their shards count them
+    superseded = found.superseded_by({*runner.results, *elsewhere}, plan.cases)
     if evidence:
         for path in found.impact.imports_at_risk:
             if Actor("import", path) in runner.footprints.of:

@@ -63,7 +63,8 @@ def current_cases(
     """The recorded tests, unless only pytest can tell."""
     cases = [recording.case for recording in found.recordings.values()]
     is_partial = bool(found.evidence and found.evidence.snapshot.is_partial)
-    if found.impact.needs_collection or is_partial:
+    has_list = any(each.startswith("@") for each in project.suite.pytest_args)  # it may change
+    if found.impact.needs_collection or is_partial or has_list:
         is_safe = bool(found.evidence and may_start_together(project, found.evidence))
         with progress.stage("Collecting tests"):
             cases = runner.collect(

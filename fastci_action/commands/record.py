@@ -5,21 +5,36 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
+from fastci_action.errors import UserError
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
-from fastci_action.recording import PENDING, record
+from fastci_action.recording import PENDING, Recorded, record, record_shard
 from fastci_action.report import wording
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
+from fastci_action.shards.model import shard_in
 
 
 def main(arguments: Namespace) -> int:
-    return record_and_show(load_settings(Path.cwd(), arguments), arguments.full, arguments.budget)
+    settings, shard = load_settings(Path.cwd(), arguments), shard_in(arguments)
+    if bool(shard) != bool(arguments.part):
+        raise UserError("--shard and --part go together; `fastci merge` then joins the parts")
+    full, budget = arguments.full, arguments.budget
+    if not shard:
+        return record_and_show(settings, full, budget)
+    with Project(settings) as project:
+        recorded = record_shard(project, Progress(), shard, arguments.part, full, budget)
+    return show(project, recorded, budget)
 
 
 def record_and_show(settings: Settings, full: bool = False, budget: float = math.inf) -> int:
     with Project(settings) as project:
         recorded = record(project, Progress(), full, budget)
+    return show(project, recorded, budget)
+
+
+def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
+    """Returns the exit status."""
     terminal, tests = Terminal(), recorded.tests
     for error in recorded.errors:
         title, _, output = error.partition("\n")
@@ -42,7 +57,7 @@ def record_and_show(settings: Settings, full: bool = False, budget: float = math
         terminal.line(note, "yellow")
 
     results = recorded.results.values()
-    outcomes = Counter(each.outcome.replace("needs-gpu", "left for a real GPU") for each in results)
+    outcomes = Counter[str](each.outcome for each in results)
     pending = sum(each.blind_spot == PENDING for each in tests.values())
     counts = {
         **outcomes,
@@ -52,7 +67,6 @@ def record_and_show(settings: Settings, full: bool = False, budget: float = math
         "unaffected": len(tests) - len(results) - pending,
         "left for the next recording": pending,
     }
-    parts = ", ".join(f"{number:,} {label}" for label, number in counts.items() if number)
-    terminal.line(f"FastCI recorded {wording.plural(len(tests), 'test')}: {parts}", "bold")
+    terminal.line(wording.recorded(len(tests), counts), "bold")
     is_unfinished = pending and budget == math.inf
     return int(bool(outcomes["failed"] or recorded.errors or is_unfinished))

@@ -16,12 +16,14 @@ from fastci_action.report.model import Report
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
 from fastci_action.running import run_change
+from fastci_action.shards.model import Shard, Share, shard_in
 
 
 def main(arguments: Namespace) -> int:
+    shard = shard_in(arguments)
+    forms = arguments.json, arguments.markdown, arguments.needs_gpu, arguments.junit, arguments.html
     with Project(load_settings(Path.cwd(), arguments)) as project:
-        files = (arguments.json, arguments.markdown, arguments.needs_gpu)
-        return run_and_show(project, arguments.base, *files, arguments.junit, arguments.html)
+        return run_and_show(project, arguments.base, *forms, shard, arguments.shadow)
 
 
 def run_and_show(
@@ -32,16 +34,21 @@ def run_and_show(
     needs_gpu: Path | None = None,
     junit: Path | None = None,
     html: Path | None = None,
+    shard: Shard | Share | None = None,
+    shadow: bool = False,
 ) -> int:
-    report = report_on(project, base, is_mergeable=bool(json) and _has_other_suites(project))
+    is_mergeable = bool(json and (shard or _has_other_suites(project)))
+    report = report_on(project, base, is_mergeable, shard, shadow)
     Terminal().report(report)
     write_report(report, json, markdown, needs_gpu, junit, html)
     return int(report.verdict != "passed")
 
 
-def report_on(project: Project, base: str, is_mergeable: bool) -> Report:
+def report_on(
+    project: Project, base: str, is_mergeable: bool, shard: Shard | Share | None, shadow: bool
+) -> Report:
     """Coverage that can be merged needs the lines of every file, which take time to read."""
-    report = with_leads(run_change(project, base, Progress()), project)
+    report = with_leads(run_change(project, base, Progress(), shard, shadow), project)
     if not is_mergeable:
         return replace(report, coverage=replace(report.coverage, lines=None))
     evidence = project.store.evidence() if report.recorded_at is not None else None

@@ -238,6 +238,17 @@ class Store:
             )
             _drop_unused_sources(database)
 
+    def take_from(self, other: "Store") -> None:
+        """Adds its sources and outlines, and puts its history in the place of this one's."""
+        history = other.history()
+        with self._writing() as (database, suite), other._reading() as source:
+            database.execute("DELETE FROM history WHERE suite = ?", [suite])
+            _set_rows(database, "history", suite, history)
+            for table, values in (("sources", "?, ?"), ("outlines", "?, ?, ?")) if source else ():
+                assert source
+                rows = source.execute(f"SELECT * FROM {table}")
+                database.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({values})", rows)
+
     def set_calibrations(self, calibrations: Mapping[str, Calibration | None]) -> None:
         with self._writing() as (database, suite):
             _set_rows(database, "calibrations", suite, calibrations)

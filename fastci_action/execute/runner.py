@@ -76,7 +76,7 @@ class Runner:
         is_told = bool(self._stop and self._stop.is_set())
         return time.monotonic() > self.deadline or is_told or self.has_failed_fast
 
-    def collect(self, expect_cpu_only: bool, has_spare_core: bool) -> list[Case]:
+    def collect(self, expect_cpu_only: bool, has_spare_core: bool = False) -> list[Case]:
         """pytest then waits to `run` some of them, or to be dismissed."""
         if self._may_fall_back and expect_cpu_only and has_spare_core:
             self._waiting[False] = self._start(self._completed(_COLLECT), simulated=False)
@@ -116,11 +116,13 @@ class Runner:
         self._settle()
         self._take_cases(sessions)
 
-    def run(self, cases: Sequence[Case], workloads: Mapping[str, Workload]) -> None:
-        """Each test starts where it ran when it was recorded."""
+    def run(
+        self, cases: Sequence[Case], workloads: Mapping[str, Workload], afresh: bool = False
+    ) -> None:
+        """Unless `afresh`, each test starts where it ran when it was recorded."""
         groups: dict[bool, list[Case]] = {}
         for case in cases:
-            recording = self.recordings.get(case.id)
+            recording = None if afresh else self.recordings.get(case.id)
             is_for_cpu = case.is_cpu_only or bool(
                 recording and recording.outcome and not recording.simulated
             )

@@ -5,11 +5,13 @@ import os
 import re
 import shlex
 from argparse import ArgumentTypeError, Namespace
+from hashlib import blake2b
 from pathlib import Path
 
-from fastci_action.cli import duration
+from fastci_action.cli import MAX_SHARDS, SHARD_SECONDS, duration
 from fastci_action.errors import UserError
 from fastci_action.project.settings import Settings, load_settings
+from fastci_action.shards.model import Shard, parse_shard
 
 
 def text(name: str) -> str:
@@ -22,11 +24,44 @@ def _checked(name: str, pattern: str, expected: str) -> str:
     return text(name).lower()
 
 
+def _duration(name: str) -> float | None:
+    try:
+        return duration(text(name)) if text(name) else None
+    except ArgumentTypeError as error:
+        raise UserError(f"the input {name}: {error}") from error
+
+
+def digest(*values: object) -> str:
+    return blake2b(json.dumps(values).encode(), digest_size=8).hexdigest()
+
+
 def suite_name() -> str:
-    """With the values of the matrix, so that its legs do not overwrite each other."""
-    values = (json.loads(text("matrix") or "null") or {}).values()
+    """With the values of the matrix but the shard, so that its legs do not overwrite each other."""
+    matrix = sorted((json.loads(text("matrix") or "null") or {}).items())
+    values = (value for key, value in matrix if not (text("shard") and key == "shard"))
     legs = (each if isinstance(each, str) else json.dumps(each) for each in values)
-    return ", ".join(filter(None, [text("name"), *legs]))
+    return ", ".join(filter(None, [text("name"), *(leg for leg in legs if leg != text("shard"))]))
+
+
+def name_digest() -> str:
+    return digest(suite_name())
+
+
+def shard() -> Shard | str:
+    """Or else "plan", "merge" or ""."""
+    given = _checked("shard", r"plan|merge|\d+ ?/ ?\d+", "plan, merge or a shard such as 2/3")
+    if given and text("reports"):
+        raise UserError("the input shard does not go with reports. Publish in a later step.")
+    return parse_shard(given) if "/" in given else given
+
+
+def shard_limits() -> tuple[int, float]:
+    most, seconds = _checked("max-shards", r"[1-9]\d*", "1 or more"), _duration("shard-time")
+    return int(most or MAX_SHARDS), SHARD_SECONDS if seconds is None else seconds
+
+
+def is_shadow() -> bool:
+    return _checked("shadow", "true|false", "true or false") == "true"
 
 
 def wants_comment() -> bool:
@@ -46,10 +81,10 @@ def settings() -> Settings:
         raise UserError(
             f"the input pytest-args is not quoted as a shell would have it: {error}"
         ) from error
-    try:
-        budget = duration(text("budget")) if text("budget") else None
-    except ArgumentTypeError as error:
-        raise UserError(f"the input budget: {error}") from error
+    if text("tests"):  # under a lasting name, since pytest's arguments tell suites apart
+        listing = Path(os.environ["RUNNER_TEMP"], f"fastci-tests-{name_digest()}.txt")
+        listing.write_text(text("tests") + "\n", encoding="utf-8")
+        pytest_args.append(f"@{listing}")
     given = Namespace(
         python=text("python") or None,
         passed_on=pytest_args,
@@ -57,6 +92,6 @@ def settings() -> Settings:
         cluster=_checked("cluster", "auto|sim|off", "auto, sim or off") or None,
         gpus=int(gpus) if gpus else None,
         topology=text("topology") or None,
-        budget=budget,
+        budget=_duration("budget"),
     )
     return load_settings(Path.cwd(), given)

@@ -29,25 +29,27 @@ class Ending:
 def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -> Report:
     """Without an ending, it is what is known before a run."""
     errors = ending.runner.errors if ending else []
-    entries = [_entry(plan, case, ending) for case in plan.cases]
+    entries = [_entry(plan, case, ending) for case in plan.cases if plan.owns(case.id)]
     entries.sort(key=lambda entry: entry.sort_key)
     for place in [n for n, entry in enumerate(entries) if entry.timeline][_MOST_TIMELINES:]:
         entries[place] = replace(entries[place], timeline=())
     failures = {entry.id for entry in entries if entry.fails_the_run}
-    recorded = plan.recordings.values()
+    recorded = [each for test, each in plan.recordings.items() if plan.owns(test)]
     return Report(
         verdict="planned" if not ending else "failed" if errors or failures else "passed",
         base=plan.change.base,
         head=plan.head,
         recorded_at=plan.evidence.snapshot.commit if plan.evidence else None,
+        evidence="none" if not plan.evidence else "stale" if plan.is_stale else "recent",
+        shard=plan.share.shard if plan.share else None,
         simulated_gpus=plan.simulated_gpus,
         notes=tuple(plan.notes),
         errors=tuple(errors),
         coverage=coverage,
         spent=spent_by(ending.runner) if ending else None,
         first_failure_seconds=first_failure_seconds(ending.runner, failures) if ending else None,
-        full_suite=_cost((each.seconds, each.gpus or each.real_gpus) for each in recorded)
-        if recorded
+        full_suite=cost_of((each.seconds, each.gpus or each.real_gpus) for each in recorded)
+        if plan.recordings
         else None,
         tests=tuple(entries),
     )
@@ -119,7 +121,7 @@ def spent_by(runner: Runner) -> Cost:
         recording = runner.recordings.get(result.test.id)
         return result.activity.gpus or (recording.real_gpus if recording else 0)
 
-    return _cost((each.test.seconds, gpus(each)) for each in runner.attempts)
+    return cost_of((each.test.seconds, gpus(each)) for each in runner.attempts)
 
 
 def first_failure_seconds(runner: Runner, failures: Container[str]) -> float | None:
@@ -128,7 +130,7 @@ def first_failure_seconds(runner: Runner, failures: Container[str]) -> float | N
     return round(min(ends) - min(each.started_at for each in runner.attempts), 3) if ends else None
 
 
-def _cost(runs: Iterable[tuple[float, int]]) -> Cost:
+def cost_of(runs: Iterable[tuple[float, int]]) -> Cost:
     seconds = gpu_seconds = 0.0
     for duration, gpus in runs:
         seconds, gpu_seconds = seconds + duration, gpu_seconds + duration * gpus

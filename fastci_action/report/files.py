@@ -1,5 +1,6 @@
 """Writes results where the user asked for them, and reads a report back."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -37,9 +38,13 @@ def write_report(
 
 
 def ids_for_real_gpus(report: Report) -> str:
+    return id_list(entry.id for entry in report.for_real_gpus)
+
+
+def id_list(tests: Iterable[str]) -> str:
     """One a line, as `pytest @FILE` reads them. A command is no test that pytest could name."""
     return "".join(
-        f"{entry.id}\n" for entry in report.for_real_gpus if not entry.id.startswith("commands::")
+        f"{test}\n" for test in dict.fromkeys(tests) if not test.startswith("commands::")
     )
 
 

@@ -6,8 +6,10 @@ from msgspec import Meta, Struct, field
 
 from c4 import Diagnosis
 from fastci_action.evidence.model import Blame, Communication, Outcome, Workload
+from fastci_action.shards.model import Shard
 
 FORMAT = 1
+Spared = Literal["unaffected", "pruned", "shrunk", "deferred"]
 _Bits = Annotated[bytes, Meta(max_length=1 << 17)]  # lines, as `source.lines` packs them
 
 
@@ -30,6 +32,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     changed: str | None = None  # the function, name or file that selected it
     evidence_path: tuple[str, ...] = ()  # the steps from that change to the test
     stand_in: str | None = None  # for a pruned test
+    spared: Spared | None = None  # in shadow mode: why it would not have run in full
     risk: float = 0.0
     risk_factors: tuple[str, ...] = ()
     outcome: Outcome | Literal["missing", "deferred"] | None = None
@@ -58,6 +61,11 @@ class Entry(Struct, frozen=True, kw_only=True):
     @property
     def fails_the_run(self) -> bool:
         return self.outcome in ("failed", "missing") and not self.allowed
+
+    @property
+    def was_missed(self) -> bool:
+        """In shadow mode: FastCI alone would not have seen this failure of the change's."""
+        return bool(self.spared) and self.fails_the_run and self.blame not in ("base", "flaky")
 
     @property
     def sort_key(self) -> tuple[bool, bool, float]:
@@ -105,6 +113,14 @@ class Cost(Struct, frozen=True):
     gpu_seconds: float = 0.0
 
 
+class Shadow(Struct, frozen=True):
+    """What FastCI alone did, before the other tests ran."""
+
+    verdict: Literal["passed", "failed"]
+    spent: Cost
+    missed: int  # failures and errors that only the other tests showed
+
+
 class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     verdict: Literal["planned", "passed", "failed"]
@@ -112,13 +128,16 @@ class Report(Struct, frozen=True, kw_only=True):
     base: str  # commits
     head: str
     recorded_at: str | None = None
+    evidence: Literal["none", "stale", "recent"] | None = None
+    shard: Shard | None = None  # then it has only that shard's tests
+    shadow: Shadow | None = None
     simulated_gpus: int = 0
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # that belong to no one test
     coverage: Coverage = Coverage()
     spent: Cost | None = None
     first_failure_seconds: float | None = None  # from the start of the first test
-    full_suite: Cost | None = None  # as recorded
+    full_suite: Cost | None = None  # as recorded; in shadow mode, as it ran
     tests: tuple[Entry, ...]  # failures first, then by risk
 
     @property

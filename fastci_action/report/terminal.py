@@ -56,8 +56,10 @@ class Terminal:
             self.line(wording.printable(note), "yellow")
         self._coverage(report)
         if any(entry.seconds is not None for entry in report.tests):
-            for saving in wording.savings(report.spent, report.full_suite):
+            for saving in wording.savings(report):
                 self.line(saving)
+        if report.shadow:
+            self.line(wording.shadow(report), "red" if report.shadow.missed else "")
         self.line(wording.verdict(report), f"bold {_STYLES[report.verdict]}")
 
     def _ranking(self, report: Report) -> None:
@@ -81,7 +83,7 @@ class Terminal:
 
     def _coverage(self, report: Report) -> None:
         coverage = report.coverage
-        if coverage.head_percent is None:
+        if coverage.head_percent is None or report.shard:
             return
         base, head, patch = map(
             wording.percent, (coverage.base_percent, coverage.head_percent, coverage.patch_percent)

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import groupby
 
-from fastci_action.report.model import Cost, Coverage, Entry, FileDelta, Report
+from fastci_action.report.model import Coverage, Entry, FileDelta, Report
 
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
 _WHY_DEFERRED = ("over the budget", "after a failure")
@@ -56,7 +56,42 @@ def verdict(report: Report) -> str:
     parts += [f"{number:,} {label}" for label, number in counts.items() if number]
     if not ran and not report.errors:
         parts = [f"no test is affected (of {len(report.tests):,})"]
-    return f"FastCI {report.verdict}: {', '.join(parts)}"
+    shard = f" shard {report.shard}" * bool(report.shard)
+    return f"FastCI {report.verdict}{shard}: {', '.join(parts)}"
+
+
+def recorded(tests: int, counts: Mapping[str, int]) -> str:
+    parts = ", ".join(f"{number:,} {label}" for label, number in counts.items() if number)
+    parts = parts.replace("needs-gpu", "left for a real GPU")
+    return f"FastCI recorded {plural(tests, 'test')}{': ' * bool(parts)}{parts}"
+
+
+def shadow(report: Report) -> str:
+    """What FastCI alone would have made of it."""
+    if not report.shadow:
+        return ""
+    missed = plural(report.shadow.missed, "failure")
+    if report.shadow.verdict == "passed":
+        said = (
+            f"passed, and missed {missed}" if report.shadow.missed else "passed, and missed nothing"
+        )
+    else:
+        said = "failed too" + f", without seeing {missed}" * bool(report.shadow.missed)
+    spared = Counter(entry.spared for entry in report.tests if entry.spared)
+    counts = ", ".join(f"{number:,} {why}" for why, number in spared.most_common())
+    of = f" Of {plural(len(report.tests), 'test')} it had {counts}." * bool(counts)
+    return f"Shadow mode ran every test. FastCI alone would have {said}.{of}"
+
+
+def unrecorded(report: Report) -> str:
+    """A warning, if nothing has been recording."""
+    state = {"none": "There is no evidence", "stale": "The evidence is old"}.get(
+        report.evidence or ""
+    )
+    return (
+        f"{state}, so more tests run than need to. Nothing seems to be recording: "
+        "run FastCI on each push to the default branch."
+    ) * bool(state)
 
 
 def result(entry: Entry) -> str:
@@ -67,6 +102,7 @@ def result(entry: Entry) -> str:
         "depends on order" * (entry.blame == "order"),
         "allowed" * entry.allowed,
         "escaped" * entry.escaped,
+        f"missed: {entry.spared}" * entry.was_missed,
         entry.message * (entry.outcome == "deferred" and entry.message in _WHY_DEFERRED),
         "only without GPUs" * bool(entry.simulated_failure),
         "passed on the base" * entry.newly_skips,
@@ -151,7 +187,9 @@ def delta(coverage: Coverage | FileDelta) -> str:
     return f" ({round(coverage.head_percent - coverage.base_percent, 2):+g})"
 
 
-def savings(spent: Cost | None, full: Cost | None) -> list[str]:
+def savings(report: Report) -> list[str]:
+    spent, full = (report.shadow or report).spent, report.full_suite
+    saved = "would have been saved" if report.shadow else "saved"
     if not spent or not full:
         return []
     kinds = {
@@ -161,9 +199,9 @@ def savings(spent: Cost | None, full: Cost | None) -> list[str]:
     return [
         f"{kind}: {duration(used)} against {duration(whole)} for the full suite, "
         + (
-            f"{duration(whole - used)} saved ({int(100 - 100 * used / whole)}%)"
+            f"{duration(whole - used)} {saved} ({int(100 - 100 * used / whole)}%)"
             if used < whole
-            else "none saved"
+            else f"none {saved}"
         )
         for kind, (used, whole) in kinds.items()
         if whole

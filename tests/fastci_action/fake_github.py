@@ -1,6 +1,7 @@
 """The part of GitHub's REST API that FastCI uses, for pull request 7 of o/r, from fork/r."""
 
 import json
+from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import count
 from urllib.parse import parse_qs, urlsplit
@@ -15,6 +16,7 @@ class FakeGitHub(HTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.comments, self.methods, self.head = [], [], ""
+        self.exchanges = []  # the method, the target and the body; the status and the reply
         self.failures = {}  # a method, and the status and headers of its next replies
         self.meanwhile = {}  # a method, and what happens just before its next request is served
         self._ids = count(1)
@@ -36,6 +38,7 @@ class Handler(BaseHTTPRequestHandler):
         api, method, url = self.server, self.command, urlsplit(self.path)
         api.methods.append(method)
         sent = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
+        self.sent = sent
         api.meanwhile.pop(method, lambda _: None)(sent)
         if api.failures.get(method):
             status, headers = api.failures[method].pop()
@@ -66,6 +69,7 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PATCH = do_DELETE = answer
 
     def reply(self, status, value, headers=None):
+        self.server.exchanges.append((self.command, self.path, self.sent, status, deepcopy(value)))
         self.send_response(status)
         for name, text in {"Content-Type": "application/json", **(headers or {})}.items():
             self.send_header(name, text)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import sys
 from types import SimpleNamespace
@@ -48,10 +49,16 @@ def action(checkout, api, tmp_path, monkeypatch, capfd):
                 for name, value in {**runner, **given}.items():
                     patch.setenv(name, str(value))
                 status = max(status, exit_status(step))
-            found = re.findall(r"(\w+)<<(\w+)\n(.*)\n\2", (tmp_path / "outputs").read_text())
-            outputs = {name: value for name, _, value in found}
+            written = (tmp_path / "outputs").read_text()
+            outputs = {n: v for n, _, v in re.findall(r"(?s)(\w+)<<(\w+)\n(.*?)\n\2", written)}
             if not outputs:
                 break
+            if step is steps.prepare and "download" in outputs:
+                for artifact in (tmp_path / "artifacts").glob(outputs["download"]):
+                    shutil.copytree(artifact, outputs["inbox"], dirs_exist_ok=True)
+        if "upload" in outputs:
+            shutil.rmtree(artifact := tmp_path / "artifacts" / outputs["upload"], True)
+            shutil.copytree(outputs["outbox"], artifact)
         return status, outputs, capfd.readouterr().out
 
     yield run
@@ -69,7 +76,7 @@ def test_a_push_records_and_a_shallow_pull_request_keeps_one_comment(
 ):
     base = checkout.commit(arithmetic)
     status, outputs, log = action("push", ON_MAIN)
-    assert (status, outputs["recorded"], api.comments) == (0, "true", []), log
+    assert (status, outputs["recorded"], api.comments) == (0, outputs["key"], []), log
 
     checkout.git("switch", "--create", "topic")
     for number, (old, new, verdict) in enumerate(
@@ -110,6 +117,7 @@ def test_a_forks_refused_comment_leaves_the_verdict(checkout, arithmetic, api, a
     status, _, log = action("pull_request", pull_request(api, "0" * 40, head))
     assert (status, api.comments) == (0, [])
     assert "::warning title=FastCI::" in log
+    assert "Nothing seems to be recording" in (checkout.root.parent / "summary.md").read_text()
     assert "fetch-depth" in log  # the base is unknown, which does not stop the tests
 
 
@@ -160,6 +168,45 @@ def test_suites_and_legs_stay_apart_or_join_in_one_figure(
     assert "base 100%, head 100% (+0), patch 100%" in api.comments[2]["body"]
 
 
+def test_planned_shards_share_a_store_and_a_comment_with_their_own_leg(
+    checkout, arithmetic, api, action, tmp_path
+):
+    def job(event, shard, leg="a", **inputs):
+        matrix = {"shard": shard} if "/" in shard else {}
+        return action(*event, shard=shard, matrix=json.dumps({**matrix, "leg": leg}), **inputs)
+
+    base, push = checkout.commit(arithmetic), ("push", ON_MAIN)
+    assert job(push, "plan")[1]["shards"] == '["1/2", "2/2"]'
+    for shard in ("1/2", "2/2"):
+        status, outputs, log = job(push, shard)
+        assert (status, "recorded" in outputs) == (0, False), log
+    key, store = outputs["key"], f"{outputs['folder']}/store"
+    assert "no shard left a result" in job(push, "merge", leg="b")[2]
+    status, outputs, log = job(push, "merge")
+    assert (status, outputs["recorded"], outputs["store"]) == (0, key, store), log
+
+    shutil.rmtree(tmp_path / "artifacts")
+    checkout.edit("lib/ops.py", "* 2", "+ x")
+    event = "pull_request", pull_request(api, base, checkout.commit())
+    assert job(event, "plan", shard_time="0s")[1]["shards"] == '["1/1"]'
+    assert job(event, "1/2")[0] == 2
+    assert (job(event, "merge")[0], len(api.comments)) == (1, 1)
+    assert "Shard 2 of 2 left no result" in api.comments[0]["body"]
+    assert "the split is into 1" in api.comments[0]["body"]
+    assert job(event, "1/1")[0] == job(event, "merge")[0] == 0
+    (comment,) = api.comments
+    assert "FastCI passed: 1 passed, 1 unaffected in `a`" in comment["body"]
+
+
+def test_a_suite_of_listed_tests_follows_its_list(checkout, arithmetic, api, action):
+    base = checkout.commit(arithmetic)
+    assert action("push", ON_MAIN, tests="tests/test_ops.py::test_double")[0] == 0
+    event = "pull_request", pull_request(api, base, checkout.commit())
+    action(*event, tests="tests/test_ops.py::test_double\ntests/test_ops.py::test_negate")
+    assert "FastCI passed: 1 passed, 1 unaffected" in api.comments[0]["body"]
+    assert "WARNING" not in api.comments[0]["body"]
+
+
 def workflow_run(sha, repository="fork/r", event="pull_request"):
     head = {"head_sha": sha, "head_branch": "topic", "head_repository": {"full_name": repository}}
     return "workflow_run", {"workflow_run": {"event": event, **head}}
@@ -181,7 +228,9 @@ def test_a_forks_report_reaches_only_its_own_pull_request(checkout, api, action)
     assert "no report matches lost.json" in comment["body"]
 
 
-@pytest.mark.parametrize("name", ["budget", "gpus", "cluster", "comment", "min_patch_coverage"])
+@pytest.mark.parametrize(
+    "name", ["budget", "gpus", "cluster", "comment", "min_patch_coverage", "shard", "shadow"]
+)
 def test_a_bad_input_is_named(checkout, action, name):
     checkout.commit({"a.py": ""})
     status, _, log = action("push", ON_MAIN, **{name: "101x"})

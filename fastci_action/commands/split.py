@@ -1,0 +1,44 @@
+"""`fastci split`"""
+
+from argparse import Namespace
+from pathlib import Path
+
+from fastci_action.errors import UserError
+from fastci_action.execute.runner import Runner
+from fastci_action.planning import make_plan
+from fastci_action.project.context import Project
+from fastci_action.project.settings import load_settings
+from fastci_action.recording import work_to_record
+from fastci_action.report import wording
+from fastci_action.report.files import write_json
+from fastci_action.report.progress import Progress
+from fastci_action.shards.model import Split
+from fastci_action.shards.splitting import Work, shards_needed, split
+
+
+def main(arguments: Namespace) -> int:
+    if arguments.full if arguments.base else arguments.shadow:
+        raise UserError("--shadow splits a run and needs --base; --full splits a recording")
+    with Project(load_settings(Path.cwd(), arguments)) as project:
+        work = work_of(project, arguments.base, arguments.full or arguments.shadow)
+    write_json(arguments.json, split_and_show(work, arguments.max_shards, arguments.shard_time))
+    return 0
+
+
+def work_of(project: Project, base: str | None, is_everything: bool) -> Work:
+    """Of a run, or with no base of a recording. The shards report what does not collect."""
+    progress = Progress()
+    if not base:
+        return work_to_record(project, progress, full=is_everything)
+    runner = Runner(project, progress)
+    plan = make_plan(project, base, runner, progress)
+    runner.dismiss()
+    return plan.work(shadow=is_everything)
+
+
+def split_and_show(work: Work, most: int, seconds: float) -> Split:
+    made = split(work, shards_needed(work, most, seconds))
+    tests, shards = wording.plural(len(work.cases), "test"), len(made.seconds)
+    times = ", ".join(map(wording.duration, made.seconds))
+    print(f"FastCI split {tests} into {wording.plural(shards, 'shard')}, predicted to take {times}")
+    return made
