@@ -277,3 +277,17 @@ def test_beside_other_plugins_and_a_check_for_leaks(checkout, arithmetic, plugin
     assert (ended.status, ended.decided("run")) == (0, {"test_double"}), ended.output
     checkout.edit("lib/ops.py", "x + x", "x")
     assert checkout.run().tests["test_double"]["outcome"] == "failed"
+
+
+def test_threads_that_start_at_once_all_run(checkout):
+    test = """\
+        import sys, threading, time
+        def test_threads():
+            sys.addaudithook(lambda event, _: event == "sys.settrace" and time.sleep(0.01))
+            ran = []
+            threads = [threading.Thread(target=ran.append, args=[n]) for n in range(8)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+            assert len(ran) == 8
+        """
+    checkout.record({"test_m.py": test})

@@ -33,19 +33,29 @@ def reclaim() -> bool:
     """Takes back the one trace function from a debugger or the like. True if it had been lost."""
     lost = _tracer is not None and sys.gettrace() is not _tracer
     if lost:
-        sys.settrace(_tracer)
+        _set_tracer(_tracer)
     return lost
 
 
 def resume() -> None:
     """A library whose import goes untraced is importing the project."""
     if _untraced_imports:
-        sys.settrace(_tracer)
+        _set_tracer(_tracer)
 
 
 def stop() -> None:
     if _tracer:
-        sys.settrace(None)
+        _set_tracer(None)
+
+
+def _set_tracer(tracer: Any) -> None:
+    """Python refuses while another thread does the same, for as long as an audit hook takes."""
+    while True:
+        try:
+            return sys.settrace(tracer)
+        except RuntimeError as error:
+            if "another trace function is being installed" not in str(error):
+                raise
 
 
 def _monitor(recorder: Recorder) -> None:
@@ -145,26 +155,32 @@ def _trace(recorder: Recorder) -> None:
     def untraced(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
         tracer = sys.gettrace()
         if recorder.paths.relative(module.__file__ or "/") is None:  # the project may be one
-            sys.settrace(None)
+            _set_tracer(None)
         _untraced_imports.append(module)
         try:
             execute(module)
         finally:
             _untraced_imports.remove(module)
-            sys.settrace(tracer)
+            _set_tracer(tracer)
 
-    def on_new_thread(frame: FrameType, event: str, argument: object) -> Any:
-        if "torch.autograd" in sys.modules:
-            _keep_backward_on_this_thread(sys.modules["torch"])
-        sys.settrace(on_call)
-        return on_call(frame, event, argument)
+    def trace_new_threads(threading: ModuleType) -> None:
+        """Not by `threading.settrace`, with which a thread dies if its turn is refused."""
+        run = threading.Thread._bootstrap_inner
+
+        def run_traced(thread: object) -> None:
+            if "torch.autograd" in sys.modules:
+                _keep_backward_on_this_thread(sys.modules["torch"])
+            _set_tracer(on_call)
+            run(thread)
+
+        threading.Thread._bootstrap_inner = run_traced
 
     _tracer = on_call
     for name in _SLOW_IMPORTS:
         around_import(name, untraced)
-    after_import("threading", lambda threading: threading.settrace(on_new_thread))
+    after_import("threading", trace_new_threads)
     after_import("torch", _keep_backward_on_this_thread)
-    sys.settrace(on_call)
+    _set_tracer(on_call)
 
 
 def _body_of(code: CodeType) -> set[int]:
