@@ -81,10 +81,10 @@ def settings() -> Settings:
         raise UserError(
             f"the input pytest-args is not quoted as a shell would have it: {error}"
         ) from error
-    if text("tests"):  # under a lasting name, since pytest's arguments tell suites apart
+    if text("tests"):  # under one name on every runner, as pytest's arguments tell suites apart
         listing = Path(os.environ["RUNNER_TEMP"], f"fastci-tests-{name_digest()}.txt")
         listing.write_text(text("tests") + "\n", encoding="utf-8")
-        pytest_args.append(f"@{listing}")
+        pytest_args.append(f"@{os.path.relpath(listing)}")
     given = Namespace(
         python=text("python") or None,
         passed_on=pytest_args,
