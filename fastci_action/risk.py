@@ -87,8 +87,9 @@ def _of_change(cause: Cause, evidence: Evidence | None, subjects: Sequence[str])
     calls = evidence.calls[cause.path] if evidence and function else ()
     callers = sum(function is not None and line == function.first for line, _ in calls)
     fixes = sum(bool(_FIX.search(subject)) for subject in subjects)
+    by_size = _levelling(size, half_at=20, most=0.4)
     return {
-        "the change is large": _levelling(size, half_at=20, most=0.4),
+        "the change is large" if size >= 20 else "several statements changed": by_size,
         "the file changes often": _levelling(len(subjects), half_at=20, most=0.2),
         "the file has needed fixes": _levelling(fixes, half_at=5, most=0.25),
         "the function has many callers": _levelling(callers, half_at=10, most=0.2),

@@ -8,11 +8,13 @@ from fastci_action.execute.records import Finished
 from fastci_action.report.wording import printable
 
 _NOTABLE_SECONDS = 1.0
+_MOST_FAILURES = 50  # the report sums up the others
 
 
 class Progress:
     def __init__(self) -> None:
         self._advance: Callable[[], None] = lambda: None
+        self._failures = 0
 
     @contextmanager
     def stage(self, title: str, total: int | None = None) -> Iterator[None]:
@@ -34,7 +36,9 @@ class Progress:
 
     def finished(self, test: Finished) -> None:
         self._advance()
-        if test.outcome == "failed" or test.seconds >= _NOTABLE_SECONDS:
+        self._failures += test.outcome == "failed"
+        is_news = test.outcome == "failed" and self._failures <= _MOST_FAILURES
+        if is_news or test.seconds >= _NOTABLE_SECONDS:
             line = f"  {test.outcome:7} {test.seconds:5.1f} s  {printable(test.id)}"
             print(line, file=sys.stderr, flush=True)
 

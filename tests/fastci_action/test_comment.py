@@ -168,7 +168,7 @@ def test_what_did_not_simply_pass_is_listed():
     assert "- `late` deferred (over the budget), risk 0.25" in comment
     assert "- `flake` failed (flaky, allowed): `boom`" in comment
     assert "- `second` passed (depends on order)" in comment
-    assert "| `failed lately` |" in comment
+    assert "`failed lately`</sub> |" in comment
 
 
 def test_uncovered_lines_are_linked_and_annotated():
