@@ -37,7 +37,7 @@ def _module_of(command: str) -> ModuleType:
 
 def exit_status(job: Callable[[], int]) -> int:
     # A cancelled CI job or a closed terminal. Unwinding the stack is what stops the tests.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     try:
@@ -53,12 +53,21 @@ def exit_status(job: Callable[[], int]) -> int:
     return 2
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slow to import
+
+        print(f"fastci {version('fastci')}")
+        parser.exit()
+
+
 def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fastci",
         description="Runs the tests that a change can break, on simulated GPUs if need be.",
         epilog=_EXIT_STATUSES,
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, tail: str = "") -> argparse.ArgumentParser:
@@ -85,6 +94,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     replay = command(
         "replay", "Measure FastCI beside the full suite on past commits.", f"A..B {pytest_args}"
     )
+    doctor = command("doctor", "Say what FastCI finds here, and what is missing.", pytest_args)
     # These share no option with another command, and their modules declare their own.
     for name, summary, tail in (
         ("merge", "Join shards or suites into one report, or one store.", "PATH..."),
@@ -105,7 +115,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         each.add_argument("--no-prune", action="store_true", help="keep equivalent tests")
     for each in (record, run, split, replay):
         each.add_argument("--no-reduce", action="store_true", help="leave workloads at full size")
-    for each in (record, plan, run, split, explain, replay):
+    for each in (record, plan, run, split, explain, replay, doctor):
         _add_suite_options(each)
     for each in (demo, plan, run, replay):
         each.add_argument("--json", type=Path, metavar="FILE", help="write the report as JSON")

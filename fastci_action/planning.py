@@ -17,7 +17,7 @@ from fastci_action.shards.model import Shard, Share
 from fastci_action.shards.splitting import UNKNOWN_SECONDS, Work, share_of
 from fastci_action.survey import Survey, current_cases, survey
 
-_STALE_DAYS = 7
+STALE_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def make_plan(
         notes.append(f"Every test runs: {impact.everything.text}.")
     is_behind = evidence and evidence.snapshot.commit not in (change.base, project.repository.head)
     days = int((time.time() - evidence.snapshot.time) / 86_400) if evidence and is_behind else 0
-    if days >= _STALE_DAYS:
+    if days >= STALE_DAYS:
         notes.append(f"The evidence is {days} days old, and the base has moved on since.")
     runner.recordings = found.recordings
     cases = current_cases(project, found, runner, progress)
@@ -133,7 +133,7 @@ def make_plan(
         history=history,
         order_bound=order_bound,
         notes=notes,
-        is_stale=days >= _STALE_DAYS,
+        is_stale=days >= STALE_DAYS,
     )
     if shard:
         share = share_of(plan.work(shadow), shard)

@@ -4,6 +4,7 @@ import csv
 import multiprocessing
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def read_all(folder: Path, root: str, skipped: list[Skipped]) -> dict[str, Dump 
 def _read_each(paths: list[Path], root: str) -> Iterable[Dump | Trace | str]:
     read = partial(_read_or_explain, root=root)
     workers = min(os.cpu_count() or 1, len(paths) // _FILES_A_TASK)
-    if workers < 2:
+    if workers < 2 or sys.platform != "linux":  # elsewhere a fork is unsafe, or missing
         return map(read, paths)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
         return list(pool.map(read, paths, chunksize=_FILES_A_TASK))

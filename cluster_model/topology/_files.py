@@ -1,5 +1,6 @@
 """Reads a file, and tells which of the two descriptions of a server it is."""
 
+import os
 from pathlib import Path
 
 from cluster_model.topology._servers import SERVERS, Server
@@ -29,7 +30,7 @@ def text_of(content: bytes) -> str:
 
 
 def server_from_file(path: str) -> Server:
-    if not Path(path).exists():
+    if not os.path.exists(path):
         raise TopologyError(f"the server {path!r} is no file, nor one of {', '.join(SERVERS)}")
     content = content_of(path)
     # NCCL's dumps are often named .txt. Each reader is imported only for its own files.

@@ -1,7 +1,9 @@
 """From a preset's name or a file's path to a checked topology."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import get_args
 
@@ -40,7 +42,7 @@ def design_of(name_or_path: str) -> Design | None:
     path = Path(name_or_path)
     if preset := _PRESETS.get(_spelt(name_or_path)):
         return preset
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise TopologyError(f"{name_or_path!r} is no file, nor one of {', '.join(PRESETS)}")
     if path.suffix.lower() != ".toml":
         return None if path.suffix.lower() == ".json" else Design(server=name_or_path)
@@ -51,6 +53,10 @@ def design_of(name_or_path: str) -> Design | None:
 def _read_design(path: Path) -> Design:
     try:
         settings = msgspec.toml.decode(text_of(content_of(str(path))))
+        for name in settings:
+            if name not in (fields := Design.__struct_fields__):
+                nearest = get_close_matches(name.lower(), fields, n=1, cutoff=0)[0]
+                raise TopologyError(f"there is no setting {name!r}. The nearest is {nearest!r}.")
         if isinstance(network := settings.get("network"), str):
             if _spelt(network) not in (known := get_args(Network)):
                 raise TopologyError(f"network is {network!r}, not one of {', '.join(known)}")
@@ -59,7 +65,7 @@ def _read_design(path: Path) -> Design:
             is_known = _spelt(server) in SERVERS
             settings["server"] = _spelt(server) if is_known else str(path.parent / server)
         return msgspec.convert(settings, Design, strict=False)
-    except (msgspec.MsgspecError, RecursionError) as error:
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise TopologyError(str(error)) from error
 
 

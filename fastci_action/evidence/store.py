@@ -58,6 +58,8 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 
+_OF_DAMAGED_ROWS = (DecodeError, zlib.error, UnicodeDecodeError, KeyError, TypeError)
+
 Value = TypeVar("Value")
 
 
@@ -279,9 +281,10 @@ class Store:
     def _reading(self) -> Iterator[sqlite3.Connection | None]:
         try:
             yield self._connect() if self.file.exists() and not self.problem else None
-        except sqlite3.OperationalError as error:
-            raise UserError(f"cannot use {self.file}: {error}") from error
-        except (sqlite3.DatabaseError, DecodeError, zlib.error) as error:
+        except (sqlite3.DatabaseError, *_OF_DAMAGED_ROWS) as error:
+            is_damage = str(error).startswith(("no such", "Could not decode", "unsupported file"))
+            if isinstance(error, sqlite3.OperationalError) and not is_damage:  # as on a full disk
+                raise UserError(f"cannot use {self.file}: {error}") from error
             raise UnusableStore(f"{self.file} is damaged ({error})") from error
 
     @contextmanager

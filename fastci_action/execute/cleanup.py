@@ -1,6 +1,5 @@
 """Ends what a run started, however the run itself ends."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -51,6 +50,8 @@ def stop_group(process: subprocess.Popen[bytes]) -> None:
 
 def stop_strays(logs: Path) -> None:
     """Ranks whose launcher was killed. A log is named after its process, which keeps it locked."""
+    import fcntl  # Windows has none, and can still use the commands that run no test
+
     for log in (*logs.glob("*.jsonl"), *logs.glob("*/*.jsonl")):
         with log.open("rb") as file, suppress(ProcessLookupError):
             try:

@@ -1,6 +1,7 @@
 """Everything about the project that a command finds out once."""
 
 import os
+import sys
 from collections.abc import Collection
 from contextlib import ExitStack
 from glob import glob
@@ -24,6 +25,8 @@ class Project(ExitStack):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
+        if sys.platform == "win32":
+            raise UserError("tests are traced with file locks that Windows lacks. Use WSL.")
         self.settings = settings
         self.notes: list[str] = []  # for the report
         self.repository = Repository(Path.cwd())
@@ -40,7 +43,7 @@ class Project(ExitStack):
         self.analyser = self.enter_context(Analyser(self.interpreter, self.environment))
         self._is_prepared = False
 
-        self._open(settings.gpus if self._wants_simulation() else 0)
+        self._open(settings.gpus if self.wants_simulation() else 0)
         if self.suite.simulated_gpus and settings.cluster == "auto" and not self._is_recorded():
             try:
                 self.prepare_simulation()
@@ -79,7 +82,7 @@ class Project(ExitStack):
 
         return {each: top_level_modules(self.interpreter.packages[each]) for each in packages}
 
-    def _wants_simulation(self) -> bool:
+    def wants_simulation(self) -> bool:
         if self.settings.cluster != "auto":
             return self.settings.cluster == "sim"
         is_refused = os.environ.get("CUDA_VISIBLE_DEVICES") == ""

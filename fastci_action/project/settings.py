@@ -9,6 +9,7 @@ import tomli
 
 from fastci_action.errors import UserError
 
+_LARGEST_FILE = 4 << 20
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
 
@@ -36,17 +37,32 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     topology: str | None = None
 
 
+_NAMES = Settings.__struct_encode_fields__
+
+
+def _hint(mistyped: str) -> str:
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(mistyped.lower(), _NAMES, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"There are: {', '.join(_NAMES)}."
+
+
 def load_settings(folder: Path, arguments: Namespace | None = None) -> Settings:
     file = folder / "pyproject.toml"
+    if file.is_file() and file.stat().st_size > _LARGEST_FILE:
+        raise UserError(f"{file} is larger than the limit of {_LARGEST_FILE >> 20} MiB")
     try:
         table = tomli.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
         tools = msgspec.convert(table.get("tool", {}), dict[str, object])
-        settings = msgspec.convert(tools.get("fastci", {}), Settings)
-    except (tomli.TOMLDecodeError, UnicodeError) as error:
-        raise UserError(f"{file} is not TOML in UTF-8: {error}") from error
+        own = msgspec.convert(tools.get("fastci", {}), dict[str, object])
+        for name in own:
+            if name not in _NAMES:
+                raise UserError(f"[tool.fastci] in {file} has no setting {name!r}. {_hint(name)}")
+        settings = msgspec.convert(own, Settings)
     except msgspec.ValidationError as error:
-        known = ", ".join(Settings.__struct_encode_fields__)
-        raise UserError(f"[tool.fastci] in {file}: {error}. The settings are: {known}.") from error
+        raise UserError(f"[tool.fastci] in {file}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file} is not TOML in UTF-8: {error}") from error
 
     given = vars(arguments or Namespace())
     if (gpus := given.get("gpus")) is not None and gpus < 1:

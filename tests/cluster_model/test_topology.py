@@ -94,7 +94,7 @@ def graph(*links, switches=()):
         ("x.toml", "servers = 2\nnic = -25", "nic is -25.0, not a rate"),
         ("x.toml", "nvlink = nan", "nvlink is nan"),
         ("x.toml", 'nic = "400G"', "'400G', not a rate"),
-        ("x.toml", "sever = 2", "unknown field `sever`"),
+        ("x.toml", "sever = 2", "nearest is .server"),
         ("x.toml", "format = 2", "format"),
         ("x.toml", "server =", "line 1|end of document"),
         ("x.toml", 'server = "dgx-b9"', "dgx-b9' is no file, nor one of dgx-a100"),

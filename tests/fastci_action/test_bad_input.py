@@ -119,7 +119,14 @@ def test_unusable_store_runs_everything_and_is_kept(checkout, arithmetic, damage
 
 @pytest.mark.parametrize(
     ("settings", "said"),
-    [("gpu = 2", "gpus"), ("cluster = 'on'", "cluster"), ("prune = ", "line 2")],
+    [
+        ("gpu = 2", "Did you mean 'gpus'?"),
+        ("Fail_Fast = true", "Did you mean 'fail-fast'?"),
+        ("zzz = 1", "pytest-args"),
+        ("cluster = 'on'", "cluster"),
+        ("prune = ", "line 2"),
+        pytest.param("#" * (4 << 20), "4 MiB", id="huge"),
+    ],
 )
 def test_bad_settings(checkout, settings, said):
     checkout.commit({"pyproject.toml": f"[tool.fastci]\n{settings}\n"})

@@ -11,7 +11,7 @@ SOUND = {
     "topology.toml": 'server = "dgx-a100"\nservers = 2\n',
 }
 FAULTY = {
-    "a/pyproject.toml": ("[tool.fastci]\ngpu = 4\n", "`gpu`"),
+    "a/pyproject.toml": ("[tool.fastci]\ngpu = 4\n", "Did you mean 'gpus'?"),
     "b/pyproject.toml": ("[tool.fast-ci]\ngpus = 4\n", "Name it [tool.fastci]"),
     "c/pyproject.toml": ("[tool.fastci\n", "is not TOML"),
     "d/pyproject.toml": ('[tool.fastci]\ntopology = "gone.json"\n', "'gone.json' is no file"),
