@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Node = Hashable
 Link = tuple[Node, Node]
+_LARGEST_FILE = 128 << 20
 
 
 class TopologyError(ValueError):
@@ -84,6 +85,8 @@ class Topology:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Topology:
         """Read `{"compute": [...], "switches": [...], "links": [[source, target, GB/s], ...]}`."""
+        if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_FILE:
+            raise TopologyError(f"{path} is larger than the limit of {_LARGEST_FILE >> 20} MiB")
         try:
             file = msgspec.convert(json.loads(Path(path).read_bytes()), _TopologyFile)
         except OSError as error:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from fastci_action import coverage_delta
 from fastci_action.errors import UserError
@@ -54,10 +54,7 @@ class Bench:
         covered = self._changed_lines_covered(step.parent)
         lost = sum(len(covered[p] & {*report.coverage.uncovered.get(p, ())}) for p in covered)
         return Commit(
-            pair.full,
-            pair.fastci,
-            pair.breaks,
-            pair.missed,
+            **asdict(pair),
             commit=step.commit,
             subject=step.subject,
             saved_seconds=_saved(pair, report, lengths),
@@ -86,6 +83,28 @@ class Bench:
         self, parent: str, stops_at_failure: bool
     ) -> tuple[Comparison, Report, dict[str, float]]:
         seconds, report = self._run_fastci(parent)
+        runner, old, full_seconds = self._run_in_full(stops_at_failure)
+        new, errors, flaky = set(runner.failures) - old, runner.errors, set[str]()
+        caught = report.errors or any(e.fails_the_run and e.id not in old for e in report.tests)
+        if (new or errors) and not caught:  # in full again, since it may depend on the order
+            again = self._run_in_full(stops_at_failure=False)[0]
+            flaky, errors = new - set(again.failures), errors and again.errors
+            new -= flaky
+        gpu_seconds = report.spent.gpu_seconds if report.spent else 0
+        pair = Comparison(
+            full=Side(
+                full_seconds, spent_by(runner).gpu_seconds, first_failure_seconds(runner, new)
+            ),
+            fastci=Side(round(seconds, 3), gpu_seconds, report.first_failure_seconds),
+            breaks=bool(new or errors),
+            missed=bool(new or errors) and not caught,
+            missed_tests=() if caught else tuple(sorted(new)),
+            flaky_tests=tuple(sorted(flaky)),
+        )
+        return pair, report, {test: each.test.seconds for test, each in runner.results.items()}
+
+    def _run_in_full(self, stops_at_failure: bool) -> tuple[Runner, set[str], float]:
+        """With the tests that failed on the parent, and its seconds."""
         with self._project("parent") as project:
             evidence = project.store.evidence()
             runner = Runner(project, _Unseen())
@@ -95,17 +114,7 @@ class Bench:
             runner.fail_fast = stops_at_failure and not old
             start = time.monotonic()
             runner.run_all()
-            full_seconds = time.monotonic() - start
-        new = set(runner.failures) - old
-        full = Side(
-            round(full_seconds, 3), spent_by(runner).gpu_seconds, first_failure_seconds(runner, new)
-        )
-        gpu_seconds = report.spent.gpu_seconds if report.spent else 0
-        ours = Side(round(seconds, 3), gpu_seconds, report.first_failure_seconds)
-        breaks = bool(new or runner.errors)
-        caught = report.errors or any(e.fails_the_run and e.id not in old for e in report.tests)
-        lengths = {test: each.test.seconds for test, each in runner.results.items()}
-        return Comparison(full, ours, breaks, breaks and not caught), report, lengths
+            return runner, old, round(time.monotonic() - start, 3)
 
     def _run_fastci(self, parent: str) -> tuple[float, Report]:
         """On a copy of the store, as a pull request saves nothing for the next."""
@@ -144,7 +153,7 @@ class Bench:
         fault = random.Random(f"{self.seed} {step.commit}").choice(faults)
         with self.checkout.with_fault(fault):
             pair, _, _ = self._compare(step.parent, stops_at_failure=True)
-        return Seeded(pair.full, pair.fastci, pair.breaks, pair.missed, str(fault))
+        return Seeded(**asdict(pair), fault=str(fault))
 
 
 def _saved(pair: Comparison, report: Report, lengths: Mapping[str, float]) -> dict[str, float]:

@@ -17,11 +17,13 @@ class Side(Struct, frozen=True):
     first_failure_seconds: float | None
 
 
-class Comparison(Struct, frozen=True):
+class Comparison(Struct, frozen=True, kw_only=True):
     full: Side
     fastci: Side
     breaks: bool  # the full suite has a failure that the parent had not
     missed: bool  # and FastCI showed none of those
+    missed_tests: tuple[str, ...] = ()
+    flaky_tests: tuple[str, ...] = ()  # would be those, but passed in a second full run
 
 
 class Seeded(Comparison, frozen=True):

@@ -18,7 +18,10 @@ def line_of(commit: Commit) -> str:
 
 
 def _verdict(what: str, pair: Comparison | None) -> str:
-    return f"{what} {'MISSED' if pair.missed else 'caught'}" if pair and pair.breaks else ""
+    if not pair or not pair.breaks:
+        return f"flaky: {printable(pair.flaky_tests[0])}" if pair and pair.flaky_tests else ""
+    first = "".join(f" ({printable(test)})" for test in pair.missed_tests[:1])
+    return f"{what} MISSED{first}" if pair.missed else f"{what} caught"
 
 
 def summary(replay: Replay) -> list[str]:

@@ -39,9 +39,24 @@ def test_history_is_measured_and_resumed(checkout, arithmetic, monkeypatch):
     assert (edit["seeded"]["breaks"], edit["seeded"]["missed"]) == (True, False)
     assert edit["seeded"]["fastci"]["first_failure_seconds"] is not None
     assert (flag["breaks"], flag["missed"], flag["seeded"]) == (True, True, None)
+    assert flag["missed_tests"] == ["tests/test_blind.py::test_blind"]
     assert "Failures missed: 1 of 2" in ended.output
     chart = ElementTree.parse(checkout.root.parent / "r.svg").getroot()
     assert "Add <b> & double" in "".join(chart.itertext())
+
+
+def test_a_failure_that_does_not_come_again_is_no_miss(checkout, arithmetic):
+    second_run_fails = """\
+        def test_flaky():
+            with open("../runs", "a") as file:
+                file.write(".")
+                assert file.tell() != 2
+        """
+    checkout.commit({**arithmetic, "tests/test_flaky.py": second_run_fails})
+    checkout.edit("lib/ops.py", "x * 2", "x + x")
+    checkout.commit()
+    ended = checkout.fastci("replay", "main~1..main")
+    assert (ended.status, "flaky: tests/test_flaky.py::test_flaky" in ended.output) == (0, True)
 
 
 def test_it_refuses_what_it_would_spoil_or_cannot_read(checkout, arithmetic):

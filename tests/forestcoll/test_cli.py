@@ -148,6 +148,13 @@ def test_bad_input_exits_2_with_one_message(forestcoll, topology, arguments, mes
     assert message in error
 
 
+def test_an_oversized_file_is_refused_unread(tmp_path, capsys):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(1 << 40)
+    assert main([str(tmp_path / "huge.json")]) == 2
+    assert "128 MiB" in capsys.readouterr().err
+
+
 def test_a_missing_file_is_named(tmp_path, capsys):
     assert main([str(tmp_path / "absent.json")]) == 2
     assert "absent.json: No such file" in capsys.readouterr().err
