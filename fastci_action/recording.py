@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from fastci_action import coverage_delta, deferral
 from fastci_action.calibration import calibrate
+from fastci_action.confirming import confirm
 from fastci_action.errors import UserError
 from fastci_action.evidence.footprints import COMPILER, Footprints
 from fastci_action.evidence.model import (
@@ -35,7 +36,7 @@ from fastci_action.report.wording import plural
 from fastci_action.select import add_predecessors, select
 from fastci_action.shards.model import Shard, Share
 from fastci_action.shards.parts import Manifest, Part
-from fastci_action.shards.splitting import Work, share_of
+from fastci_action.shards.splitting import UNKNOWN_SECONDS, Work, share_of
 from fastci_action.source.lines import lines_of
 from fastci_action.survey import current_cases, no_tests, survey
 
@@ -55,7 +56,6 @@ class Recorded:
 def record(
     project: Project, progress: Progress, full: bool = False, budget: float = math.inf
 ) -> Recorded:
-    project.store.check()
     session = _Session(project, progress, full, budget)
     if problem := project.store.problem:
         project.notes.append(f"{problem}. It was moved to {project.store.set_aside().name}.")
@@ -148,6 +148,7 @@ def record_shard(
         recorded = session.calibrated(own_tests(), session.escapes())
     except KeyboardInterrupt:
         if runner.results:
+            runner.errors.append(f"Shard {share.shard} was interrupted.")
             save(Recorded(own_tests(), runner.results, {}, 0, set(), []), is_partial=True)
         raise
     if budget == math.inf and any(each.blind_spot == PENDING for each in recorded.tests.values()):
@@ -160,6 +161,7 @@ def record_shard(
 class _Session:
     def __init__(self, project: Project, progress: Progress, full: bool, budget: float) -> None:
         self._project, self._progress = project, progress
+        project.store.check()
         self.runner = Runner(project, progress, is_recording=True)
         self.runner.deadline = time.monotonic() + budget
         self.found = survey(project)
@@ -169,6 +171,7 @@ class _Session:
         self._history = project.store.history()
         self._planned: list[Case] = []
         self._due: Container[str] = ()
+        self._after: dict[str, tuple[str, ...] | None] = {}  # of those that depend on order
 
     @property
     def cases(self) -> list[Case]:
@@ -195,6 +198,31 @@ class _Session:
             with self._progress.stage(f"Recording {plural(len(due), 'test')}", len(due)):
                 runner.run(due, {}, afresh=self.starts_again)
         runner.dismiss()
+        if runner.failures and len(due) < len(self.cases) and self._project.settings.confirm:
+            self._retry_in_order()
+
+    def _retry_in_order(self) -> None:
+        """A test may have failed only for want of earlier ones, which the whole suite runs."""
+        runner, judge, judged = self.runner, self.runner.apart(), set[str]()
+        judge.results = runner.results
+        judge.recordings = {case.id: self._presumed(case) for case in self.cases}
+        # Once only real failures turn up, the recording fails whatever the others are.
+        while not runner.must_stop and (left := [t for t in runner.failures if t not in judged]):
+            findings = confirm(left, self.cases, judge, self._progress, retries=True)
+            judged |= findings.keys()
+            self._after |= {test: each.after for test, each in findings.items()}
+            if all(each.blame != "order" for each in findings.values()):
+                break
+        for test in {case.id for case in self.cases} - runner.results.keys():
+            runner.footprints.of.pop(Actor("test", test), None)
+
+    def _presumed(self, case: Case) -> Recording:
+        """Any test that is not known to fail can serve as a predecessor."""
+        known = self.found.recordings.get(case.id)
+        if known and known.outcome and not (self.starts_again and known.outcome == "failed"):
+            return known
+        is_simulated = bool(self._project.suite.simulated_gpus) and not case.is_cpu_only
+        return Recording(case, "passed", known.seconds if known else UNKNOWN_SECONDS, is_simulated)
 
     def check(self) -> None:
         if self.runner.errors and not self.runner.results:
@@ -262,7 +290,11 @@ class _Session:
 
     def runs(self, escaped: Container[str]) -> dict[str, History]:
         return {
-            test: History(int(result.outcome == "failed"), escapes=int(test in escaped))
+            test: History(
+                int(result.outcome == "failed"),
+                escapes=int(test in escaped),
+                after=self._after.get(test),
+            )
             for test, result in self.runner.results.items()
         }
 

@@ -45,7 +45,7 @@ def main(arguments: Namespace) -> int:
         report = read_merged(paths)
         Terminal().report(report)
         write_report(report, *forms)
-        return int(report.verdict == "failed")
+        return int(report.verdict != "passed")
     if any(forms) or any(path.is_file() for path in paths):
         raise UserError("parts of a recording make no report, and cannot be merged with one")
     return merge_and_show(paths, Path(load_settings(Path.cwd(), arguments).store))[0]

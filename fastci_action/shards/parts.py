@@ -104,8 +104,20 @@ def _collected(parts: Sequence[Part]) -> list[str]:
     return [test for test, split in tests.items() if test in seen.get(split.shard_of(test), tests)]
 
 
+def _agreed(hashes: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """The first shard's. What another had otherwise counts as changed next time."""
+    return {
+        name: value if all(each.get(name, value) == value for each in hashes) else "disputed"
+        for name, value in hashes[0].items()
+    }
+
+
 def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[str]) -> Evidence:
     snapshots = [each.snapshot for each in fresh]
+    if len(commits := sorted({each.commit for each in snapshots})) > 1:
+        raise UserError(
+            f"the parts are of different commits: {commits[0]:.12} and {commits[1]:.12}"
+        )
     sources = [{p: h for p, h in each.files.items() if p.endswith(".py")} for each in snapshots]
     if any(each != sources[0] for each in sources):
         raise UserError("the parts are of different versions of the project's Python files")
@@ -135,6 +147,8 @@ def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[st
             for name, modules in earlier.snapshot.packages.items()
             if all(name in each.packages for each in snapshots)
         },
+        variables=_agreed([each.variables for each in snapshots]),
+        files=_agreed([each.files for each in snapshots]),
         resident=frozenset(footprints.resident),
         coverage={
             path: coverage_delta.score(

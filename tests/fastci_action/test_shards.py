@@ -1,6 +1,8 @@
 """Shards against one machine as the oracle, and shadow mode."""
 
 import json
+import os
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -191,3 +193,87 @@ def test_shadow_mode_finds_what_selection_cannot_see(checkout, arithmetic, tmp_p
     assert "FastCI alone would have passed, and missed 1 failure" in ended.comment
     assert "failed (missed: unaffected)" in ended.comment
     assert ended.report["shadow"]["spent"]["seconds"] < ended.report["spent"]["seconds"]
+
+
+def record_apart(checkout, folder, shards, between=lambda: None):
+    (folder / "split.json").write_text(json.dumps({"seconds": [1, 1], "shards": shards}))
+    for number in (1, 2):
+        options = "--split", folder / "split.json", "--part", folder / f"part{number}"
+        checkout.fastci("record", f"--shard={number}/2", *options)
+        between()
+    return checkout.fastci("merge", folder / "part1", folder / "part2")
+
+
+APART = {"test_m.py::test_a": 1, "test_m.py::test_b": 2, "test_m.py::test_c": 2}
+
+
+def test_an_interrupted_shard_fails_the_merge(checkout, tmp_path):
+    tests = "def test_a(): pass\ndef test_b(): pass\ndef test_c():\n"
+    cancel = f"    import os, time; os.kill({os.getpid()}, 15); time.sleep(30)"
+    checkout.commit({"test_m.py": tests + cancel})
+    ended = record_apart(checkout, tmp_path, APART)
+    assert (ended.status, "Shard 2/2 was interrupted" in ended.output) == (1, True), ended.output
+    assert contents(".fastci")["tests"]["test_m.py::test_b"].outcome == "passed"
+
+
+def test_parts_of_different_commits_do_not_merge(checkout, tmp_path):
+    checkout.commit({"test_m.py": "def test_a(): pass\ndef test_b(): pass"})
+    ended = record_apart(checkout, tmp_path, APART, lambda: checkout.commit({"data.txt": ""}))
+    assert (ended.status, "different commits" in ended.output) == (2, True), ended.output
+
+
+def test_what_differed_between_shards_counts_as_changed(checkout, tmp_path, monkeypatch):
+    def set_to(value):
+        monkeypatch.setenv("MODE", value)
+        checkout.write({"data.json": value})
+
+    tests = """\
+        import os
+        def test_a(): pass
+        def test_b(): assert os.environ["MODE"] == "2"
+        def test_c(): assert open("data.json").read() == "2"
+        """
+    set_to("1")
+    checkout.commit({"test_m.py": tests})
+    assert record_apart(checkout, tmp_path, APART, lambda: set_to("2")).status == 0
+    set_to("1")
+    assert checkout.plan().decided("run") == {"test_b", "test_c"}
+
+
+@pytest.mark.parametrize("is_sharded", [True, False])
+def test_a_test_parted_from_its_predecessor_is_not_recorded_as_failing(
+    checkout, tmp_path, is_sharded
+):
+    tests = """\
+        import os, lib
+        def test_a(): os.environ["ready"] = "1"
+        def test_b(): assert lib.one() and os.environ["ready"]
+        """
+    checkout.commit({"test_m.py": tests, "lib.py": "def one():\n    return 1"})
+    if is_sharded:
+        ended = record_apart(checkout, tmp_path, APART)
+    else:
+        checkout.fastci("record")
+        checkout.edit("lib.py", "1", "2")
+        ended = checkout.fastci("record")
+    assert ended.status == 0, ended.output
+    after = History(after=("test_m.py::test_a",))
+    assert contents(".fastci")["history"] == {"test_m.py::test_b": after}
+
+
+def test_shards_record_afresh_over_a_damaged_store(checkout, tmp_path):
+    checkout.record({"test_m.py": "def test_a(): pass\ndef test_b(): pass"})
+    with closing(sqlite3.connect(".fastci/evidence.sqlite")) as database:
+        (page,) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'history'")
+        (size,) = database.execute("PRAGMA page_size")
+    with open(".fastci/evidence.sqlite", "r+b") as file:
+        file.seek((page[0] - 1) * size[0])
+        file.write(b"\xff" * size[0])
+    ended = record_apart(checkout, tmp_path, APART)
+    assert ended.status == 0, ended.output
+
+
+def test_a_plan_is_no_result_to_merge(checkout):
+    write_json(Path("a.json"), Report(verdict="passed", base="", head="a", tests=()))
+    write_json(Path("b.json"), Report(verdict="planned", base="", head="a", tests=()))
+    assert checkout.fastci("merge", "a.json", "b.json").status == 1
