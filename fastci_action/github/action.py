@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import sys
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from glob import glob
@@ -26,7 +27,13 @@ from fastci_action.evidence.model import Recording
 from fastci_action.evidence.store import FORMAT
 from fastci_action.github import artifacts, inputs, workflow
 from fastci_action.github.artifacts import Artifacts
-from fastci_action.github.events import Job, current_job, current_origin, event_name
+from fastci_action.github.events import (
+    Job,
+    current_job,
+    current_origin,
+    event_name,
+    has_relayed_run_failed,
+)
 from fastci_action.project import interpreter
 from fastci_action.project.context import Project
 from fastci_action.project.environment import project_environment
@@ -37,13 +44,19 @@ from fastci_action.report.files import (
     write_json,
     write_report,
 )
-from fastci_action.report.merge import failing, read_merged
+from fastci_action.report.merge import failing, lost_its_coverage, read_merged
 from fastci_action.report.model import Report
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
 from fastci_action.report.wording import percent
 from fastci_action.shards.model import Shard
 from fastci_action.shards.parts import MANIFEST
+
+_NO_BASE = (
+    "The base is not in this clone, so tests were selected by what changed since the "
+    "evidence, and there is no patch coverage. Give actions/checkout `fetch-depth: 0`."
+)
+_NOT_ALL = "The workflow failed although these reports pass, so a suite may have left no report."
 
 
 def prepare() -> int:
@@ -85,19 +98,24 @@ def test() -> int:
         if shard == "plan":
             return exit_status(_plan)
         if not is_relayed and current_job().kind == "record":
-            job = _merge_recording if shard == "merge" else lambda: _record(own)
-            return 0 if patterns else exit_status(job)
+            if not patterns:
+                return exit_status(_merge_recording if shard == "merge" else lambda: _record(own))
+            if not any(_matches(patterns).values()):  # a recording leaves no report
+                return 0
         try:
             if shard == "merge":
                 report = read_merged(_artifacts().of_shards(artifacts.REPORT))
             else:
                 report = _gather(patterns) if patterns else _run(own)
             report = report if own else _held_to(least, report)
+            if is_relayed and report.verdict == "passed" and has_relayed_run_failed():
+                report = replace(report, notes=(_NOT_ALL, *report.notes))
             Terminal().report(report)
             status = int(report.verdict != "passed" and not is_relayed)
-        except (UserError, OSError) as error:  # reported, or an earlier pass would stay on show
-            print(f"fastci: {error}", flush=True)
-            errors = (f"FastCI could not test this change:\n{error}",)
+        except Exception as error:  # reported, or an earlier pass would stay on show
+            why = str(error) if isinstance(error, UserError | OSError) else traceback.format_exc()
+            print(f"fastci: {why}", flush=True)
+            errors = (f"FastCI could not test this change:\n{why}",)
             report = Report(verdict="failed", base="", head="", shard=own, errors=errors, tests=())
             status = 2
     report = replace(report, name=inputs.suite_name())
@@ -195,10 +213,15 @@ def _run(shard: Shard | None) -> Report:
         return report_on(project, base, is_mergeable=True, shard=share, shadow=inputs.is_shadow())
 
 
+def _matches(patterns: str) -> dict[str, list[str]]:
+    lines = filter(None, map(str.strip, patterns.splitlines()))
+    return {pattern: sorted(glob(pattern, recursive=True)) for pattern in lines}
+
+
 def _gather(patterns: str) -> Report:
     files: list[Path] = []
-    for pattern in filter(None, map(str.strip, patterns.splitlines())):
-        if not (found := sorted(glob(pattern, recursive=True))):
+    for pattern, found in _matches(patterns).items():
+        if not found:
             raise UserError(f"no report matches {pattern}")
         files += map(Path, found)
     return read_merged(files)
@@ -206,6 +229,10 @@ def _gather(patterns: str) -> Report:
 
 def _held_to(least: float, report: Report) -> Report:
     patch = report.coverage.patch_percent
+    # Only a pull request's clone is sure to reach its base at `fetch-depth: 2`.
+    lacks_base = current_origin() and any(note.endswith(_NO_BASE) for note in report.notes)
+    if least and (lacks_base or lost_its_coverage(report)):
+        return failing(report, "Patch coverage is unknown, so min-patch-coverage cannot be checked")
     if patch is None or patch >= least:
         return report
     error = f"Patch coverage is {percent(patch)}, and min-patch-coverage is {percent(least)}"
@@ -239,10 +266,7 @@ def _base(project: Project, job: Job) -> str:
         repository.fetch_with_parents(repository.head)
     if repository.shares_history_with(base):
         return base
-    project.notes.append(
-        "The base is not in this clone, so tests were selected by what changed since the "
-        "evidence, and there is no patch coverage. Give actions/checkout `fetch-depth: 0`."
-    )
+    project.notes.append(_NO_BASE)
     return "HEAD"
 
 

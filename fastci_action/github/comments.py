@@ -60,7 +60,7 @@ def _post(repository: Repository, origin: Origin, author: str, marker: str, text
         return "The pull request has a newer commit, so the comment is left to that run."
     done = "updated" if ours else "posted"
     if not ours:
-        issue.create_comment(body)
+        author = issue.create_comment(body).user.login  # the token may be of another
         ours = _comments(issue, author, marker)  # another run may have done the same
     if ours and ours[0].body != body:
         ours[0].edit(body)

@@ -49,7 +49,10 @@ def current_job() -> Job:
         return Job("record", is_full=True)
     default = payload["repository"]["default_branch"]
     is_on_default = os.environ["GITHUB_REF"] == f"refs/heads/{default}"
-    return Job("record") if is_on_default else Job("verify", f"origin/{default}")
+    # Others, such as issue_comment, name the default branch whatever code they are about.
+    if is_on_default and event in ("push", "workflow_dispatch", "repository_dispatch"):
+        return Job("record")
+    return Job("verify", f"origin/{default}")
 
 
 def current_origin() -> Origin | None:
@@ -62,6 +65,10 @@ def current_origin() -> Origin | None:
         if run["event"] == "pull_request" and (repository := run["head_repository"]):
             return Origin(None, run["head_sha"], repository["full_name"], run["head_branch"])
     return None
+
+
+def has_relayed_run_failed() -> bool:
+    return _payload()["workflow_run"].get("conclusion") not in (None, "success")
 
 
 def _payload() -> Any:

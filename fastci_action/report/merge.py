@@ -88,6 +88,10 @@ def failing(report: Report, *errors: str) -> Report:
     return replace(report, verdict="failed", errors=(*errors, *report.errors), shadow=shadow)
 
 
+def lost_its_coverage(report: Report) -> bool:
+    return any(note.endswith(_UNMERGEABLE) for note in report.notes)
+
+
 def _is_settled(entry: Entry) -> bool:
     is_vouched_for = entry.decision != "run" and entry.base_outcome == "passed"
     return is_vouched_for or entry.outcome in ("passed", "failed")

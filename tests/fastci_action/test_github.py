@@ -321,3 +321,48 @@ def test_a_file_that_is_no_report_is_refused(checkout, api, post):
     ended = post()
     assert (ended.status, api.methods) == (2, [])
     assert "verdict" in ended.output
+
+
+def test_a_token_of_another_author_still_keeps_one_comment(api, post):
+    for _ in range(2):
+        assert post("--author=someone").status == 0
+    assert len(api.comments) == 1
+
+
+def test_a_fault_in_fastci_takes_an_earlier_pass_off_show(checkout, api, action, monkeypatch):
+    head = checkout.commit({"a.py": ""})
+    monkeypatch.setattr(steps, "_run", lambda _: 1 / 0)
+    status, outputs, log = action("pull_request", pull_request(api, head, head))
+    assert (status, outputs["verdict"], "Traceback" in log) == (2, "failed", True)
+    assert "ZeroDivisionError" in api.comments[0]["body"]
+
+
+def test_a_failed_report_fails_on_the_default_branch_too(checkout, action):
+    assert action("push", ON_MAIN, reports="*.json")[0] == 0  # a recording leaves none
+    write_json(checkout.root / "r.json", replace(PASSED, verdict="failed"))
+    assert action("push", ON_MAIN, reports="*.json")[0] == 1
+
+
+def test_a_relayed_pass_says_that_its_workflow_failed(checkout, api, action):
+    api.head = "1" * 40
+    write_json(checkout.root / "r.json", PASSED)
+    event, payload = workflow_run(api.head)
+    payload["workflow_run"]["conclusion"] = "failure"
+    assert action(event, payload, reports="*.json")[0] == 0
+    assert "a suite may have left no report" in api.comments[0]["body"]
+
+
+def test_a_threshold_is_not_met_by_coverage_that_is_unknown(checkout, arithmetic, api, action):
+    event = "pull_request", pull_request(api, "0" * 40, checkout.commit(arithmetic))
+    assert action(*event, min_patch_coverage="80")[0] == 1
+    assert "min-patch-coverage cannot be checked" in api.comments[0]["body"]
+    for name in "ab":
+        write_json(checkout.root / f"{name}.json", PASSED)  # with no lines to merge
+    assert action(*event, reports="*.json")[0] == 0
+    assert action(*event, reports="*.json", min_patch_coverage="80")[0] == 1
+
+
+def test_an_event_that_only_names_the_default_branch_records_nothing(checkout, arithmetic, action):
+    checkout.commit(arithmetic)
+    status, outputs, log = action("issue_comment", ON_MAIN)
+    assert (status, outputs["passed"], "recorded" in outputs) == (0, "2", False), log
