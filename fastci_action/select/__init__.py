@@ -8,7 +8,7 @@ from fastci_action.select.environment import follow_package
 from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
-from fastci_action.select.model import Cause, Impact, Reason, Revision
+from fastci_action.select.model import CONDITION, Cause, Impact, Reason, Revision, searched_path
 from fastci_action.source.roles import is_for_people
 
 __all__ = ["Impact", "Reason", "Revision", "add_predecessors", "impact_of", "select"]
@@ -34,6 +34,9 @@ def impact_of(revision: Revision, evidence: Evidence) -> Impact:
     flow.finish()
     for path, cause in impact.imports_at_risk.items():
         _try_imports(impact, graph, revision, path, cause)
+        for use in evidence.uses[CONDITION]:
+            text = f"a mark's condition, in a string, may read a name of {path}"
+            flow.reach(use.actor, Reason("unsure", text, cause))
     if not all(map(is_for_people, revision.files)):
         for test, recording in evidence.tests.items():
             if recording.outcome == "needs-gpu":
@@ -89,6 +92,8 @@ def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str
         flow.top_level_changed(path, cause)
     if diff.docs_differ:
         flow.docstring_changed(path)
+        if evidence.uses[searched_path(path)]:  # it may hold the first doctest
+            flow.impact.needs_collection = True
         for test, recording in evidence.tests.items():
             if recording.case.is_doctest:
                 flow.impact.needs_collection = True

@@ -6,7 +6,7 @@ from posixpath import basename, dirname
 
 from fastci_action.evidence.model import FILE, Evidence, Use
 from fastci_action.select.flow import Flow
-from fastci_action.select.model import Cause, Reason, Revision
+from fastci_action.select.model import Cause, Reason, Revision, searched_path
 from fastci_action.source.roles import is_for_people
 
 # Read by pytest, an installer or a compiler before any test runs.
@@ -33,6 +33,8 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
             flow.state_built_by(readers, {use.actor}, cause)  # they may have kept what they read
     if is_python:
         return
+    if evidence.uses[searched_path(path)] or (status == "added" and not is_for_people(path)):
+        flow.impact.needs_collection = True  # it may hold the first test of its kind
     for test, recording in evidence.tests.items():
         if not recording.case.path.endswith(".py"):  # a plugin collects tests from such files
             flow.impact.needs_collection = True

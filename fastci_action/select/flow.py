@@ -14,7 +14,7 @@ from fastci_action.evidence.model import AS_SCRIPT, FORMER, Actor, Function, pic
 from fastci_action.select import top_level
 from fastci_action.select.effects import Attribute, Effect, Entry, Instance, Name, Outside
 from fastci_action.select.graph import Graph
-from fastci_action.select.model import Cause, Impact, Reason
+from fastci_action.select.model import Cause, Impact, Reason, fixture_path
 from fastci_action.select.readers import Found
 from fastci_action.select.state import State
 from fastci_action.source.diff import Edit
@@ -182,7 +182,8 @@ class Flow:
                 self._lines(path, place.statement.lines, place, reason)
         if name == "__all__" and old and new:
             self._mark([Name(path, each) for each in old.exports ^ new.exports], cause)
-        for use in self._evidence.uses[pickled_path(name)]:
+        uses = self._evidence.uses
+        for use in (*uses[pickled_path(name)], *uses[fixture_path(name)]):
             self.reach(use.actor, reason)
         self._readers(readers, cause, breaks_imports=not new or name not in new.bindings)
 

@@ -2,10 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 from typing import Literal
 
 from fastci_action.source.diff import Diff, Edit
 from fastci_action.source.outline import Outline
+
+# The plugin notes these in place of a file's path.
+CONDITION = "<condition>"  # of a mark, in a string
+
+
+def fixture_path(name: str) -> str:
+    """Of a fixture that is asked for only as a test runs."""
+    return f"<fixture> {name}"
+
+
+def searched_path(path: str) -> str:
+    """Of the files with this one's suffix, if doctest or a plugin searches any for tests."""
+    return f"<searched> {PurePosixPath(path).suffix}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Each case in selection/ is a project and a change to it. A full run of pytest is the oracle.
 
     == the case's name
+    # where the fault was reported, if it was
     -- a file of the project, up to the next marker
     ++ a file that the change adds or replaces
     ~~ a file that it edits: old text => new text

@@ -31,6 +31,8 @@ _MACHINERY = {
     "xdist",
     "zipimport",
 }
+# Parts of those that also read a data file for whoever calls them.
+_GO_BETWEENS = {"_pytest._py.error", "_pytest._py.path", "_pytest.pytester", "linecache", "runpy"}
 _AUDITED = {
     *("exec", "open", "os.listdir", "os.scandir", "sqlite3.connect", "socket.bind"),
     *("os.system", "subprocess.Popen", "pickle.find_class", "fastci.new_program"),
@@ -133,6 +135,9 @@ def _is_for_test(frame: FrameType | None, is_data: bool) -> bool:
     while frame:
         module = str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
+        if is_data and module in _GO_BETWEENS:
+            frame = frame.f_back
+            continue
         if package in _MACHINERY or module.startswith(_METADATA):
             return False
         if module.startswith(_LOADERS):

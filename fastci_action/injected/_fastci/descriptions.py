@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import re
+from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
@@ -34,6 +36,19 @@ def lines_that_only_delegate(item: pytest.Item) -> list[int]:
     ):
         return []
     return [code.co_firstlineno, *{line for _, _, line in code.co_lines() if line}]
+
+
+def has_condition_in_a_string(item: pytest.Item) -> bool:
+    """One for `skipif` or `xfail` that may read the project's names, where no outline shows it."""
+    for mark in (*item.iter_markers("skipif"), *item.iter_markers("xfail")):
+        for condition in (*mark.args, mark.kwargs.get("condition")):
+            if isinstance(condition, str):
+                with suppress(SyntaxError, ValueError):  # pytest reports it
+                    nodes = ast.walk(ast.parse(condition.strip()))
+                    names = {each.id for each in nodes if isinstance(each, ast.Name)}
+                    if names - {"os", "platform", "sys"}:
+                        return True
+    return False
 
 
 def case_of(item: pytest.Item, path: str) -> dict[str, object]:

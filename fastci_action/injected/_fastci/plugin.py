@@ -46,6 +46,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     yield
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    """What these options hide after an earlier failure would be taken for deleted tests."""
+    for option in ("lf", "stepwise", "stepwise_skip", "stepwise_reset"):
+        setattr(config.option, option, False)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         recorder.lead()
@@ -125,6 +132,11 @@ class _Leader(_Session):
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
         return _passed_over(collector, self.files is None or self.path_of(collector) in self.files)
 
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        """A file of this kind may hold a test tomorrow, even if none does today."""
+        if isinstance(collector, pytest.File) and type(collector) is not pytest.Module:
+            recorder.note("probed", f"<searched> {collector.path.suffix}")
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self.log("Broken", id=report.nodeid, output=report.longreprtext[-MOST_OUTPUT:])
@@ -144,6 +156,8 @@ class _Leader(_Session):
             self.request = _request_in(self.logs)
         left_out = set(self.request["left_out"])
         items[:] = [item for item in items if item.nodeid not in left_out]
+        if left_out or self.request["tests"] is not None:
+            _excuse_absent_prerequisites()
         if self.request["tests"] is not None:
             place = {test: number for number, test in enumerate(self.request["tests"])}
             # An id may differ from run to run. Then every parameter of the function runs.
@@ -210,18 +224,25 @@ class _Leader(_Session):
         """A test depends on its own `def`, also when it is skipped and never called."""
         if (function := function_of(item)) and (unit := recorder.unit_of(function.__code__)):
             recorder.note("defined", unit.path, unit.first)
+        if descriptions.has_condition_in_a_string(item):
+            recorder.note("probed", "<condition>")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Wrapper:
         if fixturedef.scope == "function":
             yield
             return
-        previous, start = recorder.work_for(_actor_of(fixturedef)), real.monotonic()
+        actor = _actor_of(fixturedef)
+        # It is torn down during some later test, which need not use it. Finalizers run last first.
+        interrupted: list[tuple[str, str, int]] = []
+        fixturedef.addfinalizer(lambda: recorder.work_for(interrupted.pop()))
+        previous, start = recorder.work_for(actor), real.monotonic()
         with self.shrinking.suspended():  # it serves other tests too
             yield
+        fixturedef.addfinalizer(lambda: interrupted.append(recorder.work_for(actor)))
         is_slow = real.monotonic() - start >= _HEAVY_SECONDS
         if is_slow and (fixturedef.scope == "package" or fixturedef.params):
-            self.costly.add(_actor_of(fixturedef))
+            self.costly.add(actor)
         recorder.work_for(previous)
 
     @pytest.hookimpl(tryfirst=True)
@@ -229,6 +250,8 @@ class _Leader(_Session):
         # These include the fixtures that were asked for by `getfixturevalue`.
         active = getattr(getattr(item, "_request", None), "_fixture_defs", {})
         self.requested |= {_actor_of(each) for each in active.values() if each.scope != "function"}
+        for name in active.keys() - getattr(item, "fixturenames", ()):
+            recorder.note("probed", f"<fixture> {name}")  # collection cannot show an override
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -240,7 +263,17 @@ class _Leader(_Session):
             has_torch="torch" in sys.modules,
             uses_xdist=hasattr(self.config, "workerinput"),
         )
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        recorder.work_for(SESSION)  # the project's last hooks can fail a run too
         tracing.stop()
+
+
+def _excuse_absent_prerequisites() -> None:
+    """pytest-dependency would skip a selected test because one before it was not selected."""
+    if plugin := sys.modules.get("pytest_dependency"):
+        vars(plugin)["_ignore_unknown"] = True  # its option, which it has read by now
 
 
 def _passed_over(collector: pytest.Collector, is_wanted: bool) -> pytest.CollectReport | None:
