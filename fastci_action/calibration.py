@@ -9,6 +9,7 @@ from fastci_action.execute.runner import Runner
 from fastci_action.project.context import Project
 from fastci_action.report.progress import Progress
 
+_LEAST_BUDGET_SECONDS = 120
 _SLACK_SECONDS = 60  # for pytest's start-up, beyond a test's own time
 
 
@@ -17,15 +18,20 @@ def calibrate(
 ) -> dict[str, Calibration]:
     """As many tests as the budget would allow at full size."""
     accepted: dict[str, Calibration] = {}
-    deadline = min(time.monotonic() + project.settings.calibration_budget, full.deadline)
+    spent = sum(each.test.seconds for each in full.results.values())
+    budget = project.settings.calibration_budget or max(_LEAST_BUDGET_SECONDS, spent / 2)
+    deadline = min(time.monotonic() + budget, full.deadline)
     heavy = [test for test in full.results if shrink.is_worth_shrinking(recordings[test])]
     heavy.sort(key=lambda test: -recordings[test].seconds)
     untried = {test: shrink.trials(full.results[test].test.knobs) for test in heavy}
+    tried = dict.fromkeys(heavy, 0)
     while True:
         trial, left = {}, deadline - time.monotonic()
-        for test in heavy:
+        # A first trial is the likeliest to hold, so every test gets one before any gets a second.
+        for test in sorted(heavy, key=lambda test: tried[test]):
             if untried[test] and test not in accepted and left > 0:
                 trial[test] = untried[test].pop(0)
+                tried[test] += 1
                 left -= recordings[test].seconds
         if not trial:
             return accepted

@@ -26,7 +26,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     prune: bool = True
     reduce: bool = True
     test_timeout: Seconds = 1800
-    calibration_budget: Seconds = 120
+    calibration_budget: Seconds | None = None
     knobs: tuple[str, ...] = ()
     pinned_knobs: tuple[str, ...] = ()
     jobs: Annotated[int, msgspec.Meta(ge=0)] = 0  # every core
