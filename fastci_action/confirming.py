@@ -38,14 +38,18 @@ def confirm(
     earlier = _predecessors(chosen, cases, recordings, results)
     in_order = [case for case in cases if case.id in earlier or case.id in chosen]
 
-    def passes(tests: Sequence[Case], test: str) -> bool:
+    def retried(tests: Sequence[Case]) -> Runner:
         retry = runner.apart()
+        retry.options = ["--tb=no"]  # none is shown, and they take longer than small tests
         retry.run(tests, {})
+        return retry
+
+    def passes(tests: Sequence[Case], test: str) -> bool:
+        retry = retried(tests)
         return test in retry.results and retry.results[test].outcome == "passed"
 
     with progress.stage(f"Confirming {len(chosen)} failure(s), after the tests recorded before"):
-        retry = runner.apart()
-        retry.run(in_order, {})
+        retry = retried(in_order)
         for test in chosen:
             if test not in retry.results or retry.results[test].outcome != "passed":
                 findings[test] = Finding("change")

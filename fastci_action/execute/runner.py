@@ -34,6 +34,7 @@ class Runner:
         self.fail_fast = False
         self.tolerated: Container[str] = ()  # failures that do not stop it
         self.variables: Mapping[str, str] = {}  # for pytest
+        self.options: Sequence[str] = ()  # likewise
         self.footprints = Footprints()
         self.startup_seconds = 0.0
         self.uses_xdist = False
@@ -177,7 +178,11 @@ class Runner:
         settings = self._project.settings
         knobs = (settings.knobs, settings.pinned_knobs) if self._is_recording else None
         return replace(
-            request, find_knobs=knobs, commands=settings.commands, variables=self.variables
+            request,
+            find_knobs=knobs,
+            commands=settings.commands,
+            variables=self.variables,
+            options=[*request.options, *self.options],
         )
 
     def _start(self, request: Request, simulated: bool) -> Pytest:
