@@ -38,12 +38,19 @@ def is_past_simulation(message: str, output: str) -> bool:
     """By the last exception alone: a fault in a fallback comes after the ImportError."""
     summary = message.strip().partition("\n")[0]
     if not _CHILD_FAILED.search(summary + message.strip().rpartition("\n")[2]):
-        return bool(_LIMIT.match(summary) or _MISSING_LIBRARY.match(summary))
+        return _is_limit(summary, message) or bool(_MISSING_LIBRARY.match(summary))
     if "ProcessRaised" in summary:
         last = _last_raised(message)
-        return bool(_LIMIT.match(last) or _MISSING_LIBRARY.match(last))
+        return _is_limit(last, message) or bool(_MISSING_LIBRARY.match(last))
     # In what a child printed, a missing library may only have been logged.
-    return bool(_LIMIT.match(_last_raised(output)))
+    return _is_limit(_last_raised(output), output)
+
+
+def _is_limit(raised: str, text: str) -> bool:
+    if raised.startswith("torch._dynamo.exc.Unsupported"):
+        # With no driver, `torch.compile` traces into Triton's launcher as into any Python.
+        return "/triton/runtime/" in text.partition("from user code:")[2]
+    return bool(_LIMIT.match(raised))
 
 
 def _last_raised(text: str) -> str:

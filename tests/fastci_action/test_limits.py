@@ -12,6 +12,18 @@ def traceback(*errors, prefix=""):
     return "".join(f"{prefix}{line}\n" for error in errors for line in (*frames, error))
 
 
+def untraceable(path):
+    return (
+        "torch._dynamo.exc.Unsupported: Attempted to call function marked as skipped\n"
+        "  Explanation: Dynamo does not know how to trace it.\n\n"
+        f'from user code:\n   File "a.py", line 1, in f\n    g()\n  File "{path}", line 2, in g\n'
+        "    time.time()\n\nSet TORCHDYNAMO_VERBOSE=1 for the internal stack trace"
+    )
+
+
+IN_TRITON = untraceable("/env/triton/runtime/autotuner.py")
+
+
 def spawned(*errors):
     return f"torch.multiprocessing.spawn.ProcessRaisedException: \n\n{traceback(*errors)}"
 
@@ -24,6 +36,9 @@ def spawned(*errors):
         ("RuntimeError: 0 active drivers ([]). There should only be one.", ""),
         ("AssertionError: Transformer Engine is not installed.", ""),
         (spawned(ABSENT), ""),
+        (IN_TRITON, ""),
+        (spawned(IN_TRITON), ""),
+        (EXITED, traceback(IN_TRITON)),
         (EXITED, traceback(REFUSED, prefix="[rank1]: ") + traceback("a.ChildFailedError: ")),
     ],
 )
@@ -37,6 +52,8 @@ def test_these_need_a_real_gpu(message, output):
         ("assert 1 == 2", traceback(ABSENT)),
         (spawned(ABSENT, "ours.InvalidShape: bad fallback"), ""),
         (spawned(REFUSED, "StopIteration"), ""),
+        (untraceable("/project/triton_fallback.py"), ""),
+        (spawned(IN_TRITON, "ours.InvalidShape: bad fallback"), ""),
         (EXITED, traceback(ABSENT)),
         (EXITED, traceback(REFUSED, "KeyError: 3")),
         ("It was stopped after 5 s", traceback(REFUSED)),
