@@ -1,5 +1,7 @@
 """A module as the analyser (`injected/_fastci/outline.py`) describes it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from operator import or_
@@ -25,7 +27,7 @@ class Statement(Struct, frozen=True, eq=False):
     fingerprint: str
     name: str = ""  # that a def, class or import binds
     doc: str = ""  # the fingerprint of its docstring
-    blocks: tuple[tuple["Statement", ...], ...] = ()
+    blocks: tuple[tuple[Statement, ...], ...] = ()
     decorators: tuple[str, ...] = ()
     decoration: str = ""  # the fingerprint of the decorators, with their arguments
     outermost_call: str = ""  # of an expression: the others are made for their results
@@ -39,9 +41,8 @@ class Statement(Struct, frozen=True, eq=False):
     hints: tuple[str, ...] = ()  # in a plain function's annotations
     calls: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
-    attributes: tuple[
-        str, ...
-    ] = ()  # read from any object; "*" if one is looked up by a variable name
+    # Read from any object; "*" if one is looked up by a variable name.
+    attributes: tuple[str, ...] = ()
     names: tuple[str, ...] = ()  # local ones, keywords and one-word strings too
     dynamic: tuple[str, ...] = ()  # dotted names in strings; "." is its own module, "*" any
     is_choice: bool = False  # an `if` or a `while`, which may pass over its first block
@@ -72,7 +73,7 @@ class Statement(Struct, frozen=True, eq=False):
     def mentions(self, word: str) -> bool:
         return word in self.names or word in self.attributes
 
-    def walk(self) -> Iterator["Statement"]:
+    def walk(self) -> Iterator[Statement]:
         yield self
         for block in self.blocks:
             for statement in block:
@@ -107,7 +108,7 @@ class Place(Struct, frozen=True):
         ]
         return ".".join(path or self.statement.binds[:1])
 
-    def walk(self, enter_functions: bool = True) -> Iterator["Place"]:
+    def walk(self, enter_functions: bool = True) -> Iterator[Place]:
         yield self
         if enter_functions or self.statement.kind not in ("def", "main"):
             parents = (*self.parents, self.statement)
