@@ -113,6 +113,23 @@ def test_coverage_equals_that_of_a_full_run(checkout, arithmetic):
     }
 
 
+def test_the_lines_that_torch_compile_traces_are_covered(checkout):
+    source = """\
+        import torch
+        @torch.compile(backend="eager", fullgraph=True)
+        def scale(x):
+            if x.ndim > 1:
+                return x * 5
+            return x * 2
+        """
+    test = "import torch, lib\ndef test_scale(): assert lib.scale(torch.ones(1)) > 1\n"
+    checkout.record({"lib.py": source, "test_lib.py": test})
+    checkout.edit("lib.py", "* 5\n    return x * 2", "* 6\n    return x * 3")
+    found = checkout.run().report["coverage"]
+    assert found["uncovered"] == {"lib.py": [5]}
+    assert found["base_percent"] == found["head_percent"] == 83.33
+
+
 def test_coverage_follows_the_projects_settings(checkout, arithmetic):
     settings = "[run]\nsource = lib\nomit = */unused.py\n[report]\nexclude_also = raise\n"
     checkout.record(

@@ -69,13 +69,19 @@ def _is_asked_by_tools(frame: FrameType | None) -> bool:
 def _watch_dynamo(recorder: Recorder, dynamo: Any) -> None:
     translator = dynamo.symbolic_convert.InstructionTranslatorBase
     context = dynamo.eval_frame.OptimizeContext
-    translate, set_up = translator.run, context.__init__
+    translate, reach, set_up = translator.run, translator.starts_line, context.__init__
 
     def run(self: Any) -> Any:
         if unit := recorder.unit_of(self.f_code):
             for line in {unit.first, *(line for _, _, line in self.f_code.co_lines() if line)}:
                 recorder.note("compiled", unit.path, line)
         return translate(self)
+
+    def starts_line(self: Any, lineno: int) -> None:
+        """The graph does this line's work, so it is covered, though no tracer will see it."""
+        if (unit := recorder.unit_of(self.f_code)) and lineno not in unit.lines:
+            recorder.run(unit, lineno)
+        reach(self, lineno)
 
     def on_call() -> Callable[[], None]:
         recorder.note("calls-compiled", "")
@@ -85,4 +91,4 @@ def _watch_dynamo(recorder: Recorder, dynamo: Any) -> None:
         set_up(self, *arguments, **options)
         self.enter_exit_hooks.append(on_call)
 
-    translator.run, context.__init__ = run, __init__
+    translator.run, translator.starts_line, context.__init__ = run, starts_line, __init__
