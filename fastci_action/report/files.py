@@ -5,10 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from fastci_action.errors import UserError
 from fastci_action.report.model import FORMAT, Report
-
-LARGEST_REPORT = 256 << 20
+from fastci_action.stored import read_stored
 
 
 def write_report(
@@ -53,15 +51,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_report(path: Path) -> Report:
-    if path.stat().st_size > LARGEST_REPORT:
-        raise UserError(f"{path} is larger than a report may be ({LARGEST_REPORT >> 20} MiB)")
-    try:
-        report = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Report)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise UserError(f"{path} is not what `fastci run --json` writes: {error}") from error
-    if report.format != FORMAT:
-        raise UserError(f"{path} has format {report.format}, and this FastCI reads {FORMAT}")
-    return report
+    return read_stored(path, Report, FORMAT, "fastci run --json")
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from fastci_action.coverage_delta import merged_coverage
 from fastci_action.errors import UserError
-from fastci_action.report.files import LARGEST_REPORT, read_report
+from fastci_action.report.files import read_report
 from fastci_action.report.model import Cost, Coverage, Entry, Report, Shadow
 from fastci_action.shards.model import gaps_in
+from fastci_action.stored import LARGEST_FILE
 
 _UNMERGEABLE = (
     "There is no coverage, as a report lacks its lines. "
@@ -23,8 +24,8 @@ def read_merged(paths: Iterable[Path]) -> Report:
     files = list({path.resolve(): path for path in paths}.values())
     if strays := [path for path in files if not path.is_file()]:
         raise UserError(f"{strays[0]} is no file, so it is no report")
-    if sum(path.stat().st_size for path in files) > LARGEST_REPORT:
-        raise UserError(f"reports may not be larger than {LARGEST_REPORT >> 20} MiB in all")
+    if sum(path.stat().st_size for path in files) > LARGEST_FILE:
+        raise UserError(f"reports may not be larger than {LARGEST_FILE >> 20} MiB in all")
     suites: dict[str, Report] = {}
     shards = defaultdict(list)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Annotated
 from zlib import crc32
 
-import msgspec
 from msgspec import Meta, Struct
 
 from fastci_action.errors import UserError
+from fastci_action.stored import read_stored
 
 FORMAT = 1
 MOST_SHARDS = 256  # as many jobs as a matrix may have
@@ -75,12 +75,7 @@ def shard_in(arguments: Namespace) -> Shard | Share | None:
 
 
 def read_share(shard: Shard, file: Path) -> Share:
-    try:
-        split = msgspec.json.decode(file.read_text(encoding="utf-8-sig"), type=Split)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise UserError(f"{file} is not what `fastci split --json` writes: {error}") from error
-    if split.format != FORMAT:
-        raise UserError(f"{file} has format {split.format}, and this FastCI reads {FORMAT}")
+    split = read_stored(file, Split, FORMAT, "fastci split --json")
     if max(split.shards.values(), default=1) > len(split.seconds):
         raise UserError(f"{file} gives a test to a shard that it does not have")
     if len(split.seconds) != shard.count:

@@ -22,6 +22,7 @@ from fastci_action.evidence.store import Store
 from fastci_action.evidence.update import add_earlier
 from fastci_action.select import Impact
 from fastci_action.shards.model import FORMAT, Share, Split, gaps_in
+from fastci_action.stored import read_stored
 from fastci_action.survey import Survey
 
 MANIFEST = "part.json"
@@ -63,14 +64,10 @@ class Merged:
 
 
 def read_part(folder: Path) -> Part:
-    file = folder / MANIFEST
-    try:
-        manifest = msgspec.json.decode(file.read_bytes(), type=Manifest)
-    except (msgspec.DecodeError, FileNotFoundError) as error:
-        raise UserError(f"{folder} is not what `fastci record --part` writes: {error}") from error
-    if manifest.format != FORMAT:
-        raise UserError(f"{file} has format {manifest.format}, and this FastCI reads {FORMAT}")
-    return Part(folder, manifest)
+    writer = "fastci record --part"
+    if not (folder / MANIFEST).is_file():
+        raise UserError(f"{folder} is not what `{writer}` writes: it has no {MANIFEST}")
+    return Part(folder, read_stored(folder / MANIFEST, Manifest, FORMAT, writer))
 
 
 def merge_parts(folders: Sequence[Path], store: Path) -> Merged:

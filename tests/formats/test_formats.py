@@ -1,6 +1,7 @@
 """Each folder holds what one version of the formats stored. Never edit them: add the next."""
 
 import json
+import os
 import shutil
 from contextlib import closing
 from fractions import Fraction
@@ -10,6 +11,7 @@ import msgspec
 import pytest
 
 from cluster_model.topology import load
+from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor
 from fastci_action.evidence.store import Store
 from fastci_action.replay.model import Replay
@@ -74,6 +76,27 @@ def test_a_replay(stored):
 
 def test_a_split(stored):
     assert_whole(read_share(Shard(1, 2), stored / "split.json").split, stored / "split.json")
+
+
+READERS = {
+    "report.json": read_report,
+    "split.json": lambda file: read_share(Shard(1, 2), file),
+    "part/part.json": lambda file: merge_parts([file.parent], file.parent / "merged"),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_later_format_is_named_whatever_its_fields(stored, name):
+    (stored / name).write_text('{"tests": 3, "seconds": {}, "format": 2}')
+    with pytest.raises(UserError, match="has format 2, and this FastCI reads 1"):
+        READERS[name](stored / name)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_huge_file_is_refused_unread(stored, name):
+    os.truncate(stored / name, 1 << 36)
+    with pytest.raises(UserError, match="256 MiB"):
+        READERS[name](stored / name)
 
 
 def test_topologies(stored):
