@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 import tomli
@@ -11,6 +11,9 @@ from fastci_action.errors import UserError
 
 _LARGEST_FILE = 4 << 20
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
+_Cluster = Literal["auto", "sim", "off"]
+_Blame = Literal["base", "flaky"]
+_CHOICES = {"cluster": get_args(_Cluster), "allow-failures": get_args(_Blame)}
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
@@ -19,7 +22,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     launcher: str = ""
     commands: dict[str, str] = msgspec.field(default_factory=dict)
     drift: tuple[str, ...] = ()
-    cluster: Literal["auto", "sim", "off"] = "auto"
+    cluster: _Cluster = "auto"
     gpus: Annotated[int, msgspec.Meta(ge=1)] = 8
     fork_ranks: bool = True
     store: str = ".fastci"
@@ -33,7 +36,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     fail_fast: bool = False
     budget: Seconds | None = None
     confirm: bool = True
-    allow_failures: tuple[Literal["base", "flaky"], ...] = ()
+    allow_failures: tuple[_Blame, ...] = ()
     topology: str | None = None
 
 
@@ -60,7 +63,11 @@ def load_settings(folder: Path, arguments: Namespace | None = None) -> Settings:
                 raise UserError(f"[tool.fastci] in {file} has no setting {name!r}. {_hint(name)}")
         settings = msgspec.convert(own, Settings)
     except msgspec.ValidationError as error:
-        raise UserError(f"[tool.fastci] in {file}: {error}") from error
+        choices = [
+            each for name in _CHOICES if f"$.{name}" in str(error) for each in _CHOICES[name]
+        ]
+        hint = f". There are: {', '.join(choices)}." if choices else ""
+        raise UserError(f"[tool.fastci] in {file}: {error}{hint}") from error
     except (ValueError, RecursionError) as error:
         raise UserError(f"{file} is not TOML in UTF-8: {error}") from error
 
