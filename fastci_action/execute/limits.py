@@ -2,6 +2,8 @@
 
 import re
 
+from fastci_action.execute.tracebacks import first_line, is_of_a_child, is_relayed, last_raised
+
 _LIBRARY = (
     r"(?:triton|transformer.?engine|apex|amp_C|flash.?att(?:n|ention)|flashinfer|xformers|cupy"
     r"|bitsandbytes|deep.?ep|deep.?gemm|grouped.?gemm|cutlass|mamba.?ssm|causal.?conv1d|nvshmem"
@@ -25,9 +27,6 @@ _NO_GPU = re.compile(
     r"|_cuda_setDevice|CUDA driver version is insufficient"
 )
 _NUMBERS = re.compile(r"are not (?:close|equal)|Mismatched elements|allclose|Obtained: ")
-_CHILD_FAILED = re.compile(r"ProcessRaised|ChildFailed|CalledProcessError|exited with|returncode")
-# The first line after a traceback's frames. Launchers put the rank before each.
-_RAISED = re.compile(r"^((?:E +|stderr: )?(?:\[rank\d+\]: )?) +\S.*\n\1([\w.]+(?::.*)?)$", re.M)
 
 
 def skips_for_gpu_library(reason: str) -> bool:
@@ -36,14 +35,13 @@ def skips_for_gpu_library(reason: str) -> bool:
 
 def is_past_simulation(message: str, output: str) -> bool:
     """By the last exception alone: a fault in a fallback comes after the ImportError."""
-    summary = message.strip().partition("\n")[0]
-    if not _CHILD_FAILED.search(summary + message.strip().rpartition("\n")[2]):
-        return _is_limit(summary, message) or bool(_MISSING_LIBRARY.match(summary))
-    if "ProcessRaised" in summary:
-        last = _last_raised(message)
-        return _is_limit(last, message) or bool(_MISSING_LIBRARY.match(last))
-    # In what a child printed, a missing library may only have been logged.
-    return _is_limit(_last_raised(output), output)
+    if not is_of_a_child(message):
+        raised = first_line(message)
+    elif is_relayed(message):
+        raised = last_raised(message)
+    else:  # In what a child printed, a missing library may only have been logged.
+        return _is_limit(last_raised(output), output)
+    return _is_limit(raised, message) or bool(_MISSING_LIBRARY.match(raised))
 
 
 def _is_limit(raised: str, text: str) -> bool:
@@ -51,11 +49,6 @@ def _is_limit(raised: str, text: str) -> bool:
         # With no driver, `torch.compile` traces into Triton's launcher as into any Python.
         return "/triton/runtime/" in text.partition("from user code:")[2]
     return bool(_LIMIT.match(raised))
-
-
-def _last_raised(text: str) -> str:
-    raised = (line for _, line in reversed(_RAISED.findall(text)))
-    return next((line for line in raised if not _CHILD_FAILED.search(line)), "")
 
 
 def found_no_gpu(output: str) -> bool:

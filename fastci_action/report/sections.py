@@ -33,14 +33,16 @@ def file_and_line(location: str) -> tuple[str, int]:
 
 
 def _by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
-    """One kind of error at one line is told once. What the change broke comes first."""
+    """One kind of error at one line is told once. What the change broke comes first, and of that
+    what has a diagnosis."""
     alike = defaultdict(list)
     for entry in failures:
         said = wording.failure(entry)
         has_line = file_and_line(entry.location or "")[1]
         kind = said.partition(":")[0].partition(" ")[0] if has_line else said
         alike[entry.blame in ("base", "flaky") and entry.blame, entry.location, kind].append(entry)
-    return [alike[key] for key in sorted(alike, key=lambda key: bool(key[0]))]
+    order = sorted(alike, key=lambda key: (bool(key[0]), not alike[key][0].diagnoses))
+    return [alike[key] for key in order]
 
 
 def _costs_differ(entry: Entry) -> bool:

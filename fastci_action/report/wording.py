@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import groupby
 
+from fastci_action.execute import tracebacks
 from fastci_action.report.model import Coverage, Entry, FileDelta, Report
 
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
@@ -228,7 +229,13 @@ def ranges(lines: list[int]) -> str:
 def failure(entry: Entry) -> str:
     """The root cause, if there is a diagnosis."""
     found = next(iter(entry.diagnoses), None)
-    return f"{found.kind.capitalize()}: {found.message}" if found else entry.message
+    return f"{found.kind.capitalize()}: {found.message}" if found else _error(entry.message)
+
+
+def _error(message: str) -> str:
+    """A spawned process's own, which its traceback would push out of sight."""
+    raised = tracebacks.is_relayed(message) and tracebacks.last_raised(message)
+    return f"{raised} (in a child process)" if raised else message
 
 
 def doubt(entry: Entry) -> str:

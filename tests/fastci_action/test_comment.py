@@ -230,3 +230,16 @@ def test_a_collective_starts_when_all_its_ranks_are_free():
     steps = [Step("a", (0, 1), 8, 1), Step("b", (2,), 8, 3), Step("c", (1, 2), 8, 1)]
     bars = {rank: [bar[1:] for bar in lane] for rank, lane in lanes(steps).items()}
     assert bars == {0: [(0, 25)], 1: [(0, 25), (75, 25)], 2: [(0, 75), (75, 25)]}
+
+
+def test_a_diagnosis_leads_and_a_spawned_process_shows_its_own_error():
+    frames = '  File "a.py", line 1, in f\n    f()\n' * 40
+    spawned = f"torch.multiprocessing.spawn.ProcessRaisedException: \n\n{frames}KeyError: 'rank'\n"
+    hang = Diagnosis("hang", (1,), "b.py:2", "Rank 1 left")
+    comment = render(
+        report_of(
+            ran("spawned", "failed", message=spawned, location="a.py:1"),
+            ran("hung", "failed", diagnoses=(hang,), location="b.py:2"),
+        )
+    )
+    assert comment.index("Rank 1 left") < comment.index("`KeyError: 'rank' (in a child process)`")

@@ -29,3 +29,19 @@ def test_a_failure_has_its_line_and_a_command_that_runs_it_alone(checkout, monke
     assert again.stdout.splitlines()[-1].startswith("1 failed in ")
     assert ElementTree.parse(tmp_path / "junit.xml").getroot()[0].get("failures") == "1"
     assert "sub/ops.py:3" in (tmp_path / "page.html").read_text()
+
+
+def test_the_command_brings_gpus_to_a_test_that_failed_before_it_reached_one(checkout, monkeypatch):
+    test = """\
+        import lib, pytest, torch
+        @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+        def test_ones(): assert torch.ones(lib.size(), device="cuda").sum() == 2
+        """
+    options = ("--cluster", "sim", "--gpus", "2")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    checkout.record({"lib.py": "def size():\n    return 2\n", "test_lib.py": test}, *options)
+    checkout.write({"pyproject.toml": "[tool.fastci]\nconfirm = false\n"})
+    checkout.edit("lib.py", "2", "2 // 0")
+    failure = checkout.run(*options).tests["test_ones"]
+    assert not failure["simulated"]
+    assert failure["command"].startswith("fastci sim --gpus 2 -- python -m pytest")
