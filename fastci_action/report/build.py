@@ -12,6 +12,7 @@ from fastci_action.execute.transcript import Result
 from fastci_action.planning import Plan
 from fastci_action.report.model import Cost, Coverage, Entry, Report
 
+_OLD_FAILURES = 'To pass despite tests that also fail on the base, set allow-failures = ["base"].'
 _MOST_TIMELINES = 30
 
 
@@ -34,6 +35,7 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
     for place in [n for n, entry in enumerate(entries) if entry.timeline][_MOST_TIMELINES:]:
         entries[place] = replace(entries[place], timeline=())
     failures = {entry.id for entry in entries if entry.fails_the_run}
+    has_old_failure = any(entry.fails_the_run and entry.blame == "base" for entry in entries)
     recorded = [each for test, each in plan.recordings.items() if plan.owns(test)]
     return Report(
         verdict="planned" if not ending else "failed" if errors or failures else "passed",
@@ -43,7 +45,7 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
         evidence="none" if not plan.evidence else "stale" if plan.is_stale else "recent",
         shard=plan.share.shard if plan.share else None,
         simulated_gpus=plan.simulated_gpus,
-        notes=tuple(plan.notes),
+        notes=(*plan.notes, *[_OLD_FAILURES] * has_old_failure),
         errors=tuple(errors),
         coverage=coverage,
         spent=spent_by(ending.runner) if ending else None,

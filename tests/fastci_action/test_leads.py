@@ -45,3 +45,19 @@ def test_the_command_brings_gpus_to_a_test_that_failed_before_it_reached_one(che
     failure = checkout.run(*options).tests["test_ones"]
     assert not failure["simulated"]
     assert failure["command"].startswith("fastci sim --gpus 2 -- python -m pytest")
+
+
+def test_a_failure_keeps_its_line_under_a_librarys_long_traceback(checkout, monkeypatch, tmp_path):
+    padding = "    x = 1\n" * 2000
+    (tmp_path / "library.py").write_text(f"def fail():\n{padding}    raise KeyError(x)\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    checkout.commit(
+        {
+            "ops.py": "import library\ndef work():\n    library.fail()\n",
+            "test_ops.py": "import ops\ndef test_work(): ops.work()\n",
+        }
+    )
+    failure = checkout.run().tests["test_work"]
+    assert failure["location"] == "ops.py:3"
+    assert len(failure["output"]) <= 8000
+    assert "KeyError: 1" in failure["output"]

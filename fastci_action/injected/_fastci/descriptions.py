@@ -13,6 +13,9 @@ import pytest
 
 MOST_OUTPUT = 8000
 _LONGEST_PARAMETER = 100
+_MOST_OF_FRAMES = 1000
+# In pytest's traceback, a frame in a file below the working directory that is no library's.
+_OWN_FRAME = re.compile(r"^(?![\s/]|\.\./|.*-packages/)[^:\n]+\.py:\d+: .*\n", re.MULTILINE)
 _CHECKS = re.compile(r"@py|assert|raises|warns|fail|check|verify|expect|equal|close|Error", re.I)
 
 
@@ -99,7 +102,7 @@ def verdict_of(reports: list[Any]) -> dict[str, object]:
         return {
             "outcome": "failed",
             "message": message[-MOST_OUTPUT:],
-            "output": output[-MOST_OUTPUT:],
+            "output": _shortened(output),
         }
     skips = [report for report in reports if report.skipped]
     if not skips or any(report.passed and report.when == "call" for report in reports):
@@ -107,3 +110,15 @@ def verdict_of(reports: list[Any]) -> dict[str, object]:
     if hasattr(skips[0], "wasxfail"):
         return {"outcome": "xfailed", "message": str(skips[0].wasxfail)}
     return {"outcome": "skipped", "message": str(skips[0].longrepr[-1])}
+
+
+def _shortened(output: str) -> str:
+    """A library's frames can fill all of it, so the project's keep a line each."""
+    if len(output) <= MOST_OUTPUT:
+        return output
+    cut = output.find("\n", _MOST_OF_FRAMES - MOST_OUTPUT, -_MOST_OF_FRAMES) + 1
+    cut = cut or _MOST_OF_FRAMES - MOST_OUTPUT
+    frames = _OWN_FRAME.findall(output[:cut])
+    while sum(map(len, frames)) >= _MOST_OF_FRAMES - 1:
+        frames = frames[(len(frames) + 1) // 2 :]
+    return "".join([*frames, "…\n", output[cut:]])
