@@ -21,14 +21,15 @@ class Activity:
 
     @classmethod
     def of(cls, events: Iterable[cluster_model.Event]) -> "Activity":
-        devices, collectives, diagnoses = set(), [], []
+        devices, collectives = set(), []
+        diagnoses: dict[str, Diagnosis] = {}  # by its words, as a race may recur at each step
         for event in events:
             if isinstance(event, cluster_model.DeviceUse):
                 devices.add(event.device)
             elif isinstance(event, cluster_model.Collective):
                 collectives.append(event)
             elif not event.injected:  # whether the job survives that is for the job to show
-                diagnoses.append(event.diagnosis)
+                diagnoses.setdefault(event.diagnosis.message, event.diagnosis)
         communication = Communication(
             collectives=len(collectives),
             bytes=sum(each.bytes for each in collectives),
@@ -39,4 +40,4 @@ class Activity:
             Step(each.operation, each.ranks, each.bytes, each.simulated_s)
             for each in collectives[-_MOST_STEPS:]
         )
-        return cls(len(devices), communication, tuple(pattern), tuple(diagnoses), timeline)
+        return cls(len(devices), communication, tuple(pattern), (*diagnoses.values(),), timeline)

@@ -53,7 +53,7 @@ def test_a_marked_fault_strikes_and_is_located_but_fails_no_test(run, test, kind
 
 
 def test_a_slow_part_excuses_no_bug(run):
-    (found,) = Activity.of(run.of(Fault, "test_own_bug")).diagnoses
+    (found,) = Activity.of([*run.of(Fault, "test_own_bug")] * 2).diagnoses  # a repeat is told once
     assert (found.kind, found.ranks) == ("hang", (3,))
 
 
