@@ -26,7 +26,7 @@ def calibrate(
     untried = {test: shrink.trials(full.results[test].test.knobs) for test in heavy}
     tried = dict.fromkeys(heavy, 0)
     while True:
-        trial, left = {}, deadline - time.monotonic()
+        trial, left = {}, deadline - time.monotonic() - full.startup_seconds
         # A first trial is the likeliest to hold, so every test gets one before any gets a second.
         for test in sorted(heavy, key=lambda test: tried[test]):
             if untried[test] and test not in accepted and left > 0:
@@ -36,7 +36,7 @@ def calibrate(
         if not trial:
             return accepted
         runner = full.trial()
-        runner.recordings = recordings
+        runner.recordings, runner.deadline = recordings, deadline  # a failure may restart pytest
         runner.time_limit = recordings[heavy[0]].seconds + _SLACK_SECONDS
         with progress.stage(f"Trying {len(trial)} test(s) at a smaller size"):
             runner.run([each.case for test, each in recordings.items() if test in trial], trial)

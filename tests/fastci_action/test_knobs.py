@@ -83,3 +83,15 @@ def test_looking_for_knobs_is_no_dependency(checkout, arithmetic):
     checkout.edit("lib/ops.py", "double(x)", "double(x, unused=0)")
     checkout.edit("tests/test_slow.py", "double(2)", "double(3)")
     assert checkout.plan().decided("unaffected") == {"test_negate"}
+
+
+def test_starting_pytest_counts_against_the_calibration_budget(checkout):
+    files = {
+        "lib.py": LIB,
+        "test_m.py": "import lib, time\ntime.sleep(2)\ndef test_fit(steps=64): lib.fit(steps)\n",
+        "pyproject.toml": "[tool.fastci]\ncalibration-budget = 1.9",
+    }
+    assert "smaller" not in checkout.record(files).output
+    checkout.edit("pyproject.toml", "1.9", "120")
+    checkout.commit()
+    assert "Trying 1 test(s) at a smaller size" in checkout.fastci("record").output
