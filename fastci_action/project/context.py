@@ -30,6 +30,7 @@ class Project(ExitStack):
         self.settings = settings
         self.notes: list[str] = []  # for the report
         self.repository = Repository(Path.cwd())
+        self.callback(self.repository.close)
         self.root = self.repository.root
         self.environment = project_environment()
         self._store_folder = Path(settings.store).resolve()

@@ -41,6 +41,10 @@ class Repository:
         except git.GitCommandError as error:
             raise UserError(f"git cannot read the repository: {_said(error)}") from error
 
+    def close(self) -> None:
+        """Ends the git process that serves objects."""
+        self._repo.git.clear_cache()
+
     @property
     def head(self) -> str:
         """Empty before the first commit."""
