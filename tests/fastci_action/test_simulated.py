@@ -26,7 +26,10 @@ def test_the_demo_diagnoses_the_hang_and_goes_on(checkout):
     communicating = [test for test in passed if test["communication"]["collectives"]]
     assert communicating
     for test in communicating:
-        assert test["communication"] == pytest.approx(test["base_communication"])
+        if test["workload"]:  # whether shrinking it pays is up to the machine
+            assert test["communication"]["bytes"] <= test["base_communication"]["bytes"]
+        else:
+            assert test["communication"] == pytest.approx(test["base_communication"])
         assert test["communication"]["simulated_s"] > 0
     assert any(test["decision"] == "unaffected" for test in others)
     assert report["coverage"]["uncovered"]
