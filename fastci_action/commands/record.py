@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from fastci_action.errors import UserError
+from fastci_action.execute.tracebacks import first_line
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.recording import PENDING, Recorded, record, record_shard
@@ -44,11 +45,11 @@ def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
             output = result.test.output or result.test.message
             terminal.failure(f"{test} failed", result.activity.diagnoses, output)
         elif result.outcome == "needs-gpu":
-            why = result.test.message.strip().partition("\n")[0]
+            why = first_line(result.test.message)
             text = f"{test} needs a real GPU: {why}"
             terminal.line(wording.printable(text), "yellow")
         elif result.simulated_failure:
-            why = result.simulated_failure.strip().partition("\n")[0]
+            why = first_line(result.simulated_failure)
             terminal.line(wording.printable(f"{test} passes only without GPUs: {why}"), "yellow")
     for test in sorted(recorded.escaped):
         text = f"{test} escaped: its pull request deferred it. From now on it runs in full."
