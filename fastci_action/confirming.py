@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fastci_action.evidence.model import Blame, Case, Recording
 from fastci_action.execute.runner import Runner
+from fastci_action.execute.session import Tracing
 from fastci_action.execute.transcript import Result
 from fastci_action.report.progress import Progress
 
@@ -38,18 +39,20 @@ def confirm(
     earlier = _predecessors(chosen, cases, recordings, results)
     in_order = [case for case in cases if case.id in earlier or case.id in chosen]
 
-    def retried(tests: Sequence[Case]) -> Runner:
+    def retried(tests: Sequence[Case], may_count: bool = False) -> Runner:
         retry = runner.apart()
+        if retry.tracing.depth != "evidence":  # only a pass that stands adds to the coverage
+            retry.tracing = Tracing("evidence" if may_count else "nothing")
         retry.options = ["--tb=no"]  # none is shown, and they take longer than small tests
         retry.run(tests, {})
         return retry
 
-    def passes(tests: Sequence[Case], test: str) -> bool:
-        retry = retried(tests)
+    def passes(tests: Sequence[Case], test: str, may_count: bool = False) -> bool:
+        retry = retried(tests, may_count)
         return test in retry.results and retry.results[test].outcome == "passed"
 
     with progress.stage(f"Confirming {len(chosen)} failure(s), after the tests recorded before"):
-        retry = retried(in_order)
+        retry = retried(in_order, may_count=any(results[test].had_neighbours for test in chosen))
         for test in chosen:
             if test not in retry.results or retry.results[test].outcome != "passed":
                 findings[test] = Finding("change")
@@ -57,7 +60,7 @@ def confirm(
             good = in_order[: [case.id for case in in_order].index(test) + 1]
             bad = _as_first_run(test, cases, runner)
             if results[test].had_neighbours or (
-                bad != good and not passes(bad, test) and passes(good, test)
+                bad != good and not passes(bad, test) and passes(good, test, may_count=True)
             ):
                 findings[test] = Finding("order", tuple(case.id for case in good[:-1]))
                 results[test] = retry.results[test]

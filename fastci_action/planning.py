@@ -93,14 +93,15 @@ def make_plan(
     change = project.repository.change_since(base, project.files)
     found = survey(project, change)
     evidence, impact, notes = found.evidence, found.impact, [*project.notes, *found.notes]
-    if impact.everything:
-        notes.append(f"Every test runs: {impact.everything.text}.")
     is_behind = evidence and evidence.snapshot.commit not in (change.base, project.repository.head)
     days = int((time.time() - evidence.snapshot.time) / 86_400) if evidence and is_behind else 0
     if days >= STALE_DAYS:
         notes.append(f"The evidence is {days} days old, and the base has moved on since.")
     runner.recordings = found.recordings
+    runner.tracing = replace(runner.tracing, changed=sorted({*found.diffs, *change.lines}))
     cases = current_cases(project, found, runner, progress)
+    if impact.everything:
+        notes.append(f"Every test runs: {impact.everything.text}.")
     collected = {case.id for case in cases}
     gone = [each.case for test, each in found.recordings.items() if test not in collected]
     skipping = [case for case in gone if case.id.partition("::")[0] in runner.skipped_files]

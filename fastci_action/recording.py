@@ -312,7 +312,8 @@ def _runs_every_time(recording: Recording | None) -> bool:
 
 
 def _save(project: Project, store: Store, reading: Reading, evidence: Evidence) -> None:
-    sources = {project.files[path]: source for path, source in reading.sources.items()}
+    kept = reading.sources | reading.packaging
+    sources = {project.files[path]: source for path, source in kept.items()}
     store.save(evidence, sources, reading.outlines, project.analyser.version)
 
 

@@ -14,7 +14,7 @@ from fastci_action.execute.jobs import run_side_by_side
 from fastci_action.execute.runner import Runner
 from fastci_action.planning import Plan, make_plan
 from fastci_action.project.context import Project
-from fastci_action.project.versions import countables
+from fastci_action.project.versions import countables, to_recount
 from fastci_action.recall import to_recall
 from fastci_action.report.build import Ending, build_report
 from fastci_action.report.model import Coverage, Report
@@ -40,7 +40,7 @@ def run_change(
     run.execute("Running the selected tests", run.plan.to_run)
     runner.dismiss()
 
-    counted = countables(project, run.plan.evidence)
+    counted = countables(project, run.plan.evidence, to_recount(project, run.plan.evidence))
     coverage = _coverage(run.plan, runner, counted)
     if not runner.must_stop and (recalled := to_recall(run.plan, runner, coverage, run.tolerated)):
         kept = {t: each for t, each in run.plan.stand_ins.items() if t not in recalled}

@@ -73,6 +73,9 @@ def current_cases(
             )
         if not cases and not runner.errors:
             raise no_tests(project)
+        for path, reason in found.impact.if_collected.items():
+            if any(path in each.ran for each in runner.footprints.of.values()):
+                found.impact.add_everything(reason)
     return cases
 
 

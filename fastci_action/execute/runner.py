@@ -13,7 +13,7 @@ from fastci_action.evidence.model import Case, Recording, Workload
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.excuses import Excuses
 from fastci_action.execute.records import Finished
-from fastci_action.execute.session import Pytest, Request, Session
+from fastci_action.execute.session import Pytest, Request, Session, Tracing
 from fastci_action.execute.transcript import Result
 from fastci_action.project.context import Project
 from fastci_action.report.progress import Progress, Silent
@@ -35,6 +35,8 @@ class Runner:
         self.tolerated: Container[str] = ()  # failures that do not stop it
         self.variables: Mapping[str, str] = {}  # for pytest
         self.options: Sequence[str] = ()  # likewise
+        self.tracing = Tracing("evidence" if is_recording else "lines")
+        self.hastens = project.settings.hasten
         self.footprints = Footprints()
         self.startup_seconds = 0.0
         self.uses_xdist = False
@@ -54,7 +56,7 @@ class Runner:
     def trial(self) -> "Runner":
         """One with no deadline, whose runs are neither shown nor evidence."""
         other = Runner(self._project, Silent())
-        other.recordings = self.recordings
+        other.recordings, other.tracing = self.recordings, self.tracing
         return other
 
     def apart(self, stop: Event | None = None) -> "Runner":
@@ -182,6 +184,8 @@ class Runner:
             find_knobs=knobs,
             commands=settings.commands,
             variables=self.variables,
+            tracing=self.tracing,
+            hastens=self.hastens,
             options=[*request.options, *self.options],
         )
 

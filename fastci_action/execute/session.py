@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from threading import Event
+from typing import Literal
 
 import cluster_model
 from fastci_action.evidence.footprints import Footprints
@@ -28,6 +29,14 @@ _OUTPUT_KEPT = 4000
 
 
 @dataclass(frozen=True)
+class Tracing:
+    """What is noted as tests run. Coverage needs only lines, which costs far less than evidence."""
+
+    depth: Literal["nothing", "lines", "evidence"]
+    changed: Sequence[str] = ()  # files in which those lines are told apart by test
+
+
+@dataclass(frozen=True)
 class Request:
     """What the plugin is to do. None means all."""
 
@@ -42,6 +51,8 @@ class Request:
     fail_fast: bool = False
     options: Sequence[str] = ()  # for pytest
     variables: Mapping[str, str] = field(default_factory=dict)
+    tracing: Tracing = Tracing("evidence")
+    hastens: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,10 +157,13 @@ class Pytest(ExitStack):
         return Session(transcript, results, problem, goes_on, was_interrupted)
 
     def _start(self, project: Project) -> subprocess.Popen[bytes]:
+        (self._logs / "changed.json").write_text(json.dumps(self._request.tracing.changed))
         environment = {
             **self._dumps.environment,
             **injected(project.environment, cluster_model.DEVICES_PATH),
             "FASTCI_LOGS": str(self._logs),
+            "FASTCI_TRACING": self._request.tracing.depth,
+            **({"FASTCI_HASTE": "1"} if self._request.hastens else {}),
             "FASTCI_ROOT": str(project.root),
             "FASTCI_COPIES": json.dumps(project.interpreter.copies),
             **(self._cluster.environment if self._cluster else {}),

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from posixpath import basename
 
 from fastci_action.evidence.model import Evidence
 from fastci_action.project.context import Project
-from fastci_action.project.versions import Outlines, countables
+from fastci_action.project.versions import Outlines, content_of, countables, to_recount
 from fastci_action.source.countable import Countable
+from fastci_action.source.packaging import PACKAGING_FILES
 
 _SNIFFED_BYTES = 8000  # git calls a file binary if there is a NUL among these
 
@@ -19,6 +21,11 @@ class Reading(ExitStack):
         # Read before the tests run, so that an edit made meanwhile shows as a change later.
         files = Outlines(project, project.files, {})
         self.sources = {path: files.source(path) for path in files}
+        self.packaging = {
+            path: content_of(project, path, digest)
+            for path, digest in project.files.items()
+            if basename(path) in PACKAGING_FILES
+        }
         others = (path for path in project.files if path not in self.sources)
         self.binary = frozenset(path for path in others if _is_binary(project.root / path))
         known = project.store.outlined(project.analyser.version)
@@ -32,7 +39,7 @@ class Reading(ExitStack):
 
         worker = ThreadPoolExecutor(1)
         self.callback(worker.shutdown, wait=False, cancel_futures=True)
-        self._countables = worker.submit(countables, project, earlier)
+        self._countables = worker.submit(countables, project, earlier, to_recount(project, earlier))
         self._outlines = {each: worker.submit(project.analyser.outline, new[each]) for each in new}
         self._new_packages = worker.submit(project.modules_of, installed - packages.keys())
         self._old_packages = {each: packages[each] for each in installed & packages.keys()}

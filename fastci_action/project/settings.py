@@ -25,6 +25,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     cluster: _Cluster = "auto"
     gpus: Annotated[int, msgspec.Meta(ge=1)] = 8
     fork_ranks: bool = True
+    hasten: bool = True
     store: str = ".fastci"
     prune: bool = True
     reduce: bool = True

@@ -1,6 +1,7 @@
 """Reads two versions of the project, the recorded one and another, into a `Revision`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from posixpath import basename, dirname
 
 import msgspec
@@ -11,6 +12,7 @@ from fastci_action.select import Revision
 from fastci_action.source.countable import Countable
 from fastci_action.source.diff import diff
 from fastci_action.source.outline import Outline
+from fastci_action.source.packaging import PACKAGING_FILES, differs_only_in_description
 from fastci_action.source.roles import is_test_code
 
 _COVERAGE_SETTINGS = {".coveragerc", ".coveragerc.toml", "pyproject.toml", "setup.cfg", "tox.ini"}
@@ -35,12 +37,7 @@ class Outlines(Mapping[str, Outline]):
         return self._known[digest]
 
     def source(self, path: str) -> bytes:
-        project, digest = self._project, self._hashes[path]
-        if project.files.get(path) == digest:
-            file = project.root / path
-            return file.read_bytes() if file.is_file() else b""  # a sparse checkout may lack it
-        stored = project.store.source(digest)
-        return project.repository.blob(digest) if stored is None else stored
+        return content_of(self._project, path, self._hashes[path])
 
     def __contains__(self, path: object) -> bool:
         return path in self._hashes
@@ -50,6 +47,26 @@ class Outlines(Mapping[str, Outline]):
 
     def __len__(self) -> int:
         return len(self._hashes)
+
+
+def content_of(project: Project, path: str, digest: str) -> bytes:
+    if project.files.get(path) == digest:
+        file = project.root / path
+        return file.read_bytes() if file.is_file() else b""  # a sparse checkout may lack it
+    stored = project.store.source(digest)
+    return project.repository.blob(digest) if stored is None else stored
+
+
+def _redescribed(project: Project, before: Mapping[str, str], after: Mapping[str, str]) -> set[str]:
+    """The packaging files that differ, but only in how they describe the project."""
+    found = set()
+    for path, digest in after.items() - before.items():
+        if path in before and basename(path) in PACKAGING_FILES:
+            with suppress(ValueError):  # neither git nor the store has the earlier one
+                old, new = (content_of(project, path, each) for each in (before[path], digest))
+                if differs_only_in_description(basename(path), old, new):
+                    found.add(path)
+    return found
 
 
 def revision_between(
@@ -71,19 +88,26 @@ def revision_between(
         },
         old=old,
         new=new,
+        redescribed=frozenset(_redescribed(project, before, after)),
     )
 
 
-def countables(project: Project, earlier: Evidence | None) -> dict[str, Countable]:
-    """Of the files on disk. coverage.py is asked only about those that may have changed."""
+def to_recount(project: Project, earlier: Evidence | None) -> set[str]:
+    """The files in which coverage.py may now count other statements."""
     before = earlier.snapshot.files if earlier else {}
     changed = {path for path, _ in before.items() ^ project.files.items()}
-    if not earlier or any(basename(path) in _COVERAGE_SETTINGS for path in changed):
-        changed, known = set(project.files), {}
-    else:
-        known = {
-            p: each.countable for p, each in earlier.snapshot.coverage.items() if p not in changed
-        }
+    changed -= {p for p in _redescribed(project, before, project.files) if not p.endswith(".py")}
+    if any(basename(path) in _COVERAGE_SETTINGS for path in changed):
+        return {*before, *project.files}
+    return changed
+
+
+def countables(
+    project: Project, earlier: Evidence | None, changed: Set[str]
+) -> dict[str, Countable]:
+    """Of the files on disk. It leaves the store alone, so that it can run in another thread."""
+    recorded = earlier.snapshot.coverage if earlier else {}
+    known = {path: each.countable for path, each in recorded.items() if path not in changed}
     paths = sorted(path for path in changed if path.endswith(".py") and path in project.files)
     return known | project.analyser.countables(
         project.root, paths, list(filter(is_test_code, paths))

@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 from fastci_action import coverage_delta
 from fastci_action.errors import UserError
 from fastci_action.execute.runner import Runner
+from fastci_action.execute.session import Tracing
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
 from fastci_action.recording import record
@@ -109,7 +110,7 @@ class Bench:
             evidence = project.store.evidence()
             runner = Runner(project, _Unseen())
             runner.recordings = evidence.tests if evidence else {}
-            runner.variables = {"FASTCI_UNTRACED": "1"}
+            runner.tracing, runner.hastens = Tracing("nothing"), False
             old = {test for test, each in runner.recordings.items() if each.outcome == "failed"}
             runner.fail_fast = stops_at_failure and not old
             start = time.monotonic()

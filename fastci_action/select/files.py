@@ -1,12 +1,12 @@
 """Changes that act through a file as a whole: data, settings, and files that come or go."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from posixpath import basename, dirname
 
 from fastci_action.evidence.model import FILE, Evidence, Use
 from fastci_action.select.flow import Flow
-from fastci_action.select.model import Cause, Reason, Revision, searched_path
+from fastci_action.select.model import METADATA, Cause, Reason, Revision, searched_path
 from fastci_action.source.roles import is_for_people
 
 # Read by pytest, an installer or a compiler before any test runs.
@@ -20,7 +20,10 @@ _VERBS = {"opened": "reads", "probed": "looks for", "listed": "lists the folder 
 
 def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -> None:
     cause, status = Cause(path, path), revision.files[path]
-    if path.endswith("/") or _GLOBAL.fullmatch(basename(path)):
+    # A plugin that makes tests of Python files may be a linter, and read its settings there.
+    if path in revision.redescribed and not evidence.uses[searched_path("any.py")]:
+        _follow_description(flow, evidence, cause)
+    elif path.endswith("/") or _GLOBAL.fullmatch(basename(path)):
         flow.impact.add_everything(Reason("depends", f"{path} can affect any test", cause))
         return
     is_python = path.endswith(".py")
@@ -28,9 +31,7 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
     for touched, use in _accesses(evidence, revision, path):
         if use.how == "opened" or status != "modified" or not is_python:
             seen = True
-            flow.reach(use.actor, Reason("depends", f"{_VERBS[use.how]} {path}", cause))
-            readers = [reader for line, reader in evidence.calls[touched] if line == FILE]
-            flow.state_built_by(readers, {use.actor}, cause)  # they may have kept what they read
+            _reach_readers(flow, evidence, touched, [use], _VERBS[use.how], cause)
     if is_python:
         return
     if evidence.uses[searched_path(path)] or (status == "added" and not is_for_people(path)):
@@ -50,6 +51,25 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
         and not is_for_people(path)
     ):
         flow.impact.add_everything(Reason("unsure", f"compiled code may read {path}", cause))
+
+
+def _follow_description(flow: Flow, evidence: Evidence, cause: Cause) -> None:
+    """The project's own installed metadata, such as its version, is made from it."""
+    others = {package.partition("-")[0] for package in evidence.snapshot.packages}
+    for read in evidence.uses:
+        if read.startswith(METADATA) and read.removeprefix(METADATA) not in others:
+            _reach_readers(
+                flow, evidence, read, evidence.uses[read], "reads the metadata in", cause
+            )
+
+
+def _reach_readers(
+    flow: Flow, evidence: Evidence, touched: str, uses: Iterable[Use], verb: str, cause: Cause
+) -> None:
+    readers = [reader for line, reader in evidence.calls[touched] if line == FILE]
+    for use in uses:
+        flow.reach(use.actor, Reason("depends", f"{verb} {cause.path}", cause))
+        flow.state_built_by(readers, {use.actor}, cause)  # they may have kept what they read
 
 
 def _accesses(evidence: Evidence, revision: Revision, path: str) -> Iterator[tuple[str, Use]]:

@@ -19,7 +19,7 @@ from fastci_action.select.readers import Found
 from fastci_action.select.state import State
 from fastci_action.source.diff import Edit
 from fastci_action.source.lines import Lines
-from fastci_action.source.outline import Place
+from fastci_action.source.outline import Place, Statement
 from fastci_action.source.roles import is_test_code
 
 _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
@@ -68,18 +68,23 @@ class Flow:
             self._readers(graph.readers.guards_of(path), cause)
 
     def top_level_changed(self, path: str, cause: Cause) -> None:
-        self.impact.needs_collection = True
-        self.impact.imports_at_risk.setdefault(path, cause)
+        if path not in self.impact.imports_at_risk:
+            self.impact.imports_at_risk[path] = cause
+            self.impact.needs_collection |= self._graph.may_be_collected(path)
 
     def module_came_or_went(self, path: str) -> None:
-        self._readers(self._graph.readers.of_module(path), Cause(path, path), breaks_imports=True)
+        readers = self._graph.readers.of_module(path, self._graph.was_sought(path))
+        self._readers(readers, Cause(path, path), breaks_imports=True)
 
     def variable_changed(self, name: str) -> None:
         self._readers(self._graph.readers.of_word(name), Cause(f"${name}", f"${name}"))
 
     def docstring_changed(self, path: str) -> None:
-        marks: list[Effect] = [Attribute("__doc__"), Attribute("getdoc"), Name(path, "__doc__")]
-        self._mark(marks, Cause("a docstring", path))
+        cause = Cause("a docstring", path)
+        self._mark([Attribute("__doc__"), Attribute("getdoc")], cause)
+        # Not a function that merely imports the module.
+        readers = self._graph.readers.of_name(path, "__doc__")
+        self._readers((each for each in readers if _may_read_doc(each[1].statement)), cause)
 
     # From lines to actors, and from actors to tests
 
@@ -239,7 +244,9 @@ class Flow:
         """It stays for the life of each process that imports `path`."""
         reason = Reason("depends", f"{cause} affects {effect.name} during an import", cause)
         is_new_test = path not in self._graph.old.outlines and is_test_code(path)
-        if not path or path in self._evidence.snapshot.resident or is_new_test:
+        if is_new_test and not path.endswith("conftest.py"):
+            self.impact.if_collected.setdefault(path, reason)
+        elif not path or path in self._evidence.snapshot.resident or is_new_test:
             self.impact.add_everything(reason)
             return
         for use in self._evidence.uses[path]:
@@ -253,3 +260,7 @@ class Flow:
 
     def _later(self, step: Callable[..., None], *arguments: object) -> None:
         self._steps.append(partial(step, *arguments))
+
+
+def _may_read_doc(statement: Statement) -> bool:
+    return statement.kind != "import" or statement.target.endswith("__doc__")

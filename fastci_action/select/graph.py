@@ -1,15 +1,17 @@
 """Look-ups over the evidence and the source, each built when it is first needed."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from fastci_action.evidence.model import Actor, Evidence, Use
-from fastci_action.select.model import Revision
-from fastci_action.select.modules import Modules
+from fastci_action.evidence.model import Actor, Evidence, Use, package_path
+from fastci_action.select.model import MISSED, ROOT, Revision
+from fastci_action.select.modules import Modules, parts_of
 from fastci_action.select.readers import Readers
 from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
+from fastci_action.source.roles import is_test_code
 
 
 class Graph:
@@ -19,7 +21,9 @@ class Graph:
 
     @cached_property
     def readers(self) -> Readers:
-        return Readers(self.old, self._was_inspected)
+        uses = self.evidence.uses
+        roots = {each.removeprefix(ROOT) for each in uses if each.startswith(ROOT) and uses[each]}
+        return Readers(self.old, self._was_inspected, roots)
 
     def _was_inspected(self, path: str, function: Statement) -> bool:
         uses = self.evidence.uses[path]
@@ -49,6 +53,23 @@ class Graph:
         """Of `lines`, which are at `place`."""
         uses = self.evidence.uses[path]
         return [use for use in uses if use.lines & lines and not _merely_defines(use, path, place)]
+
+    def was_sought(self, path: str) -> bool:
+        """Whether it was there to find, or an import asked in vain for it or for its package."""
+        parts, uses = parts_of(path), self.evidence.uses
+        if path in self.old.outlines or any(uses[MISSED + name] for name in parts):
+            return True
+        # It may hide another of its name, or be the first file of a package that was missed.
+        known = {name for each in self.old.outlines for name in parts_of(each)[:-1]}
+        names = {parts[-1], *(set(parts) - known)}
+        return any(name in sys.stdlib_module_names or uses[package_path(name)] for name in names)
+
+    def may_be_collected(self, path: str) -> bool:
+        """Whether pytest's collection imports it, or may now."""
+        if path not in self.old.outlines or path not in self.new.outlines or is_test_code(path):
+            return True
+        loaders = {use.actor.kind for use in self.evidence.uses[path] if use.how == "loaded"}
+        return not loaders.isdisjoint(("session", "former"))
 
     def ran_at_import(self, path: str, place: Place) -> bool:
         lines = (place.owner or place.statement).lines

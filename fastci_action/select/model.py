@@ -10,6 +10,9 @@ from fastci_action.source.outline import Outline
 
 # The plugin notes these in place of a file's path.
 CONDITION = "<condition>"  # of a mark, in a string
+METADATA = "<metadata> "  # and the name of the installed package whose description was read
+MISSED = "<missed> "  # and the last part of the name of a submodule that could not be found
+ROOT = "<root> "  # and the folder on `sys.path` in which a module was found
 
 
 def fixture_path(name: str) -> str:
@@ -35,6 +38,7 @@ class Revision:
     # Those that came or went, with their top-level modules.
     packages: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     variables: Sequence[str] = ()
+    redescribed: frozenset[str] = frozenset()  # packaging files that build and test as before
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Impact:
     # The list of tests may differ, or an import may be broken: only pytest can tell.
     needs_collection: bool = False
     imports_at_risk: dict[str, Cause] = field(default_factory=dict)  # their top level is affected
+    # New files of tests that reach every test, should the suite turn out to hold them.
+    if_collected: dict[str, Reason] = field(default_factory=dict)
 
     def add(self, test: str, reason: Reason) -> None:
         reasons = self.reasons.setdefault(test, [])

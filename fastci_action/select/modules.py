@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from posixpath import dirname, join
 from typing import NamedTuple
@@ -47,6 +47,13 @@ class Modules:
         for start, first in enumerate(parts):
             if first not in sys.stdlib_module_names or not self._is_package(parts[:start]):
                 yield parts[start:]
+
+    def names_in_use(self, path: str, roots: Container[str]) -> Iterator[Dotted]:
+        """As `names_of`, but a package's folder is on `sys.path` only if it is among `roots`."""
+        for name in self.names_of(path):
+            folder = parts_of(path)[: -len(name)]
+            if not self._is_package(folder) or "/".join(folder) in roots:
+                yield name
 
     def files_named(self, importer: str, name: Dotted) -> list[str]:
         """Stricter than `names_of`: `import torch` is not taken for utils/torch.py."""

@@ -1,18 +1,25 @@
 """Finds the statements, in all files, that can see a module's name or an object's attribute."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from posixpath import dirname
 
 from fastci_action.select.modules import Dotted, Modules, absolute, parts_of
 from fastci_action.source.outline import Place, Statement
 
 Found = tuple[str, Place]
+_LOAD_BY_PATH = ("spec_from_file_location", "SourceFileLoader")
 
 
 class Readers:
-    def __init__(self, modules: Modules, was_inspected: Callable[[str, Statement], bool]) -> None:
-        self._modules, self._was_inspected = modules, was_inspected
+    def __init__(
+        self,
+        modules: Modules,
+        was_inspected: Callable[[str, Statement], bool],
+        roots: Container[str],
+    ) -> None:
+        """`roots` are the folders on `sys.path` in which modules were seen to be found."""
+        self._modules, self._was_inspected, self._roots = modules, was_inspected, roots
         self._by_hint: dict[tuple[str, str], list[tuple[Dotted, Place]]] = defaultdict(list)
         self._by_root: dict[tuple[str, str], list[tuple[Dotted, Place]]] = defaultdict(list)
         self._by_attribute: dict[str, list[Found]] = defaultdict(list)
@@ -66,8 +73,8 @@ class Readers:
                 yield from self._importers(*symbol, waiting)
                 waiting += self._lazy_exports(*symbol)
 
-    def of_module(self, path: str) -> Iterator[Found]:
-        """The statements that import it, or name it in a string."""
+    def of_module(self, path: str, may_be_computed: bool = True) -> Iterator[Found]:
+        """The statements that import it, or name it in a string, or may compute its name."""
         names = set(self._modules.names_of(path))
         for importers in self._imports.values():
             for importer, place in importers:
@@ -76,7 +83,9 @@ class Readers:
         for name, found in self._strings.items():
             if _starts_with_any(name, names):
                 yield from found
-        yield from ((importer, place) for importer, place, _ in self._of_any_module)
+        for importer, place, _ in self._of_any_module:
+            if may_be_computed or any(map(place.statement.mentions, _LOAD_BY_PATH)):
+                yield importer, place
 
     def guards_of(self, path: str) -> Iterator[Found]:
         """The `try` statements around imports of a module."""
@@ -102,7 +111,7 @@ class Readers:
     def _importers(
         self, path: str, name: Dotted, exports: list[tuple[str, Dotted]]
     ) -> Iterator[Found]:
-        for module in self._modules.names_of(path):
+        for module in self._modules.names_in_use(path, self._roots):
             full = module + name
             for length in range(1, len(full) + 1):
                 rest = full[length:]

@@ -198,6 +198,40 @@ def test_a_package_selects_the_tests_whose_processes_look_for_it(checkout, monke
     assert "optional-2" in ended.report["notes"][1]
 
 
+def test_a_package_from_a_repository_is_told_by_its_commit(checkout, monkeypatch):
+    def install_at(commit):
+        origin = f'{{"url": "https://example.invalid", "vcs_info": {{"commit_id": "{commit}"}}}}'
+        checkout.write({"../site/kernels-1.dist-info/direct_url.json": origin})
+
+    monkeypatch.setenv("PYTHONPATH", str(checkout.root.parent / "site"))
+    install(checkout, "kernels", "1")
+    install_at("aaaa")
+    checkout.record({"test_m.py": "import kernels\ndef test_it(): pass"})
+    assert not checkout.plan().decided("run")
+    install_at("bbbb")
+    assert checkout.plan().decided("run") == {"test_it"}
+
+
+def test_a_new_version_selects_the_tests_that_ask_for_it(checkout, monkeypatch):
+    site = checkout.root.parent / "site"
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    install(checkout, "own", "1")
+    checkout.record(
+        {
+            "../site/own-1.dist-info/METADATA": "Name: own\nVersion: 1\n",
+            "../site/own-1.dist-info/direct_url.json": f'{{"url": "{checkout.root.as_uri()}"}}',
+            "pyproject.toml": "[project]\nname = 'own'\nversion = '1'",
+            "test_m.py": """\
+                from importlib.metadata import version
+                def test_own(): assert version("own") == "1"
+                def test_other(): assert version("pytest")
+                """,
+        }
+    )
+    checkout.edit("pyproject.toml", "'1'", "'2'")
+    assert checkout.plan().decided("run") == {"test_own"}
+
+
 def test_a_variable_selects_the_tests_that_name_it(checkout, monkeypatch):
     checkout.record(
         {

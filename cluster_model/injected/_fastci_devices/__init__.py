@@ -33,6 +33,10 @@ def guard_extensions(cpp_extension: object) -> None:
     torch_private.refuse_cuda_sources(cpp_extension)
 
 
+def before_tests() -> None:
+    """pytest has collected. `warm.py` replaces this in a rank that it has forked."""
+
+
 def pause(error: BaseException | None) -> bool:
     """This rank has finished a test, and waits for the others. False if a fault ended its job."""
     if not _installed:

@@ -70,8 +70,9 @@ def _launch_of(
     flags = list(itertools.takewhile(re.compile("-[uBOs]+").fullmatch, command[1:]))
     entry, argument, *_ = (*command[1 + len(flags) :], "", "")
     is_worker = re.match(r".*from multiprocessing\.(spawn|forkserver) import", argument)
-    # A pytest could not start again, should one of its tests set a variable for torch.
-    is_program = not argument.startswith("pytest") if entry == "-m" else entry.endswith(".py")
+    # Only FastCI's plugin can make a pytest start again before its tests, should that be needed.
+    is_fit = not argument.startswith("pytest") or environment.get("FASTCI_LAUNCHER") == "parent"
+    is_program = is_fit if entry == "-m" else entry.endswith(".py")
     if not (is_worker if entry == "-c" else is_program and _is_one_of_many(environment)):
         return None
     if variables == [] or len(kept) > _MOST_DESCRIPTORS:

@@ -23,10 +23,12 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+import _fastci_devices
 from _fastci_devices import forking, settings
 from _fastci_devices.forking import Launch
 
 _READ_AFRESH = {"CUDA_VISIBLE_DEVICES"}
+_SET_BY_PLUGIN = {"FASTCI_LAUNCHER", "FASTCI_SESSION"}  # for the rank's own children
 _LARGEST_REQUEST = 1 << 20
 
 
@@ -35,6 +37,7 @@ class _Preloaded:
 
     def __init__(self, modules: list[str]) -> None:
         self.before_torch: Callable[[], None] = lambda: None
+        self._on_reveal: dict[str, str] | None = None
         before, given = set(sys.modules), dict(os.environ)
         atexit.register(self._abandon)  # the first registered runs last
         with _variables_read() as read:
@@ -66,6 +69,13 @@ class _Preloaded:
     def fits(self, environment: Any) -> bool:
         return all(environment.get(name) == value for name, value in self._variables.items())
 
+    def is_outdated(self) -> bool:
+        """Whether torch is yet to be imported, or a variable that was read has been set since."""
+        if self._on_reveal is None:
+            return True
+        is_changed = any(os.environ.get(n) != self._on_reveal.get(n) for n in self._variables)
+        return is_changed and not self._torch.distributed.is_initialized()
+
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         spec: Any = copy.copy(getattr(self._hidden.get(name), "__spec__", None))
         if spec:
@@ -76,6 +86,7 @@ class _Preloaded:
         if package == "torch":
             self.before_torch()
             os.environ.update(self._exported)
+            self._on_reveal = dict(os.environ)
             self._torch.default_generator.seed()
             self._cuda.count_devices()
         also = self._with_torch if package == "torch" else ()
@@ -214,7 +225,7 @@ def _run(launch: Launch, preloaded: _Preloaded) -> None:
     sys.audit("fastci.new_program")
     # A worker's parent ran the same modules, so the variables that they set were in the request.
     if entry != "-c":
-        preloaded.before_torch = lambda: _start_again_if_stale(launch, preloaded)
+        _allow_new_start(launch, preloaded, is_pytest=[entry, *arguments[:1]] == ["-m", "pytest"])
     if entry == "-c":
         exec(arguments[0], vars(program))
     elif entry == "-m":
@@ -225,9 +236,26 @@ def _run(launch: Launch, preloaded: _Preloaded) -> None:
         exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(program))
 
 
-def _start_again_if_stale(launch: Launch, preloaded: _Preloaded) -> None:
-    """The program has set a variable for torch to read as it loads, and it is loaded already."""
-    changed = (name for name, _ in os.environ.items() ^ launch.environment.items())
-    if any(map(forking.READ_AT_START.match, changed)) or not preloaded.fits(os.environ):
+def _allow_new_start(launch: Launch, preloaded: _Preloaded, is_pytest: bool) -> None:
+    """The program may set a variable for torch to read as it loads, and it is loaded already."""
+    captured = {number: os.dup(number) for number in range(3) if is_pytest}
+
+    def start_again() -> None:
+        for number, original in captured.items():
+            os.dup2(original, number)
         os.chdir(launch.folder)
         os.execve(sys.executable, launch.command, launch.environment)
+
+    def before_torch() -> None:
+        changed = {name for name, _ in os.environ.items() ^ launch.environment.items()}
+        changed -= _SET_BY_PLUGIN
+        if any(map(forking.READ_AT_START.match, changed)) or not preloaded.fits(os.environ):
+            start_again()
+
+    def before_tests() -> None:
+        if preloaded.is_outdated():  # once a test has run, it is too late
+            start_again()
+
+    preloaded.before_torch = before_torch
+    if is_pytest:
+        _fastci_devices.before_tests = before_tests

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from types import CodeType
 
 from _fastci import tracing
 from _fastci.programs import note_own_entry, note_program
@@ -42,6 +41,7 @@ _AUDITED = {
 _PRIVATE = ("/pytest-of-", "/tmp/tmp", "/dev/")
 _LOADERS = ("importlib._bootstrap", "_frozen_importlib")
 _METADATA = ("importlib.metadata", "importlib_metadata")
+_DESCRIPTIONS = (".dist-info/METADATA", ".egg-info/PKG-INFO")
 
 
 def start(recorder: Recorder) -> None:
@@ -50,7 +50,10 @@ def start(recorder: Recorder) -> None:
             return
         name = os.fsdecode(target)
         is_data = how == "opened" and not name.endswith(".py") and ".pyc" not in name
-        if "\0" not in name and _is_for_test(caller, is_data):
+        if is_data and name.endswith(_DESCRIPTIONS) and _is_for_test(caller, is_data, _METADATA):
+            package = name.split("/")[-2].removesuffix(".egg-info").partition("-")[0]
+            recorder.touch(how, f"<metadata> {package}", caller)
+        elif "\0" not in name and _is_for_test(caller, is_data):
             path = recorder.paths.relative(name)
             if path is not None:
                 recorder.touch(how, path, caller)
@@ -80,8 +83,7 @@ def start(recorder: Recorder) -> None:
             if arguments[0] == b"MASTER_PORT":
                 recorder.note("port", "")
         elif event == "exec":
-            if isinstance(arguments[0], CodeType) and recorder.unit_of(arguments[0]):
-                tracing.resume()
+            tracing.resume_for(recorder, arguments[0])
         elif event == "sqlite3.connect":
             touch("opened", arguments[0], caller)
         elif event == "socket.bind":
@@ -119,7 +121,16 @@ def start(recorder: Recorder) -> None:
             if path is None and name not in sys.stdlib_module_names:
                 recorder.load(f"<package> {name}")
 
+    class LastResort:
+        """Is asked for a submodule that the other finders lack, and that a change may add."""
+
+        @staticmethod
+        def find_spec(name: str, path: Any = None, _target: object = None) -> None:
+            if any(recorder.paths.relative(str(each)) is not None for each in path or ()):
+                recorder.load(f"<missed> {name.rpartition('.')[2]}")
+
     sys.meta_path.insert(0, PackageWatcher)
+    sys.meta_path.append(LastResort)
     sys.addaudithook(on_audit)
     for look_up in map(LookUp, ("stat", "lstat", "access")):
         for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
@@ -130,12 +141,12 @@ def start(recorder: Recorder) -> None:
         note_own_entry(recorder)
 
 
-def _is_for_test(frame: FrameType | None, is_data: bool) -> bool:
+def _is_for_test(frame: FrameType | None, is_data: bool, through: tuple[str, ...] = ()) -> bool:
     """Judged by the nearest caller outside the standard library."""
     while frame:
         module = str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
-        if is_data and module in _GO_BETWEENS:
+        if (is_data and module in _GO_BETWEENS) or module.startswith(through):
             frame = frame.f_back
             continue
         if package in _MACHINERY or module.startswith(_METADATA):

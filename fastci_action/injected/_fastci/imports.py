@@ -14,6 +14,14 @@ if TYPE_CHECKING:
     Action = Callable[[ModuleType], None]
     Wrapper = Callable[[Action, ModuleType], None]
 
+# Importing these is most of the life of a rank, and seldom runs the project's code.
+SLOW_IMPORTS = (
+    *("matplotlib", "networkx", "numpy", "pandas", "pytest", "scipy.signal", "scipy.stats"),
+    *("sklearn", "sympy", "torch", "torch._dynamo", "torch._dynamo.backends.debugging"),
+    *("torch._functorch.aot_autograd", "torch._inductor.compile_fx", "torch._inductor.lowering"),
+    *("torch.distributed.checkpoint", "torch.distributed.fsdp", "torch.distributed.tensor"),
+    *("torchvision", "transformers.modeling_utils", "triton"),
+)
 _wrappers: dict[str, list[Wrapper]] = {}
 
 

@@ -18,8 +18,9 @@ _TOOLS = ("_pytest", "pluggy", "pytest", "_fastci.knobs")
 
 
 def start(recorder: Recorder) -> None:
-    after_import("inspect", lambda module: _watch_inspect(recorder, module))
-    after_import("typing", lambda module: _watch_hints(recorder, module))
+    if not recorder.is_for_coverage:
+        after_import("inspect", lambda module: _watch_inspect(recorder, module))
+        after_import("typing", lambda module: _watch_hints(recorder, module))
     after_import("torch._dynamo", lambda module: _watch_dynamo(recorder, module))
 
 

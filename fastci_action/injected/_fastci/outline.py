@@ -19,7 +19,7 @@ _MUTATORS = (
     *("remove", "setdefault", "sort", "update"),
 )
 _LOOK_UP_BY_NAME = {"getattr", "hasattr", "setattr", "delattr", "object", "multiple"}
-_IMPORT_BY_NAME = {"import_module", "__import__", "importorskip"}
+_IMPORT_BY_NAME = {"import_module", "__import__", "importorskip", "find_spec"}
 _IMPORT_BY_PATH = {"spec_from_file_location", "SourceFileLoader"}
 _LOCATE = {"inspect.getfile", "inspect.getabsfile", "inspect.getsourcefile"}
 _READ_EVERY_GLOBAL = {"globals", "eval", "exec"}

@@ -14,11 +14,11 @@ from typing import Any
 
 import pytest
 
-from _fastci import children, descriptions, real_gpus, tracing
+from _fastci import children, descriptions, haste, real_gpus, tracing
 from _fastci.commands import commands_of
 from _fastci.descriptions import MOST_OUTPUT, case_of, function_of, verdict_of
 from _fastci.meter import Meter
-from _fastci.ranks import Lockstep, Reruns
+from _fastci.ranks import Lockstep, Reruns, before_tests
 from _fastci.recorder import SESSION
 from _fastci.recorder import current as recorder
 from _fastci.shrinking import MARKER, Shrinking
@@ -149,6 +149,7 @@ class _Leader(_Session):
     ) -> Wrapper:
         items += commands_of(session, self.request["commands"])
         yield
+        before_tests()
         recorder.work_for(SESSION)
         self.log("Collected", cases=[case_of(item, self.path_of(item)) for item in items])
         while self.request["waits"]:  # FastCI plans meanwhile, which saves a second start
@@ -257,6 +258,8 @@ class _Leader(_Session):
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # or a launcher would make a failure of it
+        if "FASTCI_HASTE" in os.environ:
+            haste.spare_pytest_its_collections(self.config)
         recorder.work_for(SESSION)
         self.log(
             "Ended",

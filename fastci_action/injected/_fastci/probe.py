@@ -6,6 +6,10 @@ import sys
 from collections import defaultdict
 from importlib.util import find_spec
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def installed_copies(files: list[str], folders: list[str]) -> dict[str, str]:
     """What `pip install .` copied. Tests run the copy, and changes are made to the original."""
@@ -29,14 +33,26 @@ def is_project(distribution: str, root: str, copies: dict[str, str]) -> bool:
     name = os.path.basename(distribution).partition("-")[0].lower()
     if any(os.path.basename(copy).removesuffix(".py").lower() == name for copy in copies):
         return True
-    origin = os.path.join(distribution, "direct_url.json")
-    if not os.path.exists(origin):
+    if not (origin := origin_of(distribution)):
         return False
     from urllib.parse import unquote
 
-    with open(origin, "rb") as file:
-        url: str = json.load(file)["url"]
-    return f"{unquote(url)}/".startswith(f"file://{root}/")
+    return f"{unquote(origin['url'])}/".startswith(f"file://{root}/")
+
+
+def origin_of(distribution: str) -> "dict[str, Any]":
+    """Where it was installed from, unless that was an index."""
+    path = os.path.join(distribution, "direct_url.json")
+    if not os.path.exists(path):
+        return {}
+    with open(path, "rb") as file:
+        return dict(json.load(file))
+
+
+def identity_of(distribution: str) -> str:
+    """Many commits of a repository share one version."""
+    commit = origin_of(distribution).get("vcs_info", {}).get("commit_id", "")
+    return os.path.basename(distribution).removesuffix(".dist-info") + (commit and f"@{commit:.9}")
 
 
 def main() -> None:
@@ -50,7 +66,7 @@ def main() -> None:
     os.chdir(question["root"])
     copies = installed_copies(question["files"], sites)
     packages = {
-        name.removesuffix(".dist-info"): os.path.join(folder, name)
+        identity_of(os.path.join(folder, name)): os.path.join(folder, name)
         for folder in folders
         for name in os.listdir(folder)
         if name.endswith(".dist-info")

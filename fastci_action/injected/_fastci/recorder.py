@@ -14,6 +14,7 @@ from _fastci import children
 from _fastci.contexts import context_of
 from _fastci.log import Children, Log
 from _fastci.paths import ProjectPaths
+from _fastci.system import content
 from _fastci.workloads import Notice
 
 TYPE_CHECKING = False
@@ -64,6 +65,10 @@ class Recorder:
         self.on_reset: Callable[[], None] = lambda: None
         self.imports: list[_Import] = []
         self._logs = environment["FASTCI_LOGS"]
+        # Then a line is noted only once, except in the files that changed.
+        self.is_for_coverage = environment["FASTCI_TRACING"] == "lines"
+        self._changed = set(json.loads(content(f"{self._logs}/changed.json") or "[]"))
+        self._forked_from: list[str] = []
         self.session = environment.get("FASTCI_SESSION", "")
         self._files: dict[str, tuple[str, dict[tuple[int, str], Unit]] | None] = {}
         self._stale: set[str] = set()
@@ -80,10 +85,12 @@ class Recorder:
         """Become a process that runs tests, to which the processes below report."""
         if self.session:
             self.log.write({"type": "Work", "actor": SESSION})  # so that the file exists
-        earlier = f"../{self.session}/{self.log.name}.jsonl" if self.session else None
+        own = [*self._forked_from, self.log.name] if self.session else []
+        logs = (f"{self.session}/{name}.jsonl" for name in own)
+        earlier = [f"../{log}" for log in logs if content(f"{self._logs}/{log}", 0) is not None]
         self.log, self.is_child, self.actor = Log(self._logs), False, SESSION
         if earlier:  # such as the import of plugins
-            self.log.write({"type": "Served", "actor": SESSION, "children": [earlier]})
+            self.log.write({"type": "Served", "actor": SESSION, "children": earlier})
         self.session = self.log.name
         self._children = Children(f"{self._logs}/{self.session}")
         self.notice = Notice(self._logs, self.session)
@@ -96,6 +103,7 @@ class Recorder:
 
     def _after_fork(self) -> None:
         is_turned = not self.is_child and self.notice.workload
+        self._forked_from = [*self._forked_from, self.log.name] if self.is_child else []
         self.log.close()
         self._facts.clear()
         self._be_child()
@@ -125,13 +133,15 @@ class Recorder:
             return False
         self._write()
         self._reset()
-        self.load(unit.path)
+        parts = unit.path.removesuffix("/__init__.py").split("/")
+        self.load(unit.path, "<root> " + "/".join(parts[: -name.count(".") - 1]))
         self.imports.append(_Import(frame, unit.path))
         return True
 
-    def load(self, path: str) -> None:
+    def load(self, *paths: str) -> None:
         """It stays in this process, so it counts for the actor even during an import."""
-        self.log.write({"type": "Work", "actor": self.actor, "facts": [("loaded", path, 0)]})
+        facts = [("loaded", path, 0) for path in paths]
+        self.log.write({"type": "Work", "actor": self.actor, "facts": facts})
 
     def reach_statement(self, frame: FrameType, line: int) -> bool:
         """False if `frame` is not being imported."""
@@ -196,7 +206,8 @@ class Recorder:
 
     def run(self, unit: Unit, line: int) -> None:
         if not unit.lines:
-            self._used.add(unit)
+            if not self.is_for_coverage or unit.path in self._changed:
+                self._used.add(unit)
             if unit.path in self._stale:
                 self.note("blind", f"it runs an installed copy of {unit.path} that is out of date")
             self._facts.append(("ran", unit.path, unit.first))

@@ -21,13 +21,16 @@ def start() -> None:
 
 
 def _start_recording() -> None:
-    from _fastci import accesses, inspection, real_gpus, recorder, tracing
+    from _fastci import accesses, haste, inspection, real_gpus, recorder, tracing
 
     current = recorder.current = recorder.Recorder(os.environ)
-    if "FASTCI_UNTRACED" not in os.environ:
+    if os.environ["FASTCI_TRACING"] != "nothing":
         tracing.start(current)
-        accesses.start(current)
+        if not current.is_for_coverage:
+            accesses.start(current)
         inspection.start(current)
+    if "FASTCI_HASTE" in os.environ:
+        haste.start()
     if "FASTCI_HUB" not in os.environ:
         real_gpus.start(current)
 

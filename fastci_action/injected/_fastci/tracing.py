@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import sys
+from types import CodeType
 
 from _fastci.contexts import snapshots
-from _fastci.imports import after_import, around_import
+from _fastci.imports import SLOW_IMPORTS, after_import, around_import
 from _fastci.recorder import CALLS_EXAMINED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType, FrameType, ModuleType
+    from types import FrameType, ModuleType
     from typing import Any
 
     from _fastci.recorder import Recorder, Unit
 
-# Importing these is most of the life of a rank, and seldom runs the project's code.
-_SLOW_IMPORTS = (
-    *("matplotlib", "numpy", "pandas", "pytest", "scipy.signal", "scipy.stats", "sklearn", "sympy"),
-    *("torch", "torch._dynamo", "torch.distributed.fsdp", "torch.distributed.tensor", "triton"),
-)
 _tracer: Any = None
 _untraced_imports: list[ModuleType] = []
 
@@ -37,9 +33,9 @@ def reclaim() -> bool:
     return lost
 
 
-def resume() -> None:
-    """A library whose import goes untraced is importing the project."""
-    if _untraced_imports:
+def resume_for(recorder: Recorder, code: object) -> None:
+    """A library whose import goes untraced may be importing the project."""
+    if _untraced_imports and isinstance(code, CodeType) and recorder.unit_of(code):
         _set_tracer(_tracer)
 
 
@@ -72,6 +68,8 @@ def _monitor(recorder: Recorder) -> None:
             monitoring.set_local_events(tool, code, events.LINE | events.PY_RETURN)
             return None
         monitoring.set_local_events(tool, code, events.LINE)
+        if recorder.is_for_coverage:
+            return disable
         recorder.enter(unit, frame)
         return None
 
@@ -116,7 +114,7 @@ def _trace(recorder: Recorder) -> None:
             return on_statement
         if unit.on_line is None:
             unit.on_line = line_tracer(unit)
-        if unit.calls < CALLS_EXAMINED:
+        if unit.calls < CALLS_EXAMINED and not recorder.is_for_coverage:
             recorder.enter(unit, frame)
             if snapshot := snapshots.pop(id(frame), None):
                 return clearing(snapshot, unit.on_line)
@@ -175,8 +173,14 @@ def _trace(recorder: Recorder) -> None:
 
         threading.Thread._bootstrap_inner = run_traced
 
+    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec":
+            resume_for(recorder, arguments[0])
+
     _tracer = on_call
-    for name in _SLOW_IMPORTS:
+    if recorder.is_for_coverage:  # otherwise the hook of `accesses` does that too
+        sys.addaudithook(on_audit)
+    for name in SLOW_IMPORTS:
         around_import(name, untraced)
     after_import("threading", trace_new_threads)
     after_import("torch", _keep_backward_on_this_thread)
