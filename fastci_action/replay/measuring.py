@@ -99,6 +99,7 @@ class Bench:
             fastci=Side(round(seconds, 3), gpu_seconds, report.first_failure_seconds),
             breaks=bool(new or errors),
             missed=bool(new or errors) and not caught,
+            failed_tests=tuple(sorted(new)),
             missed_tests=() if caught else tuple(sorted(new)),
             flaky_tests=tuple(sorted(flaky)),
         )

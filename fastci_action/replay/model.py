@@ -22,6 +22,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     fastci: Side
     breaks: bool  # the full suite has a failure that the parent had not
     missed: bool  # and FastCI showed none of those
+    failed_tests: tuple[str, ...] = ()  # those failures
     missed_tests: tuple[str, ...] = ()
     flaky_tests: tuple[str, ...] = ()  # would be those, but passed in a second full run
 

@@ -37,6 +37,7 @@ def test_history_is_measured_and_resumed(checkout, arithmetic, monkeypatch):
     edit, flag = replay["commits"]
     assert (edit["breaks"], edit["lines_kept"], edit["lines_covered"]) == (False, 1, 1)
     assert (edit["seeded"]["breaks"], edit["seeded"]["missed"]) == (True, False)
+    assert edit["seeded"]["failed_tests"] == ["tests/test_ops.py::test_double"]
     assert edit["seeded"]["fastci"]["first_failure_seconds"] is not None
     assert (flag["breaks"], flag["missed"], flag["seeded"]) == (True, True, None)
     assert flag["missed_tests"] == ["tests/test_blind.py::test_blind"]
