@@ -37,7 +37,15 @@ def prune(
             kept.add(tests[0 if 2 * tests.index(cheapest) >= len(tests) else -1])
         stand_ins |= {t: cheapest for t in tests if t not in kept and seconds(t) >= _CHEAP_SECONDS}
     enough = max(_LEAST_SAVING_SECONDS, _LEAST_SAVING_SHARE * sum(map(seconds, selected)))
+    if any(_has_branches(reason) for test in stand_ins for reason in selected[test]):
+        enough = max(enough, evidence.snapshot.startup_seconds)
     return stand_ins if sum(map(seconds, stand_ins)) >= enough else {}
+
+
+def _has_branches(reason: Reason) -> bool:
+    """Then a line is often left uncovered, and pytest starts again for the pruned tests."""
+    edit = reason.cause.edit if reason.cause else None
+    return bool(edit and any(each.blocks for each in edit.new_statements))
 
 
 def _is_candidate(test: str, reasons: Sequence[Reason], evidence: Evidence) -> bool:

@@ -85,6 +85,7 @@ def eager(monkeypatch):
     """Prunes tests that are too quick to be worth it."""
     monkeypatch.setattr(prune, "_CHEAP_SECONDS", 0)
     monkeypatch.setattr(prune, "_LEAST_SAVING_SECONDS", 0)
+    monkeypatch.setattr(prune, "_has_branches", lambda _: False)
 
 
 @pytest.mark.usefixtures("eager")
