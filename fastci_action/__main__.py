@@ -19,7 +19,9 @@ def main() -> int:
     gc.set_threshold(200_000)  # evidence is a great many objects, and none is in a cycle
     from fastci_action import cli
 
-    return cli.main(sys.argv[1:])
+    status = cli.main(sys.argv[1:])
+    gc.freeze()  # or Python would walk over all objects as it ends
+    return status
 
 
 if __name__ == "__main__":

@@ -314,7 +314,7 @@ def _runs_every_time(recording: Recording | None) -> bool:
 def _save(project: Project, store: Store, reading: Reading, evidence: Evidence) -> None:
     kept = reading.sources | reading.packaging
     sources = {project.files[path]: source for path, source in kept.items()}
-    store.save(evidence, sources, reading.outlines, project.analyser.version)
+    store.save(evidence, sources, reading.outlines, project.outline_version)
 
 
 def _route(case: Case, result: Result, footprints: Footprints) -> int:

@@ -112,6 +112,8 @@ def _compare(project: Project, evidence: Evidence, change: Change | None) -> Sur
         packages={each: modules[each] for each in sorted(differing.difference(drifted))},
         variables=sorted(name for name, value in snapshot.variables.items() if now[name] != value),
     )
+    if drifted:  # a requirement may have changed on purpose
+        revision = replace(revision, redescribed=frozenset())
     diffs = {path: diff for path, diff in revision.diffs.items() if path in since_recording}
     return Survey(impact_of(revision, evidence), evidence, revision, diffs, notes)
 

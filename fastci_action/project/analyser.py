@@ -1,4 +1,4 @@
-"""FastCI's end of the analyser, a process in the project's interpreter that starts on first use."""
+"""FastCI's end of the analyser, a process in the project's interpreter."""
 
 import subprocess
 from collections.abc import Mapping
@@ -17,17 +17,23 @@ from fastci_action.source.countable import Countable
 _PACKAGE = INJECTED_PATH / "_fastci"
 
 
+def outline_version(interpreter: Interpreter) -> str:
+    """Changes whenever the same source could get another outline."""
+    code = b"".join((_PACKAGE / name).read_bytes() for name in ("outline.py", "scopes.py"))
+    return blake2b(code + bytes(interpreter.version), digest_size=8).hexdigest()
+
+
 class Analyser(ExitStack):
-    def __init__(self, interpreter: Interpreter, environment: Mapping[str, str]) -> None:
+    """Starts on first use, unless it is told to get ready."""
+
+    def __init__(self, python: str, environment: Mapping[str, str]) -> None:
         super().__init__()
-        self._interpreter, self._environment = interpreter, environment
+        self._python, self._environment = python, environment
         self._process: subprocess.Popen[bytes] | None = None
 
-    @property
-    def version(self) -> str:
-        """Changes whenever the same source could get another outline."""
-        code = b"".join((_PACKAGE / name).read_bytes() for name in ("outline.py", "scopes.py"))
-        return blake2b(code + bytes(self._interpreter.version), digest_size=8).hexdigest()
+    def get_ready(self) -> None:
+        """Its start is a third of a run that has no test to wait for."""
+        self._process = self._start()
 
     def outline(self, source: bytes) -> bytes:
         """An `Outline` as JSON, which is also how the store keeps it."""
@@ -50,21 +56,18 @@ class Analyser(ExitStack):
         process.stdin.flush()
         if answer := process.stdout.readline():
             return answer
-        raise RuntimeError("the analyser stopped")
+        problem = process.communicate()[1].decode(errors="replace")
+        raise RuntimeError(f"the analyser stopped\n{problem}")
 
     def _start(self) -> subprocess.Popen[bytes]:
         specs = filter(None, map(find_spec, ("coverage", "tomli")))
         lent = [_PACKAGE, *(Path(str(spec.origin)).parent for spec in specs)]
         # -I and -S: neither the project nor its environment is imported.
-        command = [
-            self._interpreter.path,
-            "-I",
-            "-S",
-            str(_PACKAGE / "analyser.py"),
-            *map(str, lent),
-        ]
+        command = [self._python, "-I", "-S", str(_PACKAGE / "analyser.py"), *map(str, lent)]
         pipe = subprocess.PIPE
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=self._environment)
+        process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=self._environment
+        )
         self.enter_context(process)
         self.callback(process.kill)  # it has nothing to save, and is slow to end by itself
         return process

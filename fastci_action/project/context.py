@@ -11,8 +11,9 @@ import cluster_model
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Suite
 from fastci_action.evidence.store import Store, UnusableStore
+from fastci_action.execute.packing import cores
 from fastci_action.project import interpreter
-from fastci_action.project.analyser import Analyser
+from fastci_action.project.analyser import Analyser, outline_version
 from fastci_action.project.environment import project_environment
 from fastci_action.project.repository import Repository
 from fastci_action.project.settings import Settings
@@ -29,6 +30,13 @@ class Project(ExitStack):
             raise UserError("tests are traced with file locks that Windows lacks. Use WSL.")
         self.settings = settings
         self.notes: list[str] = []  # for the report
+        try:
+            self._find_out(settings)
+        except BaseException:  # no `with` has been entered that would
+            self.close()
+            raise
+
+    def _find_out(self, settings: Settings) -> None:
         self.repository = Repository(Path.cwd())
         self.callback(self.repository.close)
         self.root = self.repository.root
@@ -36,12 +44,15 @@ class Project(ExitStack):
         self._store_folder = Path(settings.store).resolve()
         if self._store_folder.is_file():
             raise UserError(f"the store {settings.store} must be a folder, and is a file")
-        self.files = self.repository.files(besides=self._store_folder)
         python = interpreter.find_python(settings.python)
+        self.analyser = self.enter_context(Analyser(python, self.environment))
+        if cores() > 1:
+            self.analyser.get_ready()
+        self.files = self.repository.files(besides=self._store_folder)
         self.interpreter = interpreter.inspect(python, self.environment, self.root, self.files)
         self._launcher = interpreter.find_launcher(settings.launcher, python)
         self.python_command = self._launcher or [python]  # takes `-m pytest`
-        self.analyser = self.enter_context(Analyser(self.interpreter, self.environment))
+        self.outline_version = outline_version(self.interpreter)
         self._is_prepared = False
 
         self._open(settings.gpus if self.wants_simulation() else 0)

@@ -18,7 +18,7 @@ class Interpreter(msgspec.Struct, frozen=True):
     version: tuple[int, int]
     has_pytest: bool
     has_torch: bool
-    packages: dict[str, str]  # each name-version but the project's own, and its .dist-info folder
+    packages: dict[str, str]  # each name-version, or the project's name-local, and its .dist-info
     copies: dict[str, str]  # an installed copy of a package, and its place in the repository
 
 

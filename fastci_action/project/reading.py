@@ -28,7 +28,7 @@ class Reading(ExitStack):
         }
         others = (path for path in project.files if path not in self.sources)
         self.binary = frozenset(path for path in others if _is_binary(project.root / path))
-        known = project.store.outlined(project.analyser.version)
+        known = project.store.outlined(project.outline_version)
         new = {
             project.files[p]: text
             for p, text in self.sources.items()

@@ -26,12 +26,11 @@ class Outlines(Mapping[str, Outline]):
     ) -> None:
         self._project, self._known = project, known
         self._hashes = {path: digest for path, digest in files.items() if path.endswith(".py")}
-        self._analyser_version = project.analyser.version
 
     def __getitem__(self, path: str) -> Outline:
         digest = self._hashes[path]
         if digest not in self._known:
-            stored = self._project.store.outline(digest, self._analyser_version)
+            stored = self._project.store.outline(digest, self._project.outline_version)
             encoded = stored or self._project.analyser.outline(self.source(path))
             self._known[digest] = msgspec.json.decode(encoded, type=Outline)
         return self._known[digest]

@@ -32,7 +32,7 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
         if use.how == "opened" or status != "modified" or not is_python:
             seen = True
             _reach_readers(flow, evidence, touched, [use], _VERBS[use.how], cause)
-    if is_python:
+    if is_python and status == "modified" and path not in revision.redescribed:
         return
     if evidence.uses[searched_path(path)] or (status == "added" and not is_for_people(path)):
         flow.impact.needs_collection = True  # it may hold the first test of its kind
@@ -55,7 +55,11 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
 
 def _follow_description(flow: Flow, evidence: Evidence, cause: Cause) -> None:
     """The project's own installed metadata, such as its version, is made from it."""
-    others = {package.partition("-")[0] for package in evidence.snapshot.packages}
+    # pytest reads it, and refuses some TOML and INI that others accept.
+    flow.impact.needs_collection |= not cause.path.endswith(".py")
+    flow.word_matters("get_distribution", cause)  # pkg_resources opens no file for a version
+    installed = (package.partition("-") for package in evidence.snapshot.packages)
+    others = {name for name, _, version in installed if version != "local"}
     for read in evidence.uses:
         if read.startswith(METADATA) and read.removeprefix(METADATA) not in others:
             _reach_readers(

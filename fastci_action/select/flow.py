@@ -15,6 +15,7 @@ from fastci_action.select import top_level
 from fastci_action.select.effects import Attribute, Effect, Entry, Instance, Name, Outside
 from fastci_action.select.graph import Graph
 from fastci_action.select.model import Cause, Impact, Reason, fixture_path
+from fastci_action.select.modules import parts_of
 from fastci_action.select.readers import Found
 from fastci_action.select.state import State
 from fastci_action.source.diff import Edit
@@ -22,6 +23,7 @@ from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
 from fastci_action.source.roles import is_test_code
 
+_COLLECTED = re.compile(r"(.*/)?test_[^/]*|.*_test\.py")
 _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
 
 
@@ -81,10 +83,15 @@ class Flow:
 
     def docstring_changed(self, path: str) -> None:
         cause = Cause("a docstring", path)
-        self._mark([Attribute("__doc__"), Attribute("getdoc")], cause)
-        # Not a function that merely imports the module.
-        readers = self._graph.readers.of_name(path, "__doc__")
-        self._readers((each for each in readers if _may_read_doc(each[1].statement)), cause)
+        self._mark([Attribute("__doc__")], cause)
+        self.word_matters("getdoc", cause)
+        # Not a function that merely imports a package above the module, or a name from it.
+        readers, own = self._graph.readers.of_name(path, "__doc__"), parts_of(path)[-1]
+        self._readers((each for each in readers if _may_read_doc(each[1].statement, own)), cause)
+
+    def word_matters(self, word: str, cause: Cause) -> None:
+        self._readers(self._graph.readers.of_word(word), cause)
+        self._mark([Attribute(word)], cause)
 
     # From lines to actors, and from actors to tests
 
@@ -244,7 +251,7 @@ class Flow:
         """It stays for the life of each process that imports `path`."""
         reason = Reason("depends", f"{cause} affects {effect.name} during an import", cause)
         is_new_test = path not in self._graph.old.outlines and is_test_code(path)
-        if is_new_test and not path.endswith("conftest.py"):
+        if is_new_test and _COLLECTED.fullmatch(path):
             self.impact.if_collected.setdefault(path, reason)
         elif not path or path in self._evidence.snapshot.resident or is_new_test:
             self.impact.add_everything(reason)
@@ -262,5 +269,5 @@ class Flow:
         self._steps.append(partial(step, *arguments))
 
 
-def _may_read_doc(statement: Statement) -> bool:
-    return statement.kind != "import" or statement.target.endswith("__doc__")
+def _may_read_doc(statement: Statement, module: str) -> bool:
+    return statement.kind != "import" or statement.loads.rpartition(".")[2] in ("__doc__", module)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from fastci_action.evidence.model import Actor, Evidence, Use, package_path
+from fastci_action.evidence.model import AS_SCRIPT, Actor, Evidence, Use, package_path
 from fastci_action.select.model import MISSED, ROOT, Revision
 from fastci_action.select.modules import Modules, parts_of
 from fastci_action.select.readers import Readers
@@ -60,16 +60,19 @@ class Graph:
         if path in self.old.outlines or any(uses[MISSED + name] for name in parts):
             return True
         # It may hide another of its name, or be the first file of a package that was missed.
-        known = {name for each in self.old.outlines for name in parts_of(each)[:-1]}
-        names = {parts[-1], *(set(parts) - known)}
+        known = {each[:n] for each in map(parts_of, self.old.outlines) for n in range(len(each))}
+        if parts in known:  # a folder of modules gets an `__init__.py`
+            return True
+        names = {name for n, name in enumerate(parts, 1) if parts[:n] not in known}
         return any(name in sys.stdlib_module_names or uses[package_path(name)] for name in names)
 
     def may_be_collected(self, path: str) -> bool:
         """Whether pytest's collection imports it, or may now."""
         if path not in self.old.outlines or path not in self.new.outlines or is_test_code(path):
             return True
-        loaders = {use.actor.kind for use in self.evidence.uses[path] if use.how == "loaded"}
-        return not loaders.isdisjoint(("session", "former"))
+        uses = self.evidence.uses[path]
+        loaders = (use for use in uses if use.how == "loaded" or use.lines & AS_SCRIPT)
+        return any(use.actor.kind in ("session", "former", "import") for use in loaders)
 
     def ran_at_import(self, path: str, place: Place) -> bool:
         lines = (place.owner or place.statement).lines

@@ -111,6 +111,9 @@ class Readers:
     def _importers(
         self, path: str, name: Dotted, exports: list[tuple[str, Dotted]]
     ) -> Iterator[Found]:
+        for module in self._modules.names_of(path):  # a string may be the end of a longer name
+            for length in range(len(module) + 1, len(module + name) + 1):
+                yield from self._strings.get((module + name)[:length], ())
         for module in self._modules.names_in_use(path, self._roots):
             full = module + name
             for length in range(1, len(full) + 1):
@@ -124,7 +127,7 @@ class Readers:
                     else:
                         exports.append((importer, alias))
                         yield from [(importer, place)] * (not rest)
-                yield from self._strings.get(full[:length], ())
+                yield from self._strings.get(full[:length], ()) if length <= len(module) else ()
             exports += ((importer, name) for importer, _ in self._imports.get((*module, "*"), ()))
         if len(name) == 1:
             yield from ((path, place) for place in self._of_own_module.get(path, ()))

@@ -20,7 +20,7 @@ _DESCRIPTIVE = {
 }
 _LINTERS = {
     *("bandit", "black", "codespell", "flake8", "isort", "mypy", "pycodestyle", "pydocstyle"),
-    *("pylint", "pyright", "ruff", "towncrier", "ty", "typos", "yapf"),
+    *("pylint", "ruff", "towncrier", "ty", "typos", "yapf"),
 }
 
 

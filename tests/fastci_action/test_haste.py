@@ -54,6 +54,13 @@ def test_only_idle_collections_are_skipped_at_exit(tmp_path, held):
     assert (done.stdout, done.stderr) == (("", "") if held == "None" else ("finished", "collected"))
 
 
+def test_a_wrapper_of_stdout_is_flushed(tmp_path):
+    (tmp_path / "torch.py").write_text("had_collections = False")
+    program = PROGRAM.format(held="None") + 'own = open(1, "w", closefd=False); own.write("done")'
+    command, environment = [sys.executable, "-c", program], injected(os.environ)
+    assert subprocess.check_output(command, cwd=tmp_path, env=environment) == b"done"
+
+
 def test_a_leak_that_a_filter_makes_an_error_fails_the_run(checkout):
     checkout.record(
         {

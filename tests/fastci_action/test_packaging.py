@@ -76,3 +76,9 @@ def test_a_file_saved_on_windows_is_the_same(name):
 @pytest.mark.parametrize("broken", [b"[project", b"\xff\xfe[", b"tool = 1\n("])
 def test_a_broken_file_counts(name, broken):
     assert not differs_only_in_description(name, FILES[name].encode(), broken)
+
+
+def test_a_description_that_pytest_cannot_read_fails_the_run(checkout, arithmetic):
+    checkout.record({**arithmetic, "setup.cfg": "[tool:pytest]\naddopts = -q\n"})
+    checkout.edit("setup.cfg", "-q", "-q\n[flake8]\n    max-line-length = 100")
+    assert checkout.run().status == 1

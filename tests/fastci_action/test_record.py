@@ -196,6 +196,8 @@ def test_a_package_selects_the_tests_whose_processes_look_for_it(checkout, monke
         assert len(ended.decided("run")) == selected, name
     assert "nightly_build-2" in ended.report["notes"][0]
     assert "optional-2" in ended.report["notes"][1]
+    checkout.edit("pyproject.toml", "[tool", "project.dependencies = ['nightly-build==2']\n[tool")
+    assert "pyproject.toml can affect any test" in checkout.plan().report["notes"][1]
 
 
 def test_a_package_from_a_repository_is_told_by_its_commit(checkout, monkeypatch):
@@ -229,7 +231,22 @@ def test_a_new_version_selects_the_tests_that_ask_for_it(checkout, monkeypatch):
         }
     )
     checkout.edit("pyproject.toml", "'1'", "'2'")
+    (site / "own-1.dist-info").rename(site / "own-2.dist-info")
     assert checkout.plan().decided("run") == {"test_own"}
+
+
+def test_a_package_of_the_repository_is_no_longer_installed(checkout, monkeypatch):
+    site = checkout.root.parent / "site"
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    install(checkout, "part", "1")
+    checkout.record(
+        {
+            "../site/part-1.dist-info/direct_url.json": f'{{"url": "{checkout.root.as_uri()}/a"}}',
+            "test_m.py": "def test_it(): import part",
+        }
+    )
+    (site / "part-1.dist-info").rename(site / "gone")
+    assert checkout.plan().decided("run") == {"test_it"}
 
 
 def test_a_variable_selects_the_tests_that_name_it(checkout, monkeypatch):

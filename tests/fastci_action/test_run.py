@@ -162,6 +162,14 @@ def test_equivalent_slow_tests_are_pruned_unless_a_line_is_left(checkout):
     assert (ended.status, ended.decided("pruned")) == (1, set())
 
 
+def test_pruning_that_may_cost_a_second_start_must_save_more(checkout):
+    checkout.record({**SLOW, "conftest.py": "import time; time.sleep(3)"}, "--no-reduce")
+    checkout.edit("lib/data.py", "31", "37")
+    assert checkout.plan().decided("pruned")
+    checkout.edit("lib/data.py", "    return", "    if strict:\n        return 0\n    return")
+    assert not checkout.plan().decided("pruned")
+
+
 def test_a_heavy_test_is_shrunk_only_where_size_cannot_matter(checkout):
     checkout.record(HEAVY)
     checkout.edit("lib/fit.py", "return total", "return +total")
@@ -390,3 +398,19 @@ def test_a_failure_keeps_its_message_when_teardown_kills_pytest(checkout):
     test = checkout.run().tests["test_it"]
     assert (test["outcome"], test["message"]) == ("failed", "ValueError: the cause")
     assert test["output"].endswith("pytest exited with status 9")
+
+
+def test_exitfirst_in_the_settings_hides_no_test(checkout, arithmetic):
+    arithmetic["lib/ops.py"] = arithmetic["lib/ops.py"].replace("x * 2", "x * 3")
+    ended = checkout.record({**arithmetic, "pytest.ini": "[pytest]\naddopts = -x"}, status=1)
+    assert "1 failed, 1 passed" in ended.output
+    checkout.edit("lib/ops.py", "-x", "0 - x")
+    outcomes = {name: test["outcome"] for name, test in checkout.run().tests.items()}
+    assert outcomes == {"test_double": "failed", "test_negate": "passed"}
+
+
+def test_a_file_that_collection_loads_by_its_path_is_loaded_again(checkout):
+    tests = "import runpy\nmade = runpy.run_path('gen.py')\ndef test_it(): pass"
+    checkout.record({"gen.py": "class Base: pass\nclass Child(Base): pass", "test_m.py": tests})
+    checkout.write({"gen.py": "class Child(Base): pass\nclass Base: pass"})
+    assert checkout.run().status == 1

@@ -6,7 +6,7 @@ import os
 import sys
 
 from _fastci import tracing
-from _fastci.programs import note_own_entry, note_program
+from _fastci.programs import note_own_entry, note_program, note_replacement
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,10 +32,11 @@ _MACHINERY = {
 }
 # Parts of those that also read a data file for whoever calls them.
 _GO_BETWEENS = {"_pytest._py.error", "_pytest._py.path", "_pytest.pytester", "linecache", "runpy"}
+_PY_PATH = ("_pytest._py.",)
 _AUDITED = {
     *("exec", "open", "os.listdir", "os.scandir", "sqlite3.connect", "socket.bind"),
     *("os.system", "subprocess.Popen", "pickle.find_class", "fastci.new_program"),
-    *("os.mkdir", "os.putenv"),
+    *("os.exec", "os.mkdir", "os.putenv"),
 }
 # Parts of paths that no two tests share: those of tmp_path and tempfile, and devices.
 _PRIVATE = ("/pytest-of-", "/tmp/tmp", "/dev/")
@@ -53,7 +54,7 @@ def start(recorder: Recorder) -> None:
         if is_data and name.endswith(_DESCRIPTIONS) and _is_for_test(caller, is_data, _METADATA):
             package = name.split("/")[-2].removesuffix(".egg-info").partition("-")[0]
             recorder.touch(how, f"<metadata> {package}", caller)
-        elif "\0" not in name and _is_for_test(caller, is_data):
+        if "\0" not in name and _is_for_test(caller, is_data, () if how == "opened" else _PY_PATH):
             path = recorder.paths.relative(name)
             if path is not None:
                 recorder.touch(how, path, caller)
@@ -93,6 +94,8 @@ def start(recorder: Recorder) -> None:
             note_program(recorder, arguments[1], arguments[2], caller)
         elif event == "os.system":
             note_program(recorder, ["/bin/sh", "-c", arguments[0]], None, caller)
+        elif event == "os.exec":
+            note_replacement(recorder, arguments[0])
         elif event == "fastci.new_program":  # a rank that was forked, and now has its own script
             note_own_entry(recorder)
         elif event == "pickle.find_class":

@@ -21,23 +21,25 @@ class _Lender:
         return PathFinder.find_spec(name, [_LENT[name]]) if name in _LENT else None
 
 
-def answer(question: str, details: list[object]) -> object:
-    if question == "outline":
-        from _fastci.outline import outline
-
-        try:
-            return outline(b64decode(str(details[0])))
-        except (SyntaxError, ValueError, RecursionError) as error:
-            return {"error": str(error)}
-
+def serve() -> None:
     from coverage import CoverageException
 
     from _fastci.measure import measure
+    from _fastci.outline import outline
 
-    try:
-        return measure(*details)  # type: ignore[arg-type]
-    except CoverageException as error:
-        return str(error)
+    def answer(question: str, *details: object) -> object:
+        if question == "outline":
+            try:
+                return outline(b64decode(str(details[0])))
+            except (SyntaxError, ValueError, RecursionError) as error:
+                return {"error": str(error)}
+        try:
+            return measure(*details)  # type: ignore[arg-type]
+        except CoverageException as error:
+            return str(error)
+
+    for line in sys.stdin.buffer:
+        print(json.dumps(answer(*json.loads(line))), flush=True)
 
 
 def main() -> None:
@@ -45,9 +47,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # syntax trees are many objects, and have no cycles
     sys.meta_path.insert(0, _Lender)
     sys.setrecursionlimit(10_000)  # a long `elif` chain is a deep tree
-    for line in sys.stdin.buffer:
-        question, *details = json.loads(line)
-        print(json.dumps(answer(question, details)), flush=True)
+    serve()
 
 
 if __name__ == "__main__":

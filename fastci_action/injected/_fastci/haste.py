@@ -10,6 +10,7 @@ import gc
 import io
 import os
 import sys
+from contextlib import suppress
 from types import GeneratorType
 
 from _fastci.imports import SLOW_IMPORTS, around_import
@@ -56,14 +57,15 @@ def _skip_last_collections() -> None:
     """Unless they have something to finish, such as a file that was left open."""
     if "torch" not in sys.modules or _holds_devices():
         return
+    for stream in filter(None, (sys.stdout, sys.stderr)):  # first, as Python would
+        if not getattr(stream, "closed", True):
+            with suppress(OSError):  # Python tries again, and reports it
+                stream.flush()
     objects = gc.get_objects()
     kinds = set(filter(_has_finaliser, set(map(type, objects))))
     if all(_is_finished(each) for each in objects if type(each) in kinds):
         gc.freeze()
         # nanobind, which Triton is built with, would list what was not collected.
-        for stream in filter(None, (sys.stderr, sys.__stderr__)):
-            if not getattr(stream, "closed", True):
-                stream.flush()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
@@ -86,6 +88,10 @@ def _is_finished(held: Any) -> bool:
     if not isinstance(held, io.IOBase):
         return False
     try:
-        return held.closed or not held.writable() or held.fileno() <= 2
+        if held.closed or not held.writable():
+            return True
+        if is_standard := held.fileno() <= 2:
+            held.flush()
+        return is_standard
     except (AttributeError, OSError, ValueError):  # it has no file
         return isinstance(held, (io.StringIO, io.BytesIO, io.TextIOWrapper))

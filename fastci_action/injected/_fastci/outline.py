@@ -23,6 +23,7 @@ _IMPORT_BY_NAME = {"import_module", "__import__", "importorskip", "find_spec"}
 _IMPORT_BY_PATH = {"spec_from_file_location", "SourceFileLoader"}
 _LOCATE = {"inspect.getfile", "inspect.getabsfile", "inspect.getsourcefile"}
 _READ_EVERY_GLOBAL = {"globals", "eval", "exec"}
+_SHOW_DOCSTRING = {"callback", "command", "group", "tool"}  # as help, in click and its like
 _LARGEST_COUNT = 4  # a larger integer is more likely a size than an index or a power
 _PLAIN_DECORATORS = {"classmethod", "property", "staticmethod"}
 
@@ -70,6 +71,8 @@ def _statement(node: ast.stmt, scope: Scope) -> dict[str, Any]:
         inner, blocks, doc = Scope(node, scope), [_without_doc(node)], _doc(node)
         extra = inner.is_generator, sorted(inner.declared)
     decorators = getattr(node, "decorator_list", [])
+    called = [_dotted(getattr(each, "func", each)) or "?" for each in decorators]
+    shown = doc if any(each.rpartition(".")[2] in _SHOW_DOCSTRING for each in called) else ""
     names = [each for each in nodes if isinstance(each, ast.Name)]
     # A new local variable changes what an untouched statement elsewhere in the function means.
     meanings = [scope.depth_of(each.id) for each in names]
@@ -78,11 +81,11 @@ def _statement(node: ast.stmt, scope: Scope) -> dict[str, Any]:
         "name": getattr(node, "name", "") if inner is not scope else "",
         "starts": _starts(node),
         "last": node.end_lineno,
-        "fingerprint": _hash((_syntax(node), meanings, extra)),
+        "fingerprint": _hash((_syntax(node), meanings, extra, shown)),
         "doc": doc,
         "binds": sorted(filter(scope.is_shared, Scope.bound_by(node))),
-        "decorators": [_dotted(getattr(each, "func", each)) or "?" for each in decorators],
-        "decoration": _hash(_syntax(decorators)) if decorators else "",
+        "decorators": called,
+        "decoration": _hash((_syntax(decorators), shown)) if decorators else "",
         "outermost_call": _dotted(getattr(node.value, "func", node))
         if isinstance(node, ast.Expr)
         else "",

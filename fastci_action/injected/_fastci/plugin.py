@@ -51,6 +51,7 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
     """What these options hide after an earlier failure would be taken for deleted tests."""
     for option in ("lf", "stepwise", "stepwise_skip", "stepwise_reset"):
         setattr(config.option, option, False)
+    config.option.maxfail = 0  # pytest cannot know whether a failure will stand
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -49,10 +49,15 @@ def origin_of(distribution: str) -> "dict[str, Any]":
         return dict(json.load(file))
 
 
-def identity_of(distribution: str) -> str:
-    """Many commits of a repository share one version."""
-    commit = origin_of(distribution).get("vcs_info", {}).get("commit_id", "")
-    return os.path.basename(distribution).removesuffix(".dist-info") + (commit and f"@{commit:.9}")
+def identity_of(distribution: str, root: str, copies: dict[str, str]) -> str:
+    """Many commits of a repository share one version, as may archives."""
+    name = os.path.basename(distribution).removesuffix(".dist-info")
+    if is_project(distribution, root, copies):
+        return f"{name.partition('-')[0]}-local"
+    origin = origin_of(distribution)
+    archive = origin.get("archive_info", {}).get("hash", "").partition("=")[2]
+    build = origin.get("vcs_info", {}).get("commit_id", archive)
+    return f"{name}@{build:.9}" if build else name
 
 
 def main() -> None:
@@ -65,12 +70,11 @@ def main() -> None:
     sites = [folder for folder in folders if folder.endswith(("site-packages", "dist-packages"))]
     os.chdir(question["root"])
     copies = installed_copies(question["files"], sites)
+    entries = (os.path.join(folder, name) for folder in folders for name in os.listdir(folder))
     packages = {
-        identity_of(os.path.join(folder, name)): os.path.join(folder, name)
-        for folder in folders
-        for name in os.listdir(folder)
-        if name.endswith(".dist-info")
-        and not is_project(os.path.join(folder, name), question["root"], copies)
+        identity_of(each, question["root"], copies): each
+        for each in entries
+        if each.endswith(".dist-info")
     }
     answer = {
         "version": sys.version_info[:2],

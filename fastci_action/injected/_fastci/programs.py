@@ -36,6 +36,12 @@ def note_program(recorder: Recorder, arguments: Any, folder: Any, caller: FrameT
             recorder.note("opened", path)
 
 
+def note_replacement(recorder: Recorder, program: Any) -> None:
+    """A process becomes another program, as `python -m ruff` does."""
+    if not isinstance(program, int) and not _is_python(name := os.fsdecode(program)):
+        recorder.note("program", os.path.basename(name))
+
+
 def note_own_entry(recorder: Recorder) -> None:
     """Code that is passed with -c, or written to a temporary script, is in no outline."""
     entry = sys.argv[0] if getattr(sys, "argv", None) else "-"
