@@ -13,6 +13,7 @@ from fastci_action.select import Reason
 _CHEAP_SECONDS = 0.25
 _LEAST_SAVING_SECONDS = 1.0
 _LEAST_SAVING_SHARE = 0.05
+_RECALL_ODDS = 2  # a judgement: of changes with branches, two in three leave one untaken
 _LARGE_GROUP = 5  # keeps two: faults gather at the ends of a range
 
 
@@ -38,7 +39,7 @@ def prune(
         stand_ins |= {t: cheapest for t in tests if t not in kept and seconds(t) >= _CHEAP_SECONDS}
     enough = max(_LEAST_SAVING_SECONDS, _LEAST_SAVING_SHARE * sum(map(seconds, selected)))
     if any(_has_branches(reason) for test in stand_ins for reason in selected[test]):
-        enough = max(enough, evidence.snapshot.startup_seconds)
+        enough = max(enough, _RECALL_ODDS * evidence.snapshot.startup_seconds)
     return stand_ins if sum(map(seconds, stand_ins)) >= enough else {}
 
 

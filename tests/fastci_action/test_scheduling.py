@@ -1,8 +1,9 @@
 """Confirmation, escapes, budgets and shared cores, through real runs."""
 
 import pytest
+from msgspec.structs import replace
 
-from fastci_action import prune
+from fastci_action import deferral, prune
 from fastci_action.execute import packing
 
 LIB = {"lib.py": "def one():\n    return 1\n"}
@@ -85,7 +86,35 @@ def eager(monkeypatch):
     """Prunes tests that are too quick to be worth it."""
     monkeypatch.setattr(prune, "_CHEAP_SECONDS", 0)
     monkeypatch.setattr(prune, "_LEAST_SAVING_SECONDS", 0)
-    monkeypatch.setattr(prune, "_has_branches", lambda _: False)
+    monkeypatch.setattr(prune, "_RECALL_ODDS", 0)
+
+
+@pytest.mark.parametrize(
+    ("body", "seconds", "is_pruned"),
+    [
+        ("return x + x", 15, True),
+        ("if x < 0:\n        raise ValueError\n    return x * 2", 15, False),
+        ("if x < 0:\n        raise ValueError\n    return x * 2", 25, True),
+    ],
+)
+def test_pruning_around_a_branch_must_pay_for_a_second_start(
+    checkout, monkeypatch, body, seconds, is_pruned
+):
+    def with_known_times(selected, evidence, protected):
+        tests = {t: replace(each, seconds=seconds) for t, each in evidence.tests.items()}
+        snapshot = replace(evidence.snapshot, startup_seconds=10)
+        return prune.prune(selected, replace(evidence, tests=tests, snapshot=snapshot), protected)
+
+    monkeypatch.setattr(deferral, "prune", with_known_times)
+    tests = """\
+        import pytest
+        from lib import scale
+        @pytest.mark.parametrize("number", [1, 2])
+        def test_scale(number): assert scale(number) == 2 * number
+        """
+    checkout.record({"lib.py": "def scale(x):\n    return x * 2\n", "test_m.py": tests})
+    checkout.edit("lib.py", "return x * 2", body)
+    assert len(checkout.plan().decided("pruned")) == is_pruned
 
 
 @pytest.mark.usefixtures("eager")
