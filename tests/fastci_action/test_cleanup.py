@@ -44,8 +44,14 @@ def test_fastci_and_its_hub_are_stopped(checkout, tmp_path_factory, number):
     checkout.commit({"lib.py": "", "test_m.py": TEST % (False, 600)})
     temporary = tmp_path_factory.mktemp("t")
     command = [sys.executable, "-m", "fastci_action", "record", "--cluster=sim"]
-    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(temporary)}) as fastci:
+    with subprocess.Popen(
+        command,
+        env={**os.environ, "TMPDIR": str(temporary)},
+        # A shell's background job ignores Ctrl-C, and its children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as fastci:
         (rank,) = eventually(lambda: list(checkout.root.parent.glob("*.pid")))
         assert list(temporary.glob("*/hub"))
         fastci.send_signal(number)
+        eventually(lambda: fastci.poll() is not None)
     eventually(lambda: has_ended(rank) and not list(temporary.glob("fastci-*")))
