@@ -53,5 +53,5 @@ def test_fastci_and_its_hub_are_stopped(checkout, tmp_path_factory, number):
         (rank,) = eventually(lambda: list(checkout.root.parent.glob("*.pid")))
         assert list(temporary.glob("*/hub"))
         fastci.send_signal(number)
-        eventually(lambda: fastci.poll() is not None)
+        fastci.wait(timeout=60)
     eventually(lambda: has_ended(rank) and not list(temporary.glob("fastci-*")))
