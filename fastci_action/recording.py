@@ -9,7 +9,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from fastci_action import coverage_delta, deferral
+from fastci_action import deferral, saving
 from fastci_action.calibration import calibrate
 from fastci_action.confirming import confirm
 from fastci_action.errors import UserError
@@ -22,13 +22,11 @@ from fastci_action.evidence.model import (
     Evidence,
     History,
     Recording,
-    Snapshot,
 )
-from fastci_action.evidence.store import Store, make_folder
+from fastci_action.evidence.store import make_folder
 from fastci_action.evidence.update import add_earlier
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
-from fastci_action.project import variables
 from fastci_action.project.context import Project
 from fastci_action.project.reading import Reading
 from fastci_action.report.progress import Progress
@@ -68,7 +66,7 @@ def record(
             superseded = found.superseded_by(runner.results, session.cases)
             add_earlier(runner.footprints, found.evidence, found.diffs, superseded)
         evidence = session.evidence(reading, runner.footprints, tests, calibrations, is_partial)
-        _save(project, project.store, reading, evidence)
+        saving.save(project, project.store, reading, evidence)
         return tests
 
     try:
@@ -134,7 +132,7 @@ def record_shard(
         with Part(folder, manifest) as part:
             part.earlier.take_from(project.store)
             earlier = session.evidence(reading, carried, tests, calibrations, is_partial)
-            _save(project, part.earlier, reading, earlier)
+            saving.save(project, part.earlier, reading, earlier)
             fresh = runner.footprints, ran, recorded.calibrations
             part.fresh.save(session.evidence(reading, *fresh, is_partial), {}, {}, "")
             part.seal()
@@ -255,31 +253,11 @@ class _Session:
         calibrations: Mapping[str, Calibration],
         is_partial: bool,
     ) -> Evidence:
-        project, runner = self._project, self.runner
-        uses, calls = footprints.edges_within(reading.sources.keys())
         before = self.found.evidence.snapshot if self.found.evidence else None
-        starts = (footprints.of[a] for a in footprints.of if a.kind in ("session", "import"))
-        wrote_before = bool(before and before.startup_writes and not self.starts_again)
-        snapshot = Snapshot(
-            commit=project.repository.head,
-            time=time.time(),
-            is_partial=is_partial,
-            packages=reading.packages,
-            variables=variables.hashes_of(
-                variables.named_in(reading.sources.values()), project.environment
-            ),
-            files=project.files,
-            binary=reading.binary,
-            resident=frozenset(footprints.resident),
-            coverage={
-                path: coverage_delta.score(countable, coverage_delta.lines_run(uses.get(path, ())))
-                for path, countable in reading.countables.items()
-            },
-            startup_seconds=runner.startup_seconds or (before.startup_seconds if before else 0),
-            uses_xdist=runner.uses_xdist if runner.results or not before else before.uses_xdist,
-            startup_writes=wrote_before or any(each.writes_shared for each in starts),
+        startup = saving.startup_of(self.runner, footprints, before, self.starts_again)
+        return saving.evidence_of(
+            self._project, reading, footprints, tests, calibrations, startup, is_partial
         )
-        return Evidence(snapshot, tests, calibrations, uses, calls)
 
     def escapes(self) -> set[str]:
         found, settings = self.found, self._project.settings
@@ -309,12 +287,6 @@ def _runs_every_time(recording: Recording | None) -> bool:
     if not recording or recording.blind_spot == PENDING:
         return False
     return recording.outcome == "failed" or bool(recording.blind_spot)
-
-
-def _save(project: Project, store: Store, reading: Reading, evidence: Evidence) -> None:
-    kept = reading.sources | reading.packaging
-    sources = {project.files[path]: source for path, source in kept.items()}
-    store.save(evidence, sources, reading.outlines, project.outline_version)
 
 
 def _route(case: Case, result: Result, footprints: Footprints) -> int:

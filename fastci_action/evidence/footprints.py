@@ -26,6 +26,7 @@ class Footprint:
     writes_shared: bool = False
     children: int = 0  # processes that it started
     aliases: set[str] = field(default_factory=set)  # a knob, a space, and what it was passed as
+    values: set[tuple[str, int]] = field(default_factory=set)  # "path function variable", a hash
     real_gpus: dict[str, int] = field(default_factory=dict)  # by process: its highest index, plus 1
 
     @property
@@ -65,6 +66,8 @@ class Footprints:
             footprint.writes_shared = True
         elif kind == "alias":
             footprint.aliases.add(subject)
+        elif kind == "value":
+            footprint.values.add((subject, line))
         elif kind == "gpu":
             footprint.real_gpus[subject] = max(line, footprint.real_gpus.get(subject, 0))
         elif kind == "program":

@@ -11,7 +11,10 @@ from fastci_action.source.lines import Lines
 Outcome = Literal["passed", "failed", "skipped", "xfailed", "needs-gpu"]
 Blame = Literal["change", "base", "flaky", "order"]
 Workload = dict[str, tuple[int, int]]  # a knob's full and reduced value
-How = Literal["ran", "defined", "compiled", "inspected", "loaded", "opened", "listed", "probed"]
+How = Literal[
+    "ran", "ran-on-cpu", "defined", "compiled", "inspected",
+    "loaded", "opened", "listed", "probed", "wrote",
+]  # fmt: skip
 AS_SCRIPT: Lines = 1  # line 0: the actor itself ran the file's top level, which it did not import
 FILE = -1  # in place of a function's line: the "call" reads, lists or looks for the file itself
 _RUNS_REMEMBERED = 20
@@ -50,7 +53,8 @@ class Use(NamedTuple):
     """An edge from an actor to a file.
 
     Lines count without being run where a test is `defined`, where torch.compile `compiled` them,
-    and where they were `inspected` as source, which is what TorchScript does.
+    and where they were `inspected` as source, which is what TorchScript does. Lines that
+    `ran-on-cpu` did so only when the GPUs were taken away, or may act otherwise then.
     """
 
     actor: Actor
@@ -88,6 +92,17 @@ class Case(Struct, frozen=True):
     is_cpu_only: bool = False  # collected only where there is no GPU
 
 
+class Leftover(Struct, frozen=True, array_like=True):
+    """A piece of its process's state that a test did not put back."""
+
+    path: str  # of the module that holds it; empty for a fixture's value and for all else
+    name: str  # as in `DEFAULTS`, `Trainer.count`, `$WORLD_SIZE` or `<fixture> conftest::model`
+    slot: int  # a hash of its place within that
+    before: int  # a hash of its value; 0 if there was none
+    after: int
+    fixture: str = ""  # the broader-scoped one that did it, if it was not the test
+
+
 class Recording(Struct, frozen=True, omit_defaults=True):
     """One full-size run of a test."""
 
@@ -110,6 +125,10 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     programs: tuple[str, ...] = ()  # started by it, and not Python
     scripts: tuple[str, ...] = ()  # of the project, that it runs as programs
     runs_unknown_code: bool = False  # Python that is in none of the project's files
+    leftovers: tuple[Leftover, ...] = ()
+    # Its parameters and literals: numbers as they are, anything else as a hash. None if unknown.
+    inputs: dict[str, int | float | str] | None = None
+    passes_on_cpu: bool = False  # it runs on simulated GPUs, and has passed without them too
 
 
 class Calibration(Struct, frozen=True):
@@ -118,6 +137,9 @@ class Calibration(Struct, frozen=True):
     workload: Workload
     seconds: float
     aliases: dict[str, tuple[str, ...]]  # for each knob, the names that it is passed as
+    # For each function, as "path name": hashes of the values that it ended with at this size.
+    values: dict[str, tuple[int, ...]] = {}
+    unsteady: tuple[str, ...] = ()  # functions whose values differ from run to run
 
 
 class History(Struct, frozen=True, omit_defaults=True):
@@ -152,6 +174,15 @@ class Suite(Struct, frozen=True):
     launcher: tuple[str, ...] = ()
 
 
+class PytestCov(Struct, frozen=True):
+    """The options of pytest-cov, in a suite that uses it."""
+
+    sources: tuple[str, ...]
+    config: str
+    fail_under: float | None
+    branch: bool
+
+
 class Snapshot(Struct, frozen=True):
     """The project as it was recorded."""
 
@@ -167,6 +198,8 @@ class Snapshot(Struct, frozen=True):
     startup_seconds: float  # from pytest's start to the end of its collection
     uses_xdist: bool
     startup_writes: bool = False  # to a file of the project's choice, so two starts may collide
+    pytest_cov: PytestCov | None = None
+    stateful_files: frozenset[str] = frozenset()  # of tests, whose import changes shared state
 
 
 class Evidence(Struct, frozen=True):

@@ -9,7 +9,7 @@ from threading import Event
 import msgspec
 
 from fastci_action.evidence.footprints import Footprints
-from fastci_action.evidence.model import Case, Recording, Workload
+from fastci_action.evidence.model import Case, PytestCov, Recording, Workload
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.excuses import Excuses
 from fastci_action.execute.records import Finished
@@ -40,6 +40,8 @@ class Runner:
         self.footprints = Footprints()
         self.startup_seconds = 0.0
         self.uses_xdist = False
+        self.pytest_cov: PytestCov | None = None
+        self.stateful_files: set[str] = set()  # of tests, whose import changes shared state
         self.cases: list[Case] = []  # as last collected in full
         self.skipped_files: set[str] = set()  # likewise
         self.results: dict[str, Result] = {}  # final ones

@@ -81,6 +81,12 @@ class Flow:
     def variable_changed(self, name: str) -> None:
         self._readers(self._graph.readers.of_word(name), Cause(f"${name}", f"${name}"))
 
+    def state_changed(self, path: str, name: str) -> None:
+        """Of a module's name, or of a class's attribute as in `Trainer.count`."""
+        owner, _, attribute = name.partition(".")
+        effects: list[Effect] = [Name(path, owner), *[Attribute(attribute)] * bool(attribute)]
+        self._mark(effects, Cause(name, path))
+
     def docstring_changed(self, path: str) -> None:
         cause = Cause("a docstring", path)
         self._mark([Attribute("__doc__")], cause)
