@@ -1,5 +1,6 @@
 """`fastci replay`"""
 
+import os
 import shutil
 from argparse import Namespace
 from contextlib import suppress
@@ -13,32 +14,33 @@ from rich.progress import track
 
 from fastci_action.errors import UserError
 from fastci_action.evidence.store import make_folder
-from fastci_action.project.settings import load_settings
+from fastci_action.project.interpreter import find_python
+from fastci_action.project.repository import Repository
+from fastci_action.project.settings import Settings, load_settings
 from fastci_action.replay import showing
-from fastci_action.replay.checkout import Checkout, Step
+from fastci_action.replay.checkout import Checkout, Step, steps_in
 from fastci_action.replay.measuring import Bench
 from fastci_action.replay.model import FORMAT, Replay, totals_of
 from fastci_action.report.files import write_json
 from fastci_action.report.terminal import Terminal
 from fastci_action.report.wording import printable
 
-_FOR_RUN = ("python", "launcher", "cluster", "gpus", "topology", "jobs")
+_FOR_RUN = ("launcher", "cluster", "gpus", "jobs")
 
 
 def main(arguments: Namespace) -> int:
     settings = load_settings(Path.cwd(), arguments)
     home = make_folder(make_folder(Path(settings.store).resolve()) / "replay")
-    checkout = Checkout(home)
-    steps = checkout.steps(arguments.range, arguments.path)
+    steps = steps_in(arguments.range, arguments.path)
     identity = msgspec.json.encode([steps, settings, arguments.seed_faults])
     folder = home / blake2b(identity, digest_size=8).hexdigest()
     if arguments.restart:
         shutil.rmtree(folder, ignore_errors=True)
-    bench = Bench(checkout, settings, _flags(arguments), make_folder(folder), arguments.seed_faults)
-    try:
+    settings = _from_any_tree(settings)
+    with Checkout(folder.name, besides=home.parent) as checkout:
+        flags = _flags(arguments, settings)
+        bench = Bench(checkout, settings, flags, make_folder(folder), arguments.seed_faults)
         replay = _measure(steps, bench)
-    finally:
-        checkout.go_home()
     if not replay.commits:
         raise UserError(f"no commit could be replayed: {next(iter(replay.skipped.values()))}")
 
@@ -79,8 +81,23 @@ def _measure(steps: list[Step], bench: Bench) -> Replay:
     return replay
 
 
-def _flags(arguments: Namespace) -> list[str]:
-    given = vars(arguments)
-    flags = [f"--{name}={given[name]}" for name in _FOR_RUN if given[name] is not None]
-    flags += [f"--no-{stage}" for stage in ("prune", "reduce") if given[f"no_{stage}"]]
-    return [*flags, "--", *(arguments.passed_on or ())]
+def _from_any_tree(settings: Settings) -> Settings:
+    """Paths that mean the same in the replay's work tree as in the user's."""
+    root, topology = f"{Repository(Path.cwd()).root}/", settings.topology
+    return replace(
+        settings,
+        python=find_python(settings.python),
+        topology=os.path.abspath(topology) if topology and os.path.isfile(topology) else topology,
+        pytest_args=tuple(
+            os.path.relpath(each) if f"{each}/".startswith(root) else each
+            for each in settings.pytest_args
+        ),
+    )
+
+
+def _flags(arguments: Namespace, settings: Settings) -> list[str]:
+    given = {name: vars(arguments)[name] for name in _FOR_RUN}
+    given |= {"python": settings.python, "topology": settings.topology}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    flags += [f"--no-{stage}" for stage in ("prune", "reduce") if vars(arguments)[f"no_{stage}"]]
+    return [*flags, "--", *settings.pytest_args]

@@ -1,20 +1,24 @@
-"""Moves the work tree from commit to commit, and back, also after a kill.
-
-As `git bisect` does, it uses the project's own tree: an editable install would not see another.
-"""
+"""The commits of a replay, and the temporary work tree in which they are tested."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 import git
-import msgspec
 
 from fastci_action.errors import UserError
+from fastci_action.project.environment import USERS_TREE, git_environment
 from fastci_action.project.repository import Repository
-from fastci_action.replay.mutations import Fault
+
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage", ".fastci"}
+_MOST_COPIED = 64 << 20  # bytes, of one ignored file or folder
+_BLOCK = 4096
+_NO_HOOKS = f"core.hooksPath={os.devnull}"
 
 
 class Step(NamedTuple):
@@ -23,77 +27,106 @@ class Step(NamedTuple):
     subject: str
 
 
-class _Away(msgspec.Struct):
-    home: str  # a branch or a commit
-    visited: list[str] = []
-    mutated: str = ""
-    format: int = 1
+def steps_in(commits: str, paths: Sequence[str]) -> list[Step]:
+    """Along first parents, the oldest first."""
+    log = _git_in(Repository(Path.cwd()).root).log
+    if ".." not in commits:
+        raise UserError(f"{commits!r} is no range of commits such as main~30..main")
+    options = ("--first-parent", "--reverse", "--format=%H", "--end-of-options")
+    try:
+        found = log(*options, commits, "--", *map(os.path.abspath, paths)).split()
+    except git.GitCommandError as error:
+        raise UserError(f"git cannot list {commits!r}: {error.stderr.strip()}") from error
+    described = (log("-1", "--format=%P%x00%s", each).split("\0") for each in found)
+    steps = [
+        Step(commit, parents.split()[0], subject)
+        for commit, (parents, subject) in zip(found, described, strict=True)
+        if parents
+    ]
+    if not steps:
+        raise UserError(f"{commits} holds no commit" + " that touches those paths" * bool(paths))
+    return steps
 
 
-class Checkout:
-    def __init__(self, folder: Path) -> None:
-        self.root = Repository(Path.cwd()).root
-        self._git, self._note = git.Git(self.root), folder / "away.json"
-        if self._note.exists():
-            with suppress(msgspec.DecodeError):
-                self._away = msgspec.json.decode(self._note.read_bytes(), type=_Away)
-                self.go_home()
-        if changed := self._git.status("--porcelain", "--untracked-files=no"):
-            raise UserError(f"a replay checks out other commits. First commit or stash:\n{changed}")
-        self._away = _Away(self._branch() or self._git.rev_parse("HEAD"))
+class Checkout(ExitStack):
+    """While it is open, it is the working directory, and tests import the project from it."""
 
-    def steps(self, commits: str, paths: Sequence[str]) -> list[Step]:
-        """Along first parents, the oldest first."""
-        if ".." not in commits:
-            raise UserError(f"{commits!r} is no range of commits such as main~30..main")
-        options = ("--first-parent", "--reverse", "--format=%H", "--end-of-options")
-        try:
-            found = self._git.log(*options, commits, "--", *map(os.path.abspath, paths)).split()
-        except git.GitCommandError as error:
-            raise UserError(f"git cannot list {commits!r}: {error.stderr.strip()}") from error
-        described = (self._git.log("-1", "--format=%P%x00%s", each).split("\0") for each in found)
-        steps = [
-            Step(commit, parents.split()[0], subject)
-            for commit, (parents, subject) in zip(found, described, strict=True)
-            if parents
-        ]
-        if not steps:
-            raise UserError(
-                f"{commits} holds no commit" + " that touches those paths" * bool(paths)
-            )
-        return steps
+    def __init__(self, name: str, besides: Path) -> None:
+        """It replaces what a killed replay of that `name` left. `besides` is the store."""
+        super().__init__()
+        self._prefix, self._store = f"fastci-replay-{name}-", besides
+        users = Repository(Path.cwd()).root
+        self._folder = Path.cwd().relative_to(users)
+        with ExitStack() as stack:
+            scratch = tempfile.TemporaryDirectory(prefix=self._prefix, ignore_cleanup_errors=True)
+            self.root = Path(stack.enter_context(scratch)).resolve() / users.name
+            self._add_tree(users, self.root, stack)
+            stack.callback(os.chdir, Path.cwd())
+            os.environ[USERS_TREE] = str(users)
+            stack.callback(os.environ.pop, USERS_TREE)
+            self.push(stack.pop_all())
 
     def visit(self, commit: str) -> None:
-        self._away.visited = [*self._away.visited[-1:], commit]
-        self._save()
-        self._switch("--detach", commit)
-
-    @contextmanager
-    def with_fault(self, fault: Fault) -> Iterator[None]:
-        self._away.mutated = fault.path
-        self._save()
-        with fault.applied(self.root):
-            yield
-        self._away.mutated = ""
-        self._save()
-
-    def go_home(self) -> None:
-        """Unless somebody has moved on since a replay was killed."""
-        if not self._branch() and self._git.rev_parse("HEAD") in self._away.visited:
-            if self._away.mutated:
-                self._git.restore("--", f":(literal){self._away.mutated}")
-            self._switch(self._away.home.lstrip("-"))  # never an option
-        self._note.unlink(missing_ok=True)
-
-    def _switch(self, *target: str) -> None:
         try:
-            self._git(c="core.hooksPath=" + os.devnull).checkout("--quiet", *target, "--")
+            git.Git(self.root)(c=_NO_HOOKS).checkout(
+                "--quiet", "--force", "--no-recurse-submodules", "--detach", commit, "--"
+            )
         except git.GitCommandError as error:
-            raise UserError(f"git cannot check out {target[-1]}: {error.stderr.strip()}") from error
+            raise UserError(f"git cannot check out {commit}: {error.stderr.strip()}") from error
+        if not (self.root / self._folder).is_dir():
+            raise UserError(f"{commit:.8} has no folder {self._folder}")
+        os.chdir(self.root / self._folder)
 
-    def _branch(self) -> str:
-        branch: str = self._git.branch("--show-current")
-        return branch
+    def _add_tree(self, users: Path, ours: Path, stack: ExitStack) -> None:
+        """With today's submodules and ignored files, which are part of the environment."""
+        repository = _git_in(users)
+        self._remove_trees(repository)
+        stack.callback(self._remove_trees, repository)
+        try:
+            repository(c=_NO_HOOKS).worktree("add", "--quiet", "--detach", ours)
+        except git.GitCommandError as error:
+            raise UserError(f"git cannot add a work tree: {error.stderr.strip()}") from error
+        for entry in repository.ls_files("-z", "--stage").split("\0"):
+            path = entry.partition("\t")[2]
+            if entry.startswith("160000") and (users / path / ".git").exists():
+                self._add_tree(users / path, ours / path, stack)
+        ignored = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        for path in repository.ls_files(*ignored).split("\0")[:-1]:
+            self._lend(users / path, ours / path)
 
-    def _save(self) -> None:
-        self._note.write_bytes(msgspec.json.encode(self._away))
+    def _remove_trees(self, repository: git.Git) -> None:
+        for line in repository.worktree("list", "--porcelain").splitlines():
+            kind, _, path = line.partition(" ")
+            if kind == "worktree" and f"/{self._prefix}" in path:
+                repository.worktree("remove", "--force", path, with_exceptions=False)
+
+    def _lend(self, source: Path, target: Path) -> None:
+        """A copy, so that tests write to none of the user's files, unless that is too large."""
+        if source.name in _CACHES or source.is_relative_to(self._store) or os.path.lexists(target):
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink():  # which may be relative
+            target.symlink_to(source.resolve())
+        elif source.is_file() and source.stat().st_size <= _MOST_COPIED:
+            shutil.copy2(source, target)
+        elif not source.is_dir():
+            target.symlink_to(source)
+        else:
+            target.mkdir()  # no link, which a pattern such as `data/` would not ignore
+            is_small = _is_small(source)
+            for each in source.iterdir():
+                if is_small:
+                    self._lend(each, target / each.name)
+                else:
+                    (target / each.name).symlink_to(each)
+
+
+def _git_in(root: Path) -> git.Git:
+    repository = git.Git(root)
+    repository.update_environment(**git_environment(root))
+    return repository
+
+
+def _is_small(folder: Path) -> bool:
+    sizes = (_BLOCK + each.lstat().st_size for each in folder.rglob("*"))
+    return all(total <= _MOST_COPIED for total in accumulate(sizes))

@@ -153,7 +153,7 @@ class Bench:
         if not faults:
             return None
         fault = random.Random(f"{self.seed} {step.commit}").choice(faults)
-        with self.checkout.with_fault(fault):
+        with fault.applied(self.checkout.root):
             pair, _, _ = self._compare(step.parent, stops_at_failure=True)
         return Seeded(**asdict(pair), fault=str(fault))
 
