@@ -55,6 +55,9 @@ inputs:
   reports:
     description: Run no test, and publish these JSON reports as one. A path or pattern on each line.
     default: ""
+  needs:
+    description: With `reports`, the JSON of the job's `needs`. Each of those that ran must have left a report.
+    default: ""
   comment:
     description: "`false` leaves the comment to a later step."
     default: "true"
@@ -68,7 +71,7 @@ inputs:
 outputs:
   verdict:
     description: "`passed` or `failed`."
-    value: ${{ steps.test.outputs.verdict }}
+    value: ${{ steps.test.outputs.verdict || steps.prepare.outputs.verdict }}
   passed:
     description: How many tests passed.
     value: ${{ steps.test.outputs.passed }}
@@ -95,7 +98,7 @@ outputs:
     value: ${{ steps.test.outputs.junit }}
   report:
     description: The path of the JSON report. Empty after a recording.
-    value: ${{ steps.test.outputs.report }}
+    value: ${{ steps.test.outputs.report || steps.prepare.outputs.report }}
   needs-gpu:
     description: The tests that need a real GPU, one a line, for the input `tests`.
     value: ${{ steps.test.outputs.needs_gpu }}
@@ -103,9 +106,68 @@ outputs:
 runs:
   using: composite
   steps:
+    # /bin/sh: a container may have no bash, and tests can put programs on PATH.
     - name: Install FastCI
+      id: install
+      shell: /bin/sh -e {0}
+      env:
+        FOLDER: ${{ inputs.working-directory }}
+        PYTHON: ${{ inputs.python }}
+      run: |
+        own=$RUNNER_TEMP/fastci-environment
+        # Of all that the step with the token runs. That reads no bytecode.
+        fingerprint() {
+          command -p find -L "$own" "$own"/stdlib/../libpython* \
+            \( -name __pycache__ -o -path "$own/stdlib/*-packages" \) -prune -o \
+            -type f -printf '%p %i %C@\n' 2>/dev/null | command -p sha256sum
+        }
+        if [ -n "${FASTCI_INSTALLED:-}" ]; then # so tests may have run in this job
+          if [ "$(fingerprint)" = "$FASTCI_INSTALLED" ]; then
+            echo "installed=true" >> "$GITHUB_OUTPUT"
+            echo "python=$own/bin/python" >> "$GITHUB_OUTPUT"
+          else
+            echo "::warning title=FastCI::FastCI's environment has changed since this job installed it, so it gets no token and cannot comment. Comment in a job of its own."
+          fi
+          exit
+        fi
+
+        fail() { echo "::error title=FastCI::$1"; exit 2; }
+        cd "$FOLDER" || true # a later step fails for it, and the comment is taken off show
+        python=$(command -v "${PYTHON:-python3}" || command -v python3 || command -v python) ||
+          fail "There is no Python. Install one first, as with actions/setup-python."
+        case $python in /*) ;; *) python=$PWD/$python ;; esac
+        echo "python=$python" >> "$GITHUB_OUTPUT"
+        command -v git > /dev/null || fail "There is no git. Install it before actions/checkout."
+        /bin/sh -e "$GITHUB_ACTION_PATH/fastci_action/github/install.sh" "$python" "$own" "$GITHUB_ACTION_PATH"
+        echo "FASTCI_INSTALLED=$(fingerprint)" >> "$GITHUB_ENV"
+        echo "installed=true" >> "$GITHUB_OUTPUT"
+
+    # The only step with the token. It comes before the tests, and leaves a process that posts later.
+    - name: Get ready to comment
+      id: poster
+      if: >-
+        ${{ !cancelled() && steps.install.outputs.python != '' && inputs.comment != 'false'
+        && (github.event_name == 'pull_request' || github.event_name == 'workflow_run') }}
+      shell: /bin/sh -e {0}
+      env:
+        GITHUB_TOKEN: ${{ inputs.token }}
+        FASTCI_INPUT_COMMENT_AUTHOR: ${{ inputs.comment-author }}
+        FASTCI_INPUT_NAME: ${{ inputs.name }}
+        FASTCI_INPUT_MATRIX: ${{ toJSON(matrix) }}
+        FASTCI_INPUT_REPORTS: ${{ inputs.reports }}
+        FASTCI_INPUT_SHARD: ${{ inputs.shard }}
+        INSTALLED: ${{ steps.install.outputs.installed }}
+        PYTHON: ${{ steps.install.outputs.python }}
+      run: |
+        if [ -n "$INSTALLED" ]; then
+          "$RUNNER_TEMP/fastci-environment/bin/python" -I -X pycache_prefix=/dev/null -m fastci_action.github.poster
+        else
+          cd "$GITHUB_ACTION_PATH" && "$PYTHON" -B -E -S -m fastci_action.github.uninstalled
+        fi || echo "::warning title=FastCI::The comment cannot be updated. The log says why."
+
+    - name: Prepare
       id: prepare
-      shell: bash
+      shell: /bin/sh -e {0}
       working-directory: ${{ inputs.working-directory }}
       env:
         FASTCI_INPUT_PYTEST_ARGS: ${{ inputs.pytest-args }}
@@ -119,22 +181,16 @@ runs:
         FASTCI_INPUT_REPORTS: ${{ inputs.reports }}
         FASTCI_INPUT_SHARD: ${{ inputs.shard }}
         FASTCI_INPUT_TESTS: ${{ inputs.tests }}
-      run: |
-        own="$RUNNER_TEMP/fastci-environment"
-        if [ ! -x "$own/bin/fastci" ]; then
-          "${FASTCI_INPUT_PYTHON:-python3}" -I -m venv "$own"
-          "$own/bin/python" -I -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
-        fi
-        "$own/bin/python" -I -m fastci_action.github.action prepare
+        FASTCI_INPUT_COMMENT: ${{ inputs.comment }}
+      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action prepare
 
-    # Entries cannot be overwritten, so each has a key of its own and the newest is restored.
     - name: Restore the evidence
       if: ${{ steps.prepare.outputs.key != '' }}
       uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
         path: ${{ steps.prepare.outputs.folder }}/store
         key: ${{ steps.prepare.outputs.key }}-${{ github.run_id }}-${{ github.run_attempt }}
-        restore-keys: ${{ steps.prepare.outputs.key }}-
+        restore-keys: ${{ steps.prepare.outputs.restore_keys }}
 
     - name: Restore the simulated GPUs
       id: devices
@@ -154,7 +210,7 @@ runs:
 
     - name: Test
       id: test
-      shell: bash
+      shell: /bin/sh -e {0}
       working-directory: ${{ inputs.working-directory }}
       env:
         FASTCI_INPUT_PYTEST_ARGS: ${{ inputs.pytest-args }}
@@ -173,14 +229,21 @@ runs:
         FASTCI_INPUT_SHADOW: ${{ inputs.shadow }}
         FASTCI_INPUT_MAX_SHARDS: ${{ inputs.max-shards }}
         FASTCI_INPUT_SHARD_TIME: ${{ inputs.shard-time }}
-        FASTCI_INPUT_COMMENT: ${{ inputs.comment }}
+        FASTCI_INPUT_NEEDS: ${{ inputs.needs }}
         FASTCI_INPUT_DEVICES: ${{ steps.prepare.outputs.devices }}
         FASTCI_INPUT_FOLDER: ${{ steps.prepare.outputs.folder }}
       # One stream, so that the lines which stop workflow commands enclose all of the output.
       run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action test 2>&1
 
+    - name: Let a cancelled recording save
+      if: ${{ cancelled() && steps.prepare.outputs.folder != '' }}
+      shell: /bin/sh -e {0}
+      env:
+        FASTCI_INPUT_FOLDER: ${{ steps.prepare.outputs.folder }}
+      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action stop
+
     - name: Upload the plan or the shard
-      if: ${{ !cancelled() && steps.test.outputs.upload != '' }}
+      if: ${{ always() && steps.test.outputs.upload != '' }}
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with:
         name: ${{ steps.test.outputs.upload }}
@@ -190,11 +253,11 @@ runs:
 
     # Only from the default branch: a pull request's entry would hide that one from its next run.
     - name: Save the evidence
-      if: ${{ !cancelled() && steps.test.outputs.recorded != '' }}
+      if: ${{ always() && steps.test.outputs.recorded != '' }}
       uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
       with:
         path: ${{ steps.test.outputs.store }}
-        key: ${{ steps.test.outputs.recorded }}-${{ github.run_id }}-${{ github.run_attempt }}
+        key: ${{ steps.test.outputs.recorded }}
 
     - name: Save the simulated GPUs
       if: ${{ !cancelled() && steps.test.outputs.simulated == 'true' && steps.devices.outputs.cache-hit != 'true' }}
@@ -204,10 +267,9 @@ runs:
         key: ${{ steps.prepare.outputs.devices_key }}
 
     - name: Comment
-      if: ${{ !cancelled() && steps.test.outputs.comment == 'true' }}
-      shell: bash
+      if: ${{ always() && steps.poster.outputs.folder != '' }}
+      shell: /bin/sh -e {0}
       env:
-        GITHUB_TOKEN: ${{ inputs.token }}
-        FASTCI_INPUT_COMMENT_AUTHOR: ${{ inputs.comment-author }}
-        FASTCI_INPUT_REPORT: ${{ steps.test.outputs.report }}
+        FASTCI_INPUT_POSTER: ${{ steps.poster.outputs.folder }}
+        FASTCI_INPUT_REPORT: ${{ steps.prepare.outputs.report }}
       run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action comment

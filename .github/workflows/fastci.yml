@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * *"
 
 permissions:
   contents: read
@@ -29,6 +31,7 @@ jobs:
           python-version: "3.12"
       - run: pip install -e '.[dev]'
       - uses: ./ # zizmor: ignore[self-repository] actionlint knows only this spelling
+        if: ${{ !cancelled() }}
         with:
           cluster: "off"
           pytest-args: tests/forestcoll tests/c4 tests/formats

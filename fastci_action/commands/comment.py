@@ -6,8 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fastci_action.errors import UserError
-from fastci_action.github.comments import WORKFLOW_LOGIN, publish
+from fastci_action.github.comments import post
 from fastci_action.github.events import Origin, current_origin
+from fastci_action.github.thread import WORKFLOW_LOGIN, Thread
+from fastci_action.github.trial_merge import at_head
+from fastci_action.report.markdown import render
 from fastci_action.report.merge import read_merged
 
 
@@ -40,5 +43,6 @@ def main(arguments: Namespace) -> int:
     if not origin:
         raise UserError("no event names a pull request here, so pass --pull-request NUMBER")
     report = replace(read_merged(arguments.reports), name=arguments.name)
-    print(publish(report, origin, arguments.author))
+    report = at_head(report, origin.head) if origin.head else report
+    print(post(Thread(origin, arguments.name, arguments.author), render(report)))
     return 0

@@ -1,6 +1,6 @@
 """The steps of action.yml: `python -m fastci_action.github.action STEP`.
 
-Only `comment` is given the token.
+None of these is given the token, which `poster` holds.
 """
 
 import json
@@ -25,7 +25,7 @@ from fastci_action.commands.split import split_and_show, work_of
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Recording
 from fastci_action.evidence.store import FORMAT
-from fastci_action.github import artifacts, inputs, workflow
+from fastci_action.github import artifacts, cache, inputs, poster, supervision, workflow
 from fastci_action.github.artifacts import Artifacts
 from fastci_action.github.events import (
     Job,
@@ -34,9 +34,11 @@ from fastci_action.github.events import (
     event_name,
     has_relayed_run_failed,
 )
+from fastci_action.github.thread import input_text, suite_name
+from fastci_action.github.trial_merge import at_head
 from fastci_action.project import interpreter
 from fastci_action.project.context import Project
-from fastci_action.project.environment import project_environment
+from fastci_action.project.environment import git_environment, project_environment
 from fastci_action.report.files import (
     id_list,
     ids_for_real_gpus,
@@ -44,11 +46,12 @@ from fastci_action.report.files import (
     write_json,
     write_report,
 )
+from fastci_action.report.markdown import render
 from fastci_action.report.merge import failing, lost_its_coverage, read_merged
 from fastci_action.report.model import Report
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
-from fastci_action.report.wording import percent
+from fastci_action.report.wording import percent, plural
 from fastci_action.shards.model import Shard
 from fastci_action.shards.parts import MANIFEST
 
@@ -57,95 +60,135 @@ _NO_BASE = (
     "evidence, and there is no patch coverage. Give actions/checkout `fetch-depth: 0`."
 )
 _NOT_ALL = "The workflow failed although these reports pass, so a suite may have left no report."
+_UNFINISHED = "The step was cancelled or killed before it had a result."
 
 
 def prepare() -> int:
-    """Names the cache entry, the folder and the artifacts that belong to this suite."""
-    temporary, name, shard = Path(os.environ["RUNNER_TEMP"]), inputs.name_digest(), inputs.shard()
-    if inputs.text("reports"):
-        workflow.set_outputs(folder=temporary / "published" / name)
-        return 0
-    current_job()
-    if shard == "merge":
-        workflow.set_outputs(folder=temporary / f"fastci-{name}")
-        Artifacts(temporary / f"fastci-{name}", name).ask_for("shard-*")
-        return 0
+    """Leaves a failed report, which stands unless `test` gets to replace it."""
+    temporary, name = Path(os.environ["RUNNER_TEMP"]), inputs.name_digest()
+    folder = (
+        temporary / "published" / name if input_text("reports") else temporary / f"fastci-{name}"
+    )
+    has_report = (_is_relayed() or current_job().kind != "record") and inputs.shard() != "plan"
+    try:
+        inputs.check_comment()
+        if inputs.shard() == "merge":
+            Artifacts(folder, name).ask_for("shard-*")
+        elif not input_text("reports"):
+            folder = _prepare_suite(temporary, name)
+    except Exception as error:
+        if not has_report:
+            raise
+        _show(_failure(_told(error)), folder)
+        return 2
+    workflow.set_outputs(folder=folder)
+    if has_report:
+        write_json(folder / artifacts.REPORT, replace(_failure(_UNFINISHED), name=suite_name()))
+        workflow.set_outputs(report=folder / artifacts.REPORT, verdict="failed")
+    return 0
+
+
+def test() -> int:
+    """Or plans shards, merges them, or gathers reports."""
+    shard, patterns = inputs.shard(), input_text("reports")
+    own = shard if isinstance(shard, Shard) else None
+    with workflow.commands_stopped():
+        if shard == "plan":
+            return exit_status(_plan)
+        if not _is_relayed() and current_job().kind == "record":
+            inputs.least_patch_coverage()  # a bad input shows on the push that brings it
+            if not patterns:
+                return exit_status(_merge_recording if shard == "merge" else lambda: _record(own))
+            is_well = set(inputs.needed_jobs().values()) <= {"success"}
+            if is_well and not any(_matches(patterns).values()):  # a recording leaves no report
+                return 0
+        try:
+            least = inputs.least_patch_coverage()
+            if shard == "merge":
+                report = read_merged(_artifacts().of_shards(artifacts.REPORT))
+            else:
+                report = _gather(patterns) if patterns else _run(own)
+            if (origin := current_origin()) and origin.head:
+                report = at_head(report, origin.head)
+            report = report if own else _held_to(least, report)
+            Terminal().report(report)
+            status = int(report.verdict != "passed" and not _is_relayed())
+        except Exception as error:
+            report, status = replace(_failure(_told(error)), shard=own), 2
+    if not own:
+        _show(report, _folder())
+        return status
+    report = replace(report, name=suite_name())  # the merge speaks for it
+    _hand_over(report, _folder())
+    write_json(_artifacts().outbox(f"shard-{own.number}") / artifacts.REPORT, report)
+    return status
+
+
+def supervised_test() -> int:
+    return supervision.supervise(lambda: exit_status(test), _folder() / "lock")
+
+
+def stop() -> int:
+    supervision.stop(_folder() / "lock")
+    return 0
+
+
+def comment() -> int:
+    """A failure to post never changes the verdict, and the summary has the report."""
+    try:
+        file = input_text("report")
+        print(poster.send(Path(input_text("poster")), file and render(read_report(Path(file)))))
+    except Exception as error:
+        print(workflow.annotation("warning", "FastCI", str(error)))
+    return 0
+
+
+def _prepare_suite(temporary: Path, name: str) -> Path:
+    """Names its cache entries and its artifacts, and returns its folder."""
     settings = inputs.settings()
     python = interpreter.find_python(settings.python)
     version = interpreter.inspect(python, project_environment(), Path.cwd(), ()).version
     folder = os.path.relpath(Path.cwd(), os.environ["GITHUB_WORKSPACE"])
     cluster = settings.cluster, settings.gpus, settings.topology, settings.launcher
     key = f"fastci-{FORMAT}-{inputs.digest(name, folder, settings.pytest_args, version, cluster)}"
-    workflow.set_outputs(key=key, folder=temporary / key)
-    if isinstance(shard, Shard):
+    ancestors = cache.nearest_ancestors(current_job())
+    workflow.set_outputs(key=key, restore_keys=cache.restore_keys(key, ancestors))
+    if isinstance(inputs.shard(), Shard):
         Artifacts(temporary / key, name).ask_for("plan")
     if settings.cluster != "off":
         with suppress(cluster_model.SimulationUnavailable):  # the next step says why
-            devices, key = cluster_model.cache_entry(python, project_environment())
+            devices, identity = cluster_model.cache_entry(python, project_environment())
             # A binary also depends on the system's C++ library.
             system = "".join(platform.libc_ver())
-            workflow.set_outputs(devices=devices, devices_key=f"fastci-{key}-{system}")
-    return 0
+            workflow.set_outputs(devices=devices, devices_key=f"fastci-{identity}-{system}")
+    return temporary / key
 
 
-def test() -> int:
-    """Or plans shards, merges them, or gathers reports."""
-    shard, patterns = inputs.shard(), inputs.text("reports")
-    least, wants_comment = inputs.least_patch_coverage(), inputs.wants_comment()
-    is_relayed = bool(patterns) and event_name() == "workflow_run"
-    own = shard if isinstance(shard, Shard) else None
-    with workflow.commands_stopped():
-        if shard == "plan":
-            return exit_status(_plan)
-        if not is_relayed and current_job().kind == "record":
-            if not patterns:
-                return exit_status(_merge_recording if shard == "merge" else lambda: _record(own))
-            if not any(_matches(patterns).values()):  # a recording leaves no report
-                return 0
-        try:
-            if shard == "merge":
-                report = read_merged(_artifacts().of_shards(artifacts.REPORT))
-            else:
-                report = _gather(patterns) if patterns else _run(own)
-            report = report if own else _held_to(least, report)
-            if is_relayed and report.verdict == "passed" and has_relayed_run_failed():
-                report = replace(report, notes=(_NOT_ALL, *report.notes))
-            Terminal().report(report)
-            status = int(report.verdict != "passed" and not is_relayed)
-        except Exception as error:  # reported, or an earlier pass would stay on show
-            why = str(error) if isinstance(error, UserError | OSError) else traceback.format_exc()
-            print(f"fastci: {why}", flush=True)
-            errors = (f"FastCI could not test this change:\n{why}",)
-            report = Report(verdict="failed", base="", head="", shard=own, errors=errors, tests=())
-            status = 2
-    report = replace(report, name=inputs.suite_name())
-    _hand_over(report)
-    if own:  # the merge speaks for it
-        write_json(_artifacts().outbox(f"shard-{own.number}") / artifacts.REPORT, report)
-        return status
+def _is_relayed() -> bool:
+    return bool(input_text("reports")) and event_name() == "workflow_run"
+
+
+def _told(error: Exception) -> str:
+    why = str(error) if isinstance(error, UserError | OSError) else traceback.format_exc()
+    print(f"fastci: {why}", flush=True)
+    return why
+
+
+def _failure(why: str) -> Report:
+    errors = (f"FastCI could not test this change:\n{why}",)
+    return Report(verdict="failed", base="", head="", errors=errors, tests=())
+
+
+def _show(report: Report, folder: Path) -> None:
+    report = replace(report, name=suite_name())
+    _hand_over(report, folder)
     workflow.add_summary(report)
-    if not is_relayed:  # the run that tested has them
+    if not _is_relayed():  # the run that tested has them
         print(*workflow.annotations(report), sep="\n")
-    if wants_comment and current_origin():
-        workflow.set_outputs(comment="true")
-    return status
-
-
-def comment() -> int:
-    """A failure to post never changes the verdict, and the summary has the report."""
-    from fastci_action.github.comments import WORKFLOW_LOGIN, publish  # PyGithub is slow to import
-
-    origin, author = current_origin(), inputs.text("comment-author") or WORKFLOW_LOGIN
-    assert origin
-    try:
-        print(publish(read_report(Path(inputs.text("report"))), origin, author))
-    except Exception as error:
-        print(workflow.annotation("warning", "FastCI", str(error)))
-    return 0
 
 
 def _folder() -> Path:
-    return Path(inputs.text("folder"))
+    return Path(input_text("folder"))
 
 
 def _artifacts() -> Artifacts:
@@ -179,25 +222,33 @@ def _record(shard: Shard | None) -> int:
                 _artifacts().as_planned(shard),
                 _artifacts().outbox(f"shard-{shard.number}"),
             )
-            (outbox / artifacts.KEY).write_text(key)
+            (outbox / artifacts.KEY).write_text(f"{key} {project.repository.head}")
             part = outbox / artifacts.PART
             recorded = recording.record_shard(project, Progress(), share, part, full)
         else:
+            _ask_to_save(key, project.repository.head)  # now, as the step may be cancelled
             recorded = recording.record(project, Progress(), full)
-            workflow.set_outputs(recorded=key, store=_folder() / "store")
     is_first = not shard or shard.number == 1
-    if is_first and inputs.text("devices") and Path(inputs.text("devices")).is_dir():
+    if is_first and input_text("devices") and Path(input_text("devices")).is_dir():
         workflow.set_outputs(simulated="true")
     return _end_recording(show(project, recorded), recorded.tests)
 
 
 def _merge_recording() -> int:
-    key = _artifacts().cache_key()
-    store = _folder().with_name(key) / "store"  # its path is part of the cache entry's identity
+    key, commit = _artifacts().recorded()
     manifests = _artifacts().of_shards(f"{artifacts.PART}/{MANIFEST}")
-    status, merged = merge_and_show([file.parent for file in manifests], store)
-    workflow.set_outputs(recorded=key, store=store)
+    status, merged = merge_and_show([file.parent for file in manifests], _store_of(key))
+    _ask_to_save(key, commit)
     return _end_recording(status, merged.tests)
+
+
+def _store_of(key: str) -> Path:
+    """Its path is part of the cache entry's identity."""
+    return _folder().with_name(key) / "store"
+
+
+def _ask_to_save(key: str, commit: str) -> None:
+    workflow.set_outputs(recorded=cache.entry_key(key, commit), store=_store_of(key))
 
 
 def _end_recording(status: int, tests: Mapping[str, Recording]) -> int:
@@ -220,11 +271,21 @@ def _matches(patterns: str) -> dict[str, list[str]]:
 
 def _gather(patterns: str) -> Report:
     files: list[Path] = []
+    jobs = inputs.needed_jobs()
+    failed = ", ".join(name for name, result in jobs.items() if result != "success")
     for pattern, found in _matches(patterns).items():
         if not found:
-            raise UserError(f"no report matches {pattern}")
+            raise UserError(f"no report matches {pattern}" + f". Failed: {failed}" * bool(failed))
         files += map(Path, found)
-    return read_merged(files)
+    report = read_merged(files)
+    if len(jobs) > (count := len({file.resolve() for file in files})):
+        ran = f"{plural(len(jobs), 'job')} ran, and left {plural(count, 'report')}"
+        return failing(report, f"A suite left no report: {ran} ({', '.join(jobs)})")
+    if report.verdict != "passed":
+        return report
+    if failed:
+        return failing(report, f"No report says why these jobs did not pass: {failed}")
+    return failing(report, _NOT_ALL) if _is_relayed() and has_relayed_run_failed() else report
 
 
 def _held_to(least: float, report: Report) -> Report:
@@ -239,8 +300,8 @@ def _held_to(least: float, report: Report) -> Report:
     return failing(report, error)
 
 
-def _hand_over(report: Report) -> None:
-    file, junit, html = (_folder() / each for each in ("report.json", "junit.xml", "report.html"))
+def _hand_over(report: Report, folder: Path) -> None:
+    file, junit, html = (folder / each for each in (artifacts.REPORT, "junit.xml", "report.html"))
     write_report(report, file, None, junit=junit, html=html)
     patch = report.coverage.patch_percent
     workflow.set_outputs(
@@ -271,4 +332,6 @@ def _base(project: Project, job: Job) -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status({"prepare": prepare, "test": test, "comment": comment}[sys.argv[1]]))
+    os.environ.update(git_environment(Path.cwd()))
+    steps = {"prepare": prepare, "test": supervised_test, "stop": stop, "comment": comment}
+    sys.exit(exit_status(steps[sys.argv[1]]))

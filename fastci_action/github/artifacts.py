@@ -41,12 +41,15 @@ class Artifacts:
             "and the same matrix but for the shard."
         )
 
-    def cache_key(self) -> str:
-        """Under which the shards looked for evidence."""
-        keys = {file.read_text(errors="replace") for file in self.of_shards(KEY)}
-        if len(keys) > 1 or not re.fullmatch(r"fastci-\d+-[0-9a-f]+", key := keys.pop()):
-            raise UserError("the shards are of different suites. Give each suite its own name.")
-        return key
+    def recorded(self) -> tuple[str, str]:
+        """The key under which the shards looked for evidence, and their commit."""
+        told = {file.read_text(errors="replace") for file in self.of_shards(KEY)}
+        found = re.fullmatch(r"(fastci-\d+-[0-9a-f]+) ([0-9a-f]*)", told.pop())
+        if told or not found:
+            raise UserError(
+                "the shards are of different suites or commits. Give each suite its own name."
+            )
+        return found[1], found[2]
 
     def _name(self, sender: str) -> str:
         """Not `fastci-*`, which workflows use for whole reports."""

@@ -2,7 +2,6 @@
 
 import os
 import time
-from hashlib import blake2b
 
 import github
 import requests
@@ -12,22 +11,18 @@ from github.Repository import Repository
 
 from fastci_action.errors import UserError
 from fastci_action.github.events import Origin
-from fastci_action.report.markdown import render
-from fastci_action.report.model import Report
+from fastci_action.github.thread import Thread
 
-WORKFLOW_LOGIN = "github-actions[bot]"
 _ATTEMPTS = 4
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 65  # GitHub asks for a minute where it names no time
 
 
-def publish(report: Report, origin: Origin, author: str = WORKFLOW_LOGIN) -> str:
+def post(thread: Thread, text: str, only_replaces: bool = False) -> str:
     """Returns a sentence on what it did."""
     missing = [name for name in ("GITHUB_TOKEN", "GITHUB_REPOSITORY") if not os.environ.get(name)]
     if missing:
         raise UserError(f"set {' and '.join(missing)} to post a comment")
-    suite = blake2b(report.name.encode(), digest_size=6).hexdigest()
-    marker, text = f"<!-- fastci {suite} -->", render(report)
     # No single request is sent again, since after an error the comment may exist all the same.
     with github.Github(
         auth=github.Auth.Token(os.environ["GITHUB_TOKEN"]),
@@ -41,7 +36,7 @@ def publish(report: Report, origin: Origin, author: str = WORKFLOW_LOGIN) -> str
         repository, attempt = client.get_repo(os.environ["GITHUB_REPOSITORY"]), 0
         while True:
             try:
-                return _post(repository, origin, author, marker, text)
+                return _post(repository, thread, text, only_replaces)
             except (github.GithubException, requests.RequestException) as error:
                 wait, attempt = _seconds_to_wait(error, attempt), attempt + 1
                 if wait is None or wait > _LONGEST_WAIT_SECONDS or attempt == _ATTEMPTS:
@@ -49,7 +44,8 @@ def publish(report: Report, origin: Origin, author: str = WORKFLOW_LOGIN) -> str
                 time.sleep(wait)
 
 
-def _post(repository: Repository, origin: Origin, author: str, marker: str, text: str) -> str:
+def _post(repository: Repository, thread: Thread, text: str, only_replaces: bool) -> str:
+    origin, author, marker = thread.origin, thread.author, thread.marker
     number = origin.pull_request or _pull_request_of(repository, origin)
     if not number:
         return "No single open pull request is at this commit, so nothing was posted."
@@ -58,6 +54,8 @@ def _post(repository: Repository, origin: Origin, author: str, marker: str, text
     # As late as can be, so that a newer run has no time to finish before this one writes.
     if origin.head and repository.get_pull(number).head.sha != origin.head:
         return "The pull request has a newer commit, so the comment is left to that run."
+    if only_replaces and not ours:
+        return "There is no comment to replace."
     done = "updated" if ours else "posted"
     if not ours:
         author = issue.create_comment(body).user.login  # the token may be of another
@@ -70,10 +68,9 @@ def _post(repository: Repository, origin: Origin, author: str, marker: str, text
 
 
 def _pull_request_of(repository: Repository, origin: Origin) -> int | None:
-    owner = origin.repository.partition("/")[0]
     numbers = [
         each.number
-        for each in repository.get_pulls(state="open", head=f"{owner}:{origin.branch}")
+        for each in repository.get_pulls(state="open", head=origin.label)
         if each.head.sha == origin.head
         and each.head.repo
         and each.head.repo.full_name == origin.repository

@@ -28,6 +28,11 @@ class Origin:
     repository: str = ""
     branch: str = ""
 
+    @property
+    def label(self) -> str:
+        """By which the API finds a branch's pull requests."""
+        return f"{self.repository.partition('/')[0]}:{self.branch}"
+
 
 def event_name() -> str:
     return os.environ.get("GITHUB_EVENT_NAME", "")

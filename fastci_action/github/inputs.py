@@ -8,39 +8,34 @@ from argparse import ArgumentTypeError, Namespace
 from hashlib import blake2b
 from pathlib import Path
 
+import msgspec
+
 from fastci_action.cli import MAX_SHARDS, SHARD_SECONDS, duration
 from fastci_action.errors import UserError
+from fastci_action.github.thread import input_text, suite_name
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.shards.model import Shard, parse_shard
 
 
-def text(name: str) -> str:
-    return os.environ.get(f"FASTCI_INPUT_{name.upper().replace('-', '_')}", "").strip()
+class _NeededJob(msgspec.Struct):
+    result: str
 
 
 def _checked(name: str, pattern: str, expected: str) -> str:
-    if text(name) and not re.fullmatch(pattern, text(name), re.IGNORECASE):
-        raise UserError(f"the input {name} is {text(name)!r}; it takes {expected}")
-    return text(name).lower()
+    if input_text(name) and not re.fullmatch(pattern, input_text(name), re.IGNORECASE):
+        raise UserError(f"the input {name} is {input_text(name)!r}; it takes {expected}")
+    return input_text(name).lower()
 
 
 def _duration(name: str) -> float | None:
     try:
-        return duration(text(name)) if text(name) else None
+        return duration(input_text(name)) if input_text(name) else None
     except ArgumentTypeError as error:
         raise UserError(f"the input {name}: {error}") from error
 
 
 def digest(*values: object) -> str:
     return blake2b(json.dumps(values).encode(), digest_size=8).hexdigest()
-
-
-def suite_name() -> str:
-    """With the values of the matrix but the shard, so that its legs do not overwrite each other."""
-    matrix = sorted((json.loads(text("matrix") or "null") or {}).items())
-    values = (value for key, value in matrix if not (text("shard") and key == "shard"))
-    legs = (each if isinstance(each, str) else json.dumps(each) for each in values)
-    return ", ".join(filter(None, [text("name"), *(leg for leg in legs if leg != text("shard"))]))
 
 
 def name_digest() -> str:
@@ -50,7 +45,7 @@ def name_digest() -> str:
 def shard() -> Shard | str:
     """Or else "plan", "merge" or ""."""
     given = _checked("shard", r"plan|merge|\d+ ?/ ?\d+", "plan, merge or a shard such as 2/3")
-    if given and text("reports"):
+    if given and input_text("reports"):
         raise UserError("the input shard does not go with reports. Publish in a later step.")
     return parse_shard(given) if "/" in given else given
 
@@ -64,8 +59,17 @@ def is_shadow() -> bool:
     return _checked("shadow", "true|false", "true or false") == "true"
 
 
-def wants_comment() -> bool:
-    return _checked("comment", "true|false", "true or false") != "false"
+def check_comment() -> None:
+    _checked("comment", "true|false", "true or false")
+
+
+def needed_jobs() -> dict[str, str]:
+    """The result of each that was not skipped."""
+    try:
+        jobs = msgspec.json.decode(input_text("needs") or "{}", type=dict[str, _NeededJob])
+    except msgspec.DecodeError as error:
+        raise UserError(f"the input needs takes ${{{{ toJSON(needs) }}}}: {error}") from error
+    return {name: job.result for name, job in jobs.items() if job.result != "skipped"}
 
 
 def least_patch_coverage() -> float:
@@ -76,22 +80,24 @@ def least_patch_coverage() -> float:
 def settings() -> Settings:
     gpus = _checked("gpus", r"\d+", "a whole number")
     try:
-        pytest_args = shlex.split(text("pytest-args"))
+        pytest_args = shlex.split(input_text("pytest-args"))
     except ValueError as error:
         raise UserError(
             f"the input pytest-args is not quoted as a shell would have it: {error}"
         ) from error
-    if text("tests"):  # under one name on every runner, as pytest's arguments tell suites apart
+    if input_text(
+        "tests"
+    ):  # under one name on every runner, as pytest's arguments tell suites apart
         listing = Path(os.environ["RUNNER_TEMP"], f"fastci-tests-{name_digest()}.txt")
-        listing.write_text(text("tests") + "\n", encoding="utf-8")
+        listing.write_text(input_text("tests") + "\n", encoding="utf-8")
         pytest_args.append(f"@{os.path.relpath(listing)}")
     given = Namespace(
-        python=text("python") or None,
+        python=input_text("python") or None,
         passed_on=pytest_args,
-        launcher=text("launcher") or None,
+        launcher=input_text("launcher") or None,
         cluster=_checked("cluster", "auto|sim|off", "auto, sim or off") or None,
         gpus=int(gpus) if gpus else None,
-        topology=text("topology") or None,
+        topology=input_text("topology") or None,
         budget=_duration("budget"),
     )
     return load_settings(Path.cwd(), given)

@@ -1,10 +1,11 @@
-"""The Action's steps, as action.yml calls them, and `fastci comment`."""
+"""What the Action's steps do, within this process, and `fastci comment`."""
 
 import json
 import re
 import shutil
 import signal
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from fastci_action.cli import exit_status
 from fastci_action.github import action as steps
 from fastci_action.github import comments
+from fastci_action.github.thread import current_thread
 from fastci_action.report.files import write_json
 from fastci_action.report.model import Entry, Report
 
@@ -24,6 +26,7 @@ PASSED = Report(verdict="passed", base="", head="a" * 40, tests=())
 def action(checkout, api, tmp_path, monkeypatch, capfd):
     """Runs the steps for an event. Returns the status, the outputs and the log."""
     handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
+    monkeypatch.setattr(steps.poster, "send", lambda _, text: comments.post(current_thread(), text))
 
     def run(event, payload, ref="refs/heads/main", cwd=checkout.root, **inputs):
         (tmp_path / "event.json").write_text(json.dumps(payload))
@@ -34,25 +37,25 @@ def action(checkout, api, tmp_path, monkeypatch, capfd):
             "GITHUB_OUTPUT": tmp_path / "outputs",
             "GITHUB_STEP_SUMMARY": tmp_path / "summary.md",
             "GITHUB_REF": ref,
+            "GITHUB_SERVER_URL": "https://github.invalid",
             "GITHUB_WORKSPACE": cwd,
             "RUNNER_TEMP": tmp_path,
         }
         outputs, status = {}, 0
         capfd.readouterr()
         for step in (steps.prepare, steps.test, steps.comment):
-            if step is steps.comment and "comment" not in outputs:
-                break
+            if step is steps.test and status:
+                continue
             given = {f"FASTCI_INPUT_{n.upper()}": v for n, v in {**inputs, **outputs}.items()}
             with monkeypatch.context() as patch:
                 patch.chdir(cwd)
                 patch.setattr(sys, "stderr", sys.stdout)
                 for name, value in {**runner, **given}.items():
                     patch.setenv(name, str(value))
-                status = max(status, exit_status(step))
+                if step is not steps.comment or ("report" in outputs and current_thread()):
+                    status = max(status, exit_status(step))
             written = (tmp_path / "outputs").read_text()
             outputs = {n: v for n, _, v in re.findall(r"(?s)(\w+)<<(\w+)\n(.*?)\n\2", written)}
-            if not outputs:
-                break
             if step is steps.prepare and "download" in outputs:
                 for artifact in (tmp_path / "artifacts").glob(outputs["download"]):
                     shutil.copytree(artifact, outputs["inbox"], dirs_exist_ok=True)
@@ -76,7 +79,8 @@ def test_a_push_records_and_a_shallow_pull_request_keeps_one_comment(
 ):
     base = checkout.commit(arithmetic)
     status, outputs, log = action("push", ON_MAIN)
-    assert (status, outputs["recorded"], api.comments) == (0, outputs["key"], []), log
+    assert (status, api.comments) == (0, []), log
+    assert outputs["recorded"].startswith(f"{outputs['key']}-{base}-")
 
     checkout.git("switch", "--create", "topic")
     for number, (old, new, verdict) in enumerate(
@@ -183,7 +187,7 @@ def test_planned_shards_share_a_store_and_a_comment_with_their_own_leg(
     key, store = outputs["key"], f"{outputs['folder']}/store"
     assert "no shard left a result" in job(push, "merge", leg="b")[2]
     status, outputs, log = job(push, "merge")
-    assert (status, outputs["recorded"], outputs["store"]) == (0, key, store), log
+    assert (status, outputs["recorded"], outputs["store"]) == (0, f"{key}-{base}--", store), log
 
     shutil.rmtree(tmp_path / "artifacts")
     checkout.edit("lib/ops.py", "* 2", "+ x")
@@ -217,8 +221,6 @@ def test_a_forks_report_reaches_only_its_own_pull_request(checkout, api, action)
     write_json(checkout.root / "r.json", replace(PASSED, verdict="failed", name="forged"))
     for other in (["2" * 40], [api.head, "fork/other"], [api.head, "fork/r", "push"]):
         assert (action(*workflow_run(*other), reports="*.json")[0], api.comments) == (0, [])
-    assert action(*workflow_run(api.head), reports="*.json", comment="False")[0] == 0
-    assert api.comments == []
     assert action(*workflow_run(api.head), reports="*.json")[0] == 0
     assert "FastCI failed" in api.comments[0]["body"]
     assert "forged" not in api.comments[0]["body"]
@@ -343,12 +345,13 @@ def test_a_failed_report_fails_on_the_default_branch_too(checkout, action):
     assert action("push", ON_MAIN, reports="*.json")[0] == 1
 
 
-def test_a_relayed_pass_says_that_its_workflow_failed(checkout, api, action):
+def test_a_relayed_pass_fails_if_its_workflow_did(checkout, api, action):
     api.head = "1" * 40
     write_json(checkout.root / "r.json", PASSED)
     event, payload = workflow_run(api.head)
     payload["workflow_run"]["conclusion"] = "failure"
     assert action(event, payload, reports="*.json")[0] == 0
+    assert "FastCI failed" in api.comments[0]["body"]
     assert "a suite may have left no report" in api.comments[0]["body"]
 
 
@@ -366,3 +369,80 @@ def test_an_event_that_only_names_the_default_branch_records_nothing(checkout, a
     checkout.commit(arithmetic)
     status, outputs, log = action("issue_comment", ON_MAIN)
     assert (status, outputs["passed"], "recorded" in outputs) == (0, "2", False), log
+
+
+@pytest.mark.parametrize(
+    ("results", "said"),
+    [
+        (["success", "skipped"], "FastCI passed"),
+        (["success", "failure"], "A suite left no report"),
+        (["success", "cancelled"], "A suite left no report"),
+        (["success", "success"], "A suite left no report"),
+        (["failure", "skipped"], "did not pass: cpu"),  # another leg of its matrix
+    ],
+)
+def test_each_needed_job_must_have_left_a_report(checkout, api, action, results, said):
+    write_json(checkout.root / "r.json", PASSED)
+    needs = json.dumps({n: {"result": r} for n, r in zip(["cpu", "gpu"], results, strict=True)})
+    status, _, log = action(
+        "pull_request", pull_request(api, "", "1"), reports="*.json", needs=needs
+    )
+    assert (status, said in api.comments[0]["body"]) == (said != "FastCI passed", True), log
+    is_well = set(results) <= {"success", "skipped"}
+    assert (action("push", ON_MAIN, reports="none.json", needs=needs)[0] == 0) == is_well
+
+
+def test_a_failure_to_prepare_reaches_the_comment(checkout, api, action):
+    event = "pull_request", pull_request(api, "", checkout.commit({"a.py": ""}))
+    status, outputs, _ = action(*event, python=".venv/bin/python")
+    assert (status, outputs["verdict"]) == (2, "failed")
+    assert "there is no interpreter" in api.comments[0]["body"]
+
+
+def test_a_suite_that_is_killed_leaves_a_failed_report(
+    checkout, api, action, monkeypatch, tmp_path
+):
+    event = "pull_request", pull_request(api, "", checkout.commit({"a.py": ""}))
+    with monkeypatch.context() as patch:
+        patch.setattr(steps, "test", lambda: 137)
+        action(*event, name="killed")
+    assert "cancelled or killed" in api.comments[0]["body"]
+    assert action(*event, reports=f"{tmp_path}/fastci-*/report.json")[0] == 1
+
+
+def test_the_nearest_ancestors_evidence_is_asked_for_first(checkout, api, action, monkeypatch):
+    monkeypatch.setattr(steps, "test", lambda: 0)
+    history = [checkout.commit({"a.py": str(number)}) for number in range(10)][::-1]
+    checkout.git("switch", "--create", "topic", "main~3")
+    event = "pull_request", pull_request(api, history[3], checkout.commit({"b.py": ""}))
+    checkout.git("switch", "--create", "merge", "main")
+    checkout.git("merge", "--no-edit", "topic")
+    for name, expected in (("online", history[:8]), ("offline", history[:2])):
+        checkout.git("clone", "--depth=2", checkout.root.as_uri(), f"../{name}")
+        if name == "offline":
+            checkout.git("-C", f"../{name}", "remote", "remove", "origin")
+        outputs = action(*event, cwd=checkout.root.parent / name)[1]
+        key = outputs["key"]
+        assert outputs["restore_keys"].split() == [*(f"{key}-{c}-" for c in expected), f"{key}-"]
+
+
+def test_annotations_and_links_have_the_lines_of_the_head(checkout, api, action, tmp_path):
+    spacer = "A = 1\nB = 2\nC = 3\nD = 4\n"
+    test = "from ops import half\ndef test_half(): half(1)\n"
+    base = checkout.commit({"ops.py": spacer + "def half(x):\n    return x\n", "test_ops.py": test})
+    checkout.git("switch", "--create", "topic")
+    checkout.edit("ops.py", "    return x\n", "    x /= 0\n    return x / 2\n")
+    head = checkout.commit()
+    checkout.git("switch", "main")
+    checkout.edit("ops.py", "A = 1\n", "import os\nimport re\nA = 1\n")
+    checkout.commit()
+    checkout.git("merge", "--no-edit", "topic")
+    event = "pull_request", pull_request(api, base, head)
+    first = action(*event)
+    shutil.copy(first[1]["report"], tmp_path / "fastci-copy.json")
+    merged = action(*event, reports=f"{first[1]['report']}\n{tmp_path}/fastci-copy.json")
+    for _, outputs, log in (first, merged):
+        assert re.search("^::error .*file=ops.py,line=6::", log, re.MULTILINE), log
+        assert "::warning title=Not covered,file=ops.py,line=7,endLine=7::" in log
+        assert json.loads(Path(outputs["report"]).read_text())["coverage"]["head_percent"] == 88.88
+    assert f"/blob/{head}/ops.py#L6)" in api.comments[0]["body"]

@@ -38,8 +38,10 @@ STAND_INS = {
     "cache/save": stand_in('cp -r "$PATH_" "$CACHE/$KEY_"', "path", "key"),
     "cache/restore": stand_in(
         """\
-        newest=$(ls -dt "$CACHE/${RESTORE_KEYS_:-$KEY_}"* 2>/dev/null | head -1) || true
-        if [ -n "$newest" ]; then mkdir -p "$PATH_"; cp -rT "$newest" "$PATH_"; fi""",
+        for key in $KEY_ $RESTORE_KEYS_; do
+          newest=$(ls -dt "$CACHE/$key"* 2>/dev/null | head -1) || true
+          if [ -n "$newest" ]; then mkdir -p "$PATH_"; cp -rT "$newest" "$PATH_"; break; fi
+        done""",
         *("path", "key", "restore-keys"),
     ),
     "upload-artifact": stand_in(
@@ -236,7 +238,7 @@ def repository(checkout, api, tmp_path):
 
 
 def test_one_step_serves_every_event(repository, checkout, arithmetic, api):
-    others = "  merge_group:\n  workflow_dispatch:\n  schedule: [{cron: '0 0 * * *'}]\n"
+    others = "  merge_group:\n  workflow_dispatch:\n"
     repository.start(arithmetic, documented("README.md").replace("on:\n", f"on:\n{others}", 1))
     assert not repository.pull_request("lib/ops.py", "* 2", "* 3")  # a cache miss
     assert "FastCI failed: 1 failed, 1 passed" in repository.comment
@@ -258,7 +260,7 @@ def test_one_step_serves_every_event(repository, checkout, arithmetic, api):
     group = {"base_sha": repository.base, "head_sha": checkout.git("rev-parse", "HEAD")}
     assert repository.event("merge_group", "merge-group-checks-requested", merge_group=group)
     assert "FastCI passed: 1 passed, 1 unaffected" in repository.log
-    assert [method for method in api.methods if method != "GET"] == ["POST", "PATCH"]
+    assert [method for method in api.methods if method != "GET"] == ["POST", "PATCH", "PATCH"]
     assert repository.saved == 3
 
 
@@ -317,3 +319,6 @@ def test_a_job_on_real_gpus_joins_the_comment(repository, arithmetic):
     assert repository.pull_request("lib/ops.py", "x * x", "x**2")
     assert "FastCI passed: 1 passed, 2 unaffected" in repository.comment
     assert "base 100%, head 100% (+0), patch 100%" in repository.comment
+
+    assert not repository.pull_request(LOST="fastci-gpu")
+    assert "A suite left no report" in repository.comment

@@ -1,0 +1,60 @@
+"""What Linux offers to keep the Action's processes apart from the tests'. Others go without."""
+
+import ctypes
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+
+
+def hide_memory() -> None:
+    """It then takes CAP_SYS_PTRACE to read this process, which a container's root lacks too."""
+    _prctl(_PR_SET_DUMPABLE, 0)
+
+
+def private_copy(file: Path) -> str:
+    """The path of a copy in this process's memory."""
+    if sys.platform != "linux":
+        return str(file)
+    descriptor = os.memfd_create(file.name)
+    os.write(descriptor, file.read_bytes())
+    return f"/proc/self/fd/{descriptor}"
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes a child, in whatever session it is."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_descendants() -> None:
+    while killed := [child for child in _children() if _kill(child)]:
+        for child in killed:
+            os.waitpid(child, 0)
+
+
+def _children() -> list[int]:
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has just ended
+            _state, parent, *_ = (process / "stat").read_bytes().rpartition(b")")[2].split()
+            if int(parent) == os.getpid():
+                found.append(int(process.name))
+    return found
+
+
+def _kill(process: int) -> bool:
+    try:
+        os.kill(process, signal.SIGKILL)
+    except PermissionError:  # sudo started it
+        return False
+    return True
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        arguments = map(ctypes.c_ulong, (value, 0, 0, 0))
+        if ctypes.CDLL(None, use_errno=True).prctl(option, *arguments):
+            raise OSError(ctypes.get_errno(), "prctl failed")
