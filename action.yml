@@ -113,7 +113,7 @@ runs:
       env:
         FOLDER: ${{ inputs.working-directory }}
         PYTHON: ${{ inputs.python }}
-      run: |
+      run: | # zizmor: ignore[github-env] it writes only a hash
         own=$RUNNER_TEMP/fastci-environment
         # Of all that the step with the token runs. That reads no bytecode.
         fingerprint() {
