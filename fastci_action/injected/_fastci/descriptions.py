@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 import re
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,10 @@ from zlib import crc32
 
 import pytest
 
+from _fastci.masking import masked
+
 MOST_OUTPUT = 8000
+_MOST_MASKED = 4 * MOST_OUTPUT
 _LONGEST_PARAMETER = 100
 _MOST_OF_FRAMES = 1000
 # In pytest's traceback, a frame in a file below the working directory that is no library's.
@@ -94,15 +98,17 @@ def verdict_of(reports: list[Any]) -> dict[str, object]:
     """One outcome for set-up, call, sub-tests and teardown."""
     if failures := [report for report in reports if report.failed]:
         crash = getattr(failures[0].longrepr, "reprcrash", None)
+        texts = [failures[0].capstderr[-_MOST_MASKED:], *(each.longreprtext for each in failures)]
+        printed, message, *tracebacks = without_secrets(
+            texts[0], crash.message if crash else texts[1], *texts[1:]
+        )
         # A child process's traceback is only in what it printed.
-        printed = failures[0].capstderr[-MOST_OUTPUT // 2 :]
+        printed = printed[-MOST_OUTPUT // 2 :]
         printed = printed if "Traceback" in printed else ""
-        output = "\n".join([printed, *(report.longreprtext for report in failures)]).lstrip("\n")
-        message = crash.message if crash else failures[0].longreprtext
         return {
             "outcome": "failed",
             "message": message[-MOST_OUTPUT:],
-            "output": _shortened(output),
+            "output": _shortened("\n".join([printed, *tracebacks]).lstrip("\n")),
         }
     skips = [report for report in reports if report.skipped]
     if not skips or any(report.passed and report.when == "call" for report in reports):
@@ -110,6 +116,12 @@ def verdict_of(reports: list[Any]) -> dict[str, object]:
     if hasattr(skips[0], "wasxfail"):
         return {"outcome": "xfailed", "message": str(skips[0].wasxfail)}
     return {"outcome": "skipped", "message": str(skips[0].longrepr[-1])}
+
+
+def without_secrets(*texts: str) -> list[str]:
+    """Here a token still has the prefix that a cut may take, and a `.env` file has been loaded."""
+    hidden = masked(texts, os.environ)
+    return [hidden.get(text, text) for text in texts]
 
 
 def _shortened(output: str) -> str:
