@@ -48,8 +48,8 @@ def risks(
         for cause in causes:
             signs |= {sign: max(p, signs.get(sign, 0)) for sign, p in of_cause[cause].items()}
         if causes:
-            share = len(causes) / len(tests_of)
-            signs[f"reaches {share:.0%} of the change"] = 0.4 * share
+            parts = f"selected by {len(causes):,} part{'s' * (len(causes) > 1)} of the change"
+            signs[parts] = 0.4 * len(causes) / len(tests_of)
             signs["few other tests reach it"] = 0.2 / min(tests_of[cause] for cause in causes)
         if evidence and test in evidence.tests and evidence.tests[test].pattern:
             is_touched = bool(causes & on_communication)

@@ -35,10 +35,14 @@ def compared(alone: Report, whole: Report) -> Report:
     tests = tuple(structs.replace(e, spared=_spared(before.get(e.id))) for e in whole.tests)
     missed = sum(entry.was_missed for entry in tests) + len({*whole.errors} - {*alone.errors})
     assert alone.verdict != "planned"
+    full_suite = cost_of((entry.seconds or 0, entry.gpus) for entry in tests)
+    as_it_ran = round(whole.startup_seconds + full_suite.seconds, 3)
     return structs.replace(
         whole,
-        shadow=Shadow(alone.verdict, alone.spent or Cost(), missed),
-        full_suite=cost_of((entry.seconds or 0, entry.gpus) for entry in tests),
+        shadow=Shadow(alone.verdict, alone.spent or Cost(), missed, alone.elapsed_seconds),
+        full_suite=full_suite,
+        # The estimate is the lower where xdist shares the tests among workers.
+        full_suite_seconds=min(as_it_ran, whole.full_suite_seconds or as_it_ran),
         tests=tests,
     )
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import git
 
+from fastci_action import clock
 from fastci_action.commands.record import record_and_show
 from fastci_action.commands.run import run_and_show
 from fastci_action.errors import UserError
@@ -45,6 +46,7 @@ def main(arguments: Namespace) -> int:
             _require_torch(settings)
             terminal.line("1. On the default branch: fastci record", "bold blue")
             terminal.line("The tests of this small trainer are written for GPUs and NCCL.")
+            clock.restart()
             if record_and_show(settings):
                 raise UserError("the example's tests should pass before the pull request")
 
@@ -55,6 +57,7 @@ def main(arguments: Namespace) -> int:
             terminal.diff(repository.diff("--unified=1", "main"))
 
             terminal.line("\n3. On the pull request: fastci run --base main", "bold blue")
+            clock.restart()
             with Project(settings) as project:
                 caught = run_and_show(project, "main", *outputs)
         finally:

@@ -54,9 +54,7 @@ def main(arguments: Namespace) -> int:
 def merge_and_show(parts: Sequence[Path], store: Path) -> tuple[int, Merged]:
     """With the exit status."""
     merged, terminal = merge_parts(parts, store), Terminal()
-    for error in merged.errors:
-        title, _, output = error.partition("\n")
-        terminal.failure(title, (), output)
+    terminal.errors(merged.errors)
     outcomes = {test: merged.tests[test].outcome or "" for test in merged.ran}
     failures = [test for test in outcomes if outcomes[test] == "failed"]
     for test in failures:

@@ -11,6 +11,7 @@ from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
 from fastci_action.report.build import build_report
 from fastci_action.report.files import write_report
+from fastci_action.report.leads import for_readers
 from fastci_action.report.model import Coverage
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
@@ -25,7 +26,7 @@ def main(arguments: Namespace) -> int:
     if runner.errors:
         raise UserError(f"there is no plan: {runner.errors[0]}")
     base = percent_of(plan.evidence.snapshot.coverage.values()) if plan.evidence else None
-    report = build_report(plan, Coverage(base))
+    report = for_readers(build_report(plan, Coverage(base)), project)
     write_report(report, arguments.json, None)
     Terminal().report(report)
     return 0

@@ -5,15 +5,21 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
+from fastci_action import clock
 from fastci_action.errors import UserError
 from fastci_action.execute.tracebacks import first_line
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.recording import PENDING, Recorded, record, record_shard
+from fastci_action.redaction import redacted
 from fastci_action.report import wording
+from fastci_action.report.leads import with_leads
+from fastci_action.report.model import Entry
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
 from fastci_action.shards.model import shard_in
+
+_MOST_SHRUNK = 50
 
 
 def main(arguments: Namespace) -> int:
@@ -37,14 +43,10 @@ def record_and_show(settings: Settings, full: bool = False, budget: float = math
 def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
     """Returns the exit status."""
     terminal, tests = Terminal(), recorded.tests
-    for error in recorded.errors:
-        title, _, output = error.partition("\n")
-        terminal.failure(title, (), output)
+    terminal.errors(recorded.errors)
+    terminal.failures(_failures(project, recorded))
     for test, result in recorded.results.items():
-        if result.outcome == "failed":
-            output = result.test.output or result.test.message
-            terminal.failure(f"{test} failed", result.activity.diagnoses, output)
-        elif result.outcome == "needs-gpu":
+        if result.outcome == "needs-gpu":
             why = first_line(result.test.message)
             text = f"{test} needs a real GPU: {why}"
             terminal.line(wording.printable(text), "yellow")
@@ -54,6 +56,7 @@ def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
     for test in sorted(recorded.escaped):
         text = f"{test} escaped: its pull request deferred it. From now on it runs in full."
         terminal.line(wording.printable(text), "red")
+    _name_the_shrunk(terminal, recorded)
     for note in project.notes:
         terminal.line(note, "yellow")
 
@@ -68,6 +71,37 @@ def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
         "unaffected": len(tests) - len(results) - pending,
         "left for the next recording": pending,
     }
+    terminal.line(f"Took {wording.duration(clock.elapsed())}")
     terminal.line(wording.recorded(len(tests), counts), "bold")
     is_unfinished = pending and budget == math.inf
     return int(bool(outcomes["failed"] or recorded.errors or is_unfinished))
+
+
+def _failures(project: Project, recorded: Recorded) -> list[Entry]:
+    entries = (
+        Entry(
+            id=test,
+            decision="run",
+            reason="",
+            outcome="failed",
+            message=result.test.message,
+            output=result.test.output,
+            diagnoses=result.activity.diagnoses,
+        )
+        for test, result in recorded.results.items()
+        if result.outcome == "failed"
+    )
+    return redacted([with_leads(entry, project) for entry in entries])
+
+
+def _name_the_shrunk(terminal: Terminal, recorded: Recorded) -> None:
+    """Those that gain most come first."""
+    full = {test: recorded.tests[test].seconds for test in recorded.calibrations}
+    shrunk = sorted(recorded.calibrations.items(), key=lambda each: each[1].seconds - full[each[0]])
+    if shrunk:
+        terminal.line("Shrunk for pull requests:", "bold")
+    for test, small in shrunk[:_MOST_SHRUNK]:
+        times = f"{wording.duration(small.seconds)} instead of {wording.duration(full[test])}"
+        terminal.line(f"  {wording.printable(test)}: {wording.workload(small)}; {times}")
+    if left := len(shrunk[_MOST_SHRUNK:]):
+        terminal.line(f"  and {left:,} more")

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from fastci_action import clock
 from fastci_action.coverage_delta import with_base_lines
 from fastci_action.evidence.store import UnusableStore
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
 from fastci_action.report.files import write_report
-from fastci_action.report.leads import with_leads
+from fastci_action.report.leads import for_readers
 from fastci_action.report.model import Report
 from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
@@ -48,13 +49,13 @@ def report_on(
     project: Project, base: str, is_mergeable: bool, shard: Shard | Share | None, shadow: bool
 ) -> Report:
     """Coverage that can be merged needs the lines of every file, which take time to read."""
-    report = with_leads(run_change(project, base, Progress(), shard, shadow), project)
+    report = for_readers(run_change(project, base, Progress(), shard, shadow), project)
+    coverage = report.coverage
     if not is_mergeable:
-        return replace(report, coverage=replace(report.coverage, lines=None))
-    evidence = project.store.evidence() if report.recorded_at is not None else None
-    if not evidence:
-        return report
-    return replace(report, coverage=with_base_lines(report.coverage, evidence))
+        coverage = replace(coverage, lines=None)
+    elif report.recorded_at is not None and (evidence := project.store.evidence()):
+        coverage = with_base_lines(coverage, evidence)
+    return replace(report, coverage=coverage, elapsed_seconds=clock.elapsed())
 
 
 def _has_other_suites(project: Project) -> bool:

@@ -1,19 +1,24 @@
 """Puts what was decided and what happened into a `Report`."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from fastci_action import clock
 from fastci_action.confirming import Finding
 from fastci_action.evidence.model import Case
+from fastci_action.execute.packing import cores
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
 from fastci_action.planning import Plan
 from fastci_action.report.model import Cost, Coverage, Entry, Report
+from fastci_action.report.reach import Reach
 
 _OLD_FAILURES = 'To pass despite tests that also fail on the base, set allow-failures = ["base"].'
+_NONE_RAN = "The budget ran out before any test had run, so the change was not checked."
 _MOST_TIMELINES = 30
+_TELLING_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -29,32 +34,59 @@ class Ending:
 
 def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -> Report:
     """Without an ending, it is what is known before a run."""
-    errors = ending.runner.errors if ending else []
     entries = [_entry(plan, case, ending) for case in plan.cases if plan.owns(case.id)]
     entries.sort(key=lambda entry: entry.sort_key)
     for place in [n for n, entry in enumerate(entries) if entry.timeline][_MOST_TIMELINES:]:
         entries[place] = replace(entries[place], timeline=())
+    errors, checked = [], {}
+    if ending:
+        reach = Reach(plan, ending.runner.footprints)
+        suspects, checked = reach.suspects(entries), reach.checked(entries)
+        entries = [replace(e, suspect=suspects[e.id]) if e.id in suspects else e for e in entries]
+        errors = ending.runner.errors or [_NONE_RAN] * _are_all_deferred(entries)
     failures = {entry.id for entry in entries if entry.fails_the_run}
     has_old_failure = any(entry.fails_the_run and entry.blame == "base" for entry in entries)
     recorded = [each for test, each in plan.recordings.items() if plan.owns(test)]
+    full_suite = cost_of((each.seconds, each.gpus or each.real_gpus) for each in recorded)
+    snapshot = plan.evidence.snapshot if plan.evidence else None
+    startup = round(snapshot.startup_seconds, 3) if snapshot else 0.0
+    # xdist's workers are taken to fill the machine, which claims the least saving.
+    workers = cores() if snapshot and snapshot.uses_xdist else 1
+    in_tests = full_suite.seconds * _pace(entries) / workers
     return Report(
         verdict="planned" if not ending else "failed" if errors or failures else "passed",
         base=plan.change.base,
         head=plan.head,
-        recorded_at=plan.evidence.snapshot.commit if plan.evidence else None,
+        recorded_at=snapshot.commit if snapshot else None,
         evidence="none" if not plan.evidence else "stale" if plan.is_stale else "recent",
         shard=plan.share.shard if plan.share else None,
         simulated_gpus=plan.simulated_gpus,
         notes=(*plan.notes, *[_OLD_FAILURES] * has_old_failure),
         errors=tuple(errors),
         coverage=coverage,
+        checked=checked,
+        elapsed_seconds=clock.elapsed() if ending else None,
+        full_suite_seconds=round(startup + in_tests, 3) if plan.recordings else None,
+        startup_seconds=startup,
         spent=spent_by(ending.runner) if ending else None,
         first_failure_seconds=first_failure_seconds(ending.runner, failures) if ending else None,
-        full_suite=cost_of((each.seconds, each.gpus or each.real_gpus) for each in recorded)
-        if plan.recordings
-        else None,
+        full_suite=full_suite if plan.recordings else None,
         tests=tuple(entries),
     )
+
+
+def _are_all_deferred(entries: Sequence[Entry]) -> bool:
+    is_any_deferred = any(entry.outcome == "deferred" for entry in entries)
+    return is_any_deferred and not any(entry.has_result for entry in entries)
+
+
+def _pace(entries: Sequence[Entry]) -> float:
+    """How long tests take here for each recorded second, which tracing has lengthened."""
+    compared = [entry for entry in entries if entry.is_comparable]
+    recorded = sum(entry.base_seconds or 0 for entry in compared)
+    if recorded < _TELLING_SECONDS:
+        return 1
+    return min(sum(entry.seconds or 0 for entry in compared) / recorded, 1)
 
 
 def _entry(plan: Plan, case: Case, ending: Ending | None) -> Entry:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from fastci_action.redaction import MASK, redacted
 from fastci_action.report.model import FORMAT, Report
 from fastci_action.stored import read_stored
 
@@ -41,9 +42,16 @@ def ids_for_real_gpus(report: Report) -> str:
 
 def id_list(tests: Iterable[str]) -> str:
     """One a line, as `pytest @FILE` reads them. A command is no test that pytest could name."""
-    return "".join(
-        f"{test}\n" for test in dict.fromkeys(tests) if not test.startswith("commands::")
-    )
+    ids = (runnable(test) for test in redacted(list(tests)) if not test.startswith("commands::"))
+    return "".join(f"{test}\n" for test in dict.fromkeys(ids))
+
+
+def runnable(test: str) -> str:
+    """With a secret masked in it, an id names no test. The function or file around it does."""
+    before, mask, _ = test.partition(MASK)
+    if not mask:
+        return test
+    return before.partition("[")[0] if "[" in before else before.rpartition("::")[0] or test
 
 
 def write_json(path: Path, value: object) -> None:

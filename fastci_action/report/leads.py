@@ -1,5 +1,6 @@
 """Gives each failure the line to look at, and a command that reproduces it."""
 
+import linecache
 import os
 import re
 import shlex
@@ -9,7 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fastci_action.project.context import Project
-from fastci_action.report.model import Entry, Report
+from fastci_action.redaction import redacted
+from fastci_action.report.files import runnable
+from fastci_action.report.model import Entry, Report, Suspect
+from fastci_action.report.sections import file_and_line
 from fastci_action.report.wording import plain
 
 # A frame in pytest's long or short traceback, or in Python's own, as a child process prints it.
@@ -17,13 +21,29 @@ _FRAME = re.compile(r'^([^\s:][^:\n]*):(\d+): |File "([^"\n]+)", line (\d+)', re
 _TAKES_A_PATH = re.compile(r"-[ckmp]|--(ignore|deselect|cov|basetemp|[\w-]*(dir|config-file))")
 
 
-def with_leads(report: Report, project: Project) -> Report:
-    def led(entry: Entry) -> Entry:
-        if entry.outcome not in ("failed", "missing"):
-            return entry
-        return replace(entry, location=_location(entry, project), command=_command(entry, project))
+def for_readers(report: Report, project: Project) -> Report:
+    """Every form is made from what this returns, so none can show a secret."""
+    tests = tuple(with_leads(each, project) for each in report.tests)
+    return redacted(replace(report, tests=tests))
 
-    return replace(report, tests=tuple(map(led, report.tests)))
+
+def with_leads(entry: Entry, project: Project) -> Entry:
+    if entry.outcome not in ("failed", "missing"):
+        return entry
+    return replace(
+        entry,
+        location=_location(entry, project),
+        suspect=entry.suspect and _with_code(entry.suspect, project),
+        command=_command(entry, project),
+    )
+
+
+def _with_code(suspect: Suspect, project: Project) -> Suspect:
+    path, line = file_and_line(suspect.location)
+    if suspect.is_removal or not line:
+        return suspect
+    linecache.checkcache(file := str(project.root / path))
+    return replace(suspect, code=linecache.getline(file, line).strip())
 
 
 def _location(entry: Entry, project: Project) -> str | None:
@@ -39,7 +59,7 @@ def _location(entry: Entry, project: Project) -> str | None:
 
 def _command(entry: Entry, project: Project) -> str:
     settings, suite = project.settings, project.suite
-    file, separator, name = entry.id.partition("::")
+    file, separator, name = runnable(redacted(entry.id)).partition("::")
     if file == "commands" and name in settings.commands:
         words = ["sh", "-c", settings.commands[name]]
     else:

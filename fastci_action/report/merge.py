@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from fastci_action.coverage_delta import merged_coverage
 from fastci_action.errors import UserError
+from fastci_action.redaction import redacted
 from fastci_action.report.files import read_report
 from fastci_action.report.model import Cost, Coverage, Entry, Report, Shadow
 from fastci_action.shards.model import gaps_in
@@ -42,14 +43,19 @@ def read_merged(paths: Iterable[Path]) -> Report:
             add(report.name or path.stem, report)
     for name, reports in shards.items():
         add(name or "shards", of_shards(reports))
-    return of_suites(suites) if len(suites) > 1 else suites.popitem()[1]
+    return redacted(of_suites(suites) if len(suites) > 1 else suites.popitem()[1])
 
 
 def of_shards(reports: Sequence[Report]) -> Report:
     gaps = gaps_in([report.shard for report in reports if report.shard])
     whole = _joined(reports)
+    if whole.full_suite_seconds:  # one pytest would start once
+        startup = max(report.startup_seconds for report in reports)
+        seconds = round(whole.full_suite_seconds - whole.startup_seconds + startup, 3)
+        whole = replace(whole, full_suite_seconds=seconds, startup_seconds=startup)
     if gaps or not all(report.head for report in reports):  # the figures would be of a part
-        whole = replace(failing(whole, *gaps), coverage=Coverage(lines={}), full_suite=None)
+        whole = replace(failing(whole, *gaps), coverage=Coverage(lines={}))
+        whole = replace(whole, full_suite=None, full_suite_seconds=None)
     recorded_at = {report.recorded_at for report in reports}
     firsts = [each.first_failure_seconds for each in reports if each.first_failure_seconds]
     return replace(
@@ -106,6 +112,7 @@ def _joined(reports: Sequence[Report]) -> Report:
     notes = dict.fromkeys(note for report in reports for note in report.notes)
     states = [report.evidence for report in reports if report.evidence]
     tests = (entry for report in reports for entry in report.tests)
+    checked = (each for report in reports for each in report.checked.items())
     return Report(
         verdict=min((each.verdict for each in reports), key=("failed", "planned", "passed").index),
         base=tested[0].base if tested else "",
@@ -116,6 +123,10 @@ def _joined(reports: Sequence[Report]) -> Report:
         notes=(*notes, *[_UNMERGEABLE] * (not has_lines)),
         errors=tuple(dict.fromkeys(error for report in reports for error in report.errors)),
         coverage=merged_coverage([each.coverage for each in tested]) if has_lines else Coverage(),
+        checked=dict(sorted(checked)),  # True sorts last, and stands
+        elapsed_seconds=_sum([report.elapsed_seconds for report in reports]),
+        full_suite_seconds=_sum([report.full_suite_seconds for report in reports]),
+        startup_seconds=sum(report.startup_seconds for report in reports),
         spent=_total([report.spent for report in reports]),
         full_suite=_total([report.full_suite for report in reports]),
         tests=tuple(sorted(tests, key=lambda entry: entry.sort_key)),
@@ -131,7 +142,12 @@ def _shadow(reports: Sequence[Report]) -> Shadow | None:
         "failed" if any(each.verdict == "failed" for each in alone) else "passed",
         _total([each.spent or Cost() for each in alone]) or Cost(),
         sum(report.shadow.missed for report in reports if report.shadow),
+        _sum([each.elapsed_seconds for each in alone]),
     )
+
+
+def _sum(seconds: list[float | None]) -> float | None:
+    return None if None in seconds else round(sum(filter(None, seconds)), 3)
 
 
 def _total(costs: list[Cost | None]) -> Cost | None:

@@ -10,6 +10,7 @@ from fastci_action.shards.model import Shard
 
 FORMAT = 1
 Spared = Literal["unaffected", "pruned", "shrunk", "deferred"]
+Standing = Literal["planned", "passed", "failed", "unchecked", "partly-checked"]
 _Bits = Annotated[bytes, Meta(max_length=1 << 17)]  # lines, as `source.lines` packs them
 
 
@@ -20,6 +21,14 @@ class Step(Struct, frozen=True):
     ranks: tuple[int, ...]
     bytes: int
     simulated_s: float
+
+
+class Suspect(Struct, frozen=True):
+    """The changed line or file that best accounts for a failure."""
+
+    location: str
+    is_removal: bool = False  # code was taken out there
+    code: str = ""
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -49,6 +58,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     message: str = ""
     output: str = ""
     location: str | None = None  # the test's file, or where it failed, as in "lib/sync.py:14"
+    suspect: Suspect | None = None
     command: str = ""  # that reproduces a failure, from the repository's root
     diagnoses: tuple[Diagnosis, ...] = ()
     workload: Workload = field(default_factory=dict)
@@ -63,13 +73,29 @@ class Entry(Struct, frozen=True, kw_only=True):
         return self.outcome in ("failed", "missing") and not self.allowed
 
     @property
+    def is_old_failure(self) -> bool:
+        return self.fails_the_run and self.outcome == self.base_outcome
+
+    @property
+    def is_new_failure(self) -> bool:
+        return self.fails_the_run and not self.is_old_failure
+
+    @property
+    def has_result(self) -> bool:
+        return self.outcome in ("passed", "failed", "xfailed")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.outcome == "needs-gpu"
+
+    @property
     def was_missed(self) -> bool:
         """In shadow mode: FastCI alone would not have seen this failure of the change's."""
         return bool(self.spared) and self.fails_the_run and self.blame not in ("base", "flaky")
 
     @property
-    def sort_key(self) -> tuple[bool, bool, float]:
-        return not self.fails_the_run, self.decision != "run", -self.risk
+    def sort_key(self) -> tuple[bool, bool, bool, float]:
+        return not self.fails_the_run, self.is_old_failure, self.decision != "run", -self.risk
 
     @property
     def newly_skips(self) -> bool:
@@ -119,6 +145,7 @@ class Shadow(Struct, frozen=True):
     verdict: Literal["passed", "failed"]
     spent: Cost
     missed: int  # failures and errors that only the other tests showed
+    elapsed_seconds: float | None = None
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -135,6 +162,10 @@ class Report(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # that belong to no one test
     coverage: Coverage = Coverage()
+    checked: dict[str, bool] = field(default_factory=dict)  # by changed line or file
+    elapsed_seconds: float | None = None  # from the command's start; of merged reports, the sum
+    full_suite_seconds: float | None = None  # what pytest alone would take, with its start-up
+    startup_seconds: float = 0.0  # of those
     spent: Cost | None = None
     first_failure_seconds: float | None = None  # from the start of the first test
     full_suite: Cost | None = None  # as recorded; in shadow mode, as it ran
@@ -142,4 +173,23 @@ class Report(Struct, frozen=True, kw_only=True):
 
     @property
     def for_real_gpus(self) -> list[Entry]:
-        return [entry for entry in self.tests if entry.outcome == "needs-gpu"]
+        return [entry for entry in self.tests if entry.needs_gpu]
+
+    @property
+    def unchecked(self) -> list[str]:
+        return [place for place, is_checked in self.checked.items() if not is_checked]
+
+    @property
+    def standing(self) -> Standing:
+        """The verdict, but a pass stands only for what the tests could check."""
+        selected = [entry for entry in self.tests if entry.decision == "run"]
+        if self.verdict != "passed" or all(entry.has_result for entry in selected):
+            return self.verdict
+        if (
+            not any(entry.has_result for entry in selected)
+            or (self.checked and not any(self.checked.values()))
+            # A test that stops for want of a GPU never shows what it would have reached.
+            or (self.for_real_gpus and self.coverage.patch_percent == 0)
+        ):
+            return "unchecked"
+        return "partly-checked" if self.unchecked else "passed"

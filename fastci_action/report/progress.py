@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fastci_action.execute.records import Finished
+from fastci_action.redaction import redacted
 from fastci_action.report.wording import printable
 
 _NOTABLE_SECONDS = 1.0
-_MOST_FAILURES = 50  # the report sums up the others
+_MOST_FAILURES = 5  # the report sums up the others
 
 
 class Progress:
@@ -39,7 +40,7 @@ class Progress:
         self._failures += test.outcome == "failed"
         is_news = test.outcome == "failed" and self._failures <= _MOST_FAILURES
         if is_news or test.seconds >= _NOTABLE_SECONDS:
-            line = f"  {test.outcome:7} {test.seconds:5.1f} s  {printable(test.id)}"
+            line = f"  {test.outcome:7} {test.seconds:5.1f} s  {printable(redacted(test.id))}"
             print(line, file=sys.stderr, flush=True)
 
 

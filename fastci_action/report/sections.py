@@ -2,19 +2,32 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from fastci_action.report import wording
-from fastci_action.report.model import Entry, Report
+from fastci_action.report.model import Entry, Report, Suspect
 
 _NOTABLE_CHANGE = 0.05  # in simulated time or memory; counts and bytes are exact
+
+
+class Fault(NamedTuple):
+    """Failures that seem to have one cause."""
+
+    suspect: Suspect | None
+    ways: list[list[Entry]]  # in each, one kind of error at one line
+
+    @property
+    def tests(self) -> list[Entry]:
+        return [entry for way in self.ways for entry in way]
 
 
 class Sections:
     def __init__(self, report: Report) -> None:
         selected = [entry for entry in report.tests if entry.decision == "run"]
         self.ran = [entry for entry in selected if entry.outcome not in ("needs-gpu", "deferred")]
-        self.causes = _by_cause(entry for entry in report.tests if entry.fails_the_run)
+        self.causes = _alike(entry for entry in report.tests if entry.fails_the_run)
+        self.faults, self.old = faults(report.tests)
         self.doubts = [e for e in self.ran if not e.fails_the_run and wording.doubt(e)]
         self.costs = sorted(filter(_costs_differ, self.ran), key=_growth, reverse=True)
         self.deferred = [entry for entry in selected if entry.outcome == "deferred"]
@@ -32,7 +45,21 @@ def file_and_line(location: str) -> tuple[str, int]:
     return (file, int(line)) if file and re.fullmatch("[0-9]{1,9}", line) else (location, 0)
 
 
-def _by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
+def faults(tests: Sequence[Entry]) -> tuple[list[Fault], list[list[Entry]]]:
+    """Those to tell in full; and the failures that the base has too, unless they are all."""
+    new = [entry for entry in tests if entry.is_new_failure]
+    old = [entry for entry in tests if entry.is_old_failure]
+    ways = defaultdict(list)
+    for number, way in enumerate(_alike(new or old)):
+        # The same error at the same line has one cause, whatever else its tests reach.
+        suspects = {entry.suspect for entry in way}
+        suspect = suspects.pop() if len(suspects) == 1 else None
+        ways[suspect, 0 if suspect else number].append(way)
+    found = [Fault(suspect, each) for (suspect, _), each in ways.items()]
+    return found, _alike(old) if new else []
+
+
+def _alike(failures: Iterable[Entry]) -> list[list[Entry]]:
     """One kind of error at one line is told once. What the change broke comes first, and of that
     what has a diagnosis."""
     alike = defaultdict(list)
@@ -40,8 +67,8 @@ def _by_cause(failures: Iterable[Entry]) -> list[list[Entry]]:
         said = wording.failure(entry)
         has_line = file_and_line(entry.location or "")[1]
         kind = said.partition(":")[0].partition(" ")[0] if has_line else said
-        alike[entry.blame in ("base", "flaky") and entry.blame, entry.location, kind].append(entry)
-    order = sorted(alike, key=lambda key: (bool(key[0]), not alike[key][0].diagnoses))
+        alike[(entry.is_old_failure, entry.blame == "flaky"), entry.location, kind].append(entry)
+    order = sorted(alike, key=lambda key: (key[0], not alike[key][0].diagnoses))
     return [alike[key] for key in order]
 
 

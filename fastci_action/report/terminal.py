@@ -1,17 +1,20 @@
 """The report on a terminal or in a log. The user's text is never read as markup."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.text import Text
 
-from c4 import Diagnosis
+from fastci_action.redaction import redacted
 from fastci_action.report import wording
-from fastci_action.report.model import Report
+from fastci_action.report.model import Entry, Report
+from fastci_action.report.sections import Fault, faults
 
 _MOST_ROWS = 20
-_MOST_FAILURES = 5
+_FEW = 5
+_MOST_FAULTS = 3
 _LINES_OF_OUTPUT = 25
+_LONGEST_ERROR = 200
 _STYLES = {"passed": "green", "failed": "red", "missing": "red", "planned": "blue"}
 
 
@@ -20,7 +23,7 @@ class Terminal:
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
     def line(self, text: str = "", style: str = "") -> None:
-        self._console.print(text, style=style)
+        self._console.print(redacted(text), style=style)
 
     def diff(self, patch: str) -> None:
         for text in patch.splitlines():
@@ -32,42 +35,78 @@ class Terminal:
                 )
                 self.line(text.removeprefix("+++ b/"), style)
 
-    def failure(self, title: str, diagnoses: Iterable[Diagnosis], output: str) -> None:
+    def errors(self, errors: Iterable[str]) -> None:
+        for error in redacted(list(errors)):
+            title, _, output = error.partition("\n")
+            self.line()
+            self.line(wording.printable(title), "bold red")
+            self._indented(output.splitlines()[-_LINES_OF_OUTPUT:])
+
+    def failures(self, tests: Sequence[Entry]) -> None:
+        """Each cause is told once. The tests hold no secret any more."""
+        found, old = faults(tests)
+        for fault in found[:_MOST_FAULTS]:
+            self._fault(fault)
+        others = [way for fault in found[_MOST_FAULTS:] for way in fault.ways]
+        self._briefly("Other failures:", others, _MOST_ROWS)
+        self._briefly("Already failing on the base:", old, _FEW)
+
+    def _fault(self, fault: Fault) -> None:
+        (first, *alike), *other_ways = fault.ways
         self.line()
-        self.line(wording.printable(title), "bold red")
+        if suspect := fault.suspect:
+            lead = f"{wording.shared(suspect, len(fault.tests))} {suspect.location}"
+            self.line(wording.printable(lead), "bold red")
+            self._indented([_brief(suspect.code)] * bool(suspect.code))
+            self.line()
+        self.line(wording.printable(f"{first.id} {wording.result(first)}"), "bold red")
         findings = [
             f"{each.kind.capitalize()} at {each.location or 'an unknown line'}: {each.message}"
-            for each in diagnoses
+            for each in first.diagnoses
         ]
-        for text in findings or output.splitlines()[-_LINES_OF_OUTPUT:]:
+        self._indented(findings or (first.output or first.message).splitlines()[-_LINES_OF_OUTPUT:])
+        self._briefly("Likewise:", [*filter(None, [alike]), *other_ways], 2 * _FEW)
+
+    def _briefly(self, title: str, ways: Sequence[Sequence[Entry]], most: int) -> None:
+        if ways:
+            self.line()
+            self.line(title, "bold")
+        for first, *alike in ways[:most]:
+            name = first.id + f" and {len(alike):,} more" * bool(alike)
+            said = f"{name} {wording.result(first)}: {_brief(wording.gist(first))}"
+            self.line(f"  {wording.printable(said)}")
+        if left := sum(map(len, ways[most:])):
+            self.line(f"  and {left:,} more")
+
+    def _indented(self, lines: Iterable[str]) -> None:
+        for text in lines:
             self._console.print(Text("  ") + Text.from_ansi(text))
 
     def report(self, report: Report) -> None:
-        for error in report.errors:
-            title, _, output = error.partition("\n")
-            self.failure(title, (), output)
-        failures = [entry for entry in report.tests if entry.fails_the_run]
-        for entry in failures[:_MOST_FAILURES]:
-            title = f"{entry.id} {wording.result(entry)}"
-            self.failure(title, entry.diagnoses, entry.output or entry.message)
+        self.errors(report.errors)
+        self.failures(report.tests)
         self._ranking(report)
         self.line()
         for note in report.notes:
             self.line(wording.printable(note), "yellow")
         self._coverage(report)
-        if any(entry.seconds is not None for entry in report.tests):
-            for saving in wording.savings(report):
-                self.line(saving)
+        if report.verdict == "passed" and (places := report.unchecked):
+            named = ", ".join(places[:_FEW]) + ", …" * (len(places) > _FEW)
+            self.line(wording.printable(f"No test that reaches {named} ran to a result."), "yellow")
+        for saving in wording.savings(report):
+            self.line(saving)
         if report.shadow:
             self.line(wording.shadow(report), "red" if report.shadow.missed else "")
-        self.line(wording.verdict(report), f"bold {_STYLES[report.verdict]}")
+        self.line(wording.verdict(report), f"bold {_STYLES.get(report.standing, 'yellow')}")
 
     def _ranking(self, report: Report) -> None:
-        selected = [entry for entry in report.tests if entry.decision != "unaffected"]
+        """Of the tests that do not fail the run. Beside failures, they matter little."""
+        selected = [e for e in report.tests if e.decision != "unaffected" and not e.fails_the_run]
+        most = _FEW if report.verdict == "failed" else _MOST_ROWS
         if selected:
             self.line()
             self.line("Risk  Test", "bold")
-        for entry in selected[:_MOST_ROWS]:
+        for entry in selected[:most]:
             result = Text(wording.result(entry), _STYLES.get(entry.outcome or "", "yellow"))
             self._console.print(f"{entry.risk:.2f} ", wording.printable(entry.id), result)
             details = [
@@ -78,8 +117,8 @@ class Terminal:
                 entry.stand_in and f"see {entry.stand_in}",
             ]
             self.line("        " + wording.printable("; ".join(filter(None, details))), "dim")
-        if len(selected) > _MOST_ROWS:
-            self.line(f"and {len(selected) - _MOST_ROWS:,} more, which --json lists")
+        if len(selected) > most:
+            self.line(f"and {len(selected) - most:,} more, which --json lists")
 
     def _coverage(self, report: Report) -> None:
         coverage = report.coverage
@@ -91,3 +130,8 @@ class Terminal:
         self.line(f"Coverage: base {base}, head {head}{wording.delta(coverage)}, patch {patch}")
         for path, lines in list(coverage.uncovered.items())[:_MOST_ROWS]:
             self.line(f"  not run: {wording.printable(path)}: {wording.ranges(lines)}")
+
+
+def _brief(text: str) -> str:
+    text = wording.printable(text)
+    return text[:_LONGEST_ERROR] + "…" * (len(text) > _LONGEST_ERROR)

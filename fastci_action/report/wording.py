@@ -1,15 +1,21 @@
 """The phrases that the forms of a report share."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import groupby
 
+from fastci_action.evidence.model import Calibration
 from fastci_action.execute import tracebacks
-from fastci_action.report.model import Coverage, Entry, FileDelta, Report
+from fastci_action.report.model import Coverage, Entry, FileDelta, Report, Suspect
 
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
 _WHY_DEFERRED = ("over the budget", "after a failure")
+_STANDINGS = {
+    "unchecked": "has not checked the change",
+    "partly-checked": "has not checked all of the change",
+}
 
 
 def printable(text: str) -> str:
@@ -36,9 +42,11 @@ def verdict(report: Report) -> str:
     newly_skipped = sum(entry.newly_skips for entry in ran)
     simulated = sum(entry.simulated for entry in ran if entry.outcome == "passed")
     allowed = sum(entry.allowed for entry in ran)
+    old = sum(entry.is_old_failure for entry in ran)
     counts = {
         "to run": outcomes[None],
-        "failed": outcomes["failed"] - allowed,
+        "newly failed" if old else "failed": outcomes["failed"] - allowed - old,
+        "already failing on the base": old,
         "allowed to fail": allowed,
         "escaped from a pull request": sum(entry.escaped for entry in ran),
         "without a result": outcomes["missing"],
@@ -58,7 +66,19 @@ def verdict(report: Report) -> str:
     if not ran and not report.errors:
         parts = [f"no test is affected (of {len(report.tests):,})"]
     shard = f" shard {report.shard}" * bool(report.shard)
-    return f"FastCI {report.verdict}{shard}: {', '.join(parts)}"
+    return f"FastCI {_STANDINGS.get(report.standing, report.verdict)}{shard}: {', '.join(parts)}"
+
+
+def sign(report: Report) -> str:
+    return {"passed": "✅", "failed": "❌", "planned": "📋"}.get(report.standing, "⚠️")
+
+
+def shared(suspect: Suspect, failures: int) -> str:
+    """What goes before the suspect's location."""
+    is_line = suspect.location.rpartition(":")[2].isdecimal()
+    what = "the changed line" if is_line else "the change to"
+    what = "the code removed at" if suspect.is_removal and is_line else what
+    return f"{plural(failures, 'failure')} reach{'es' * (failures == 1)} {what}"
 
 
 def recorded(tests: int, counts: Mapping[str, int]) -> str:
@@ -120,7 +140,7 @@ def reason(report: Report, entry: Entry) -> str:
     return "every test runs" if any(entry.reason in note for note in report.notes) else entry.reason
 
 
-def workload(entry: Entry) -> str:
+def workload(entry: Entry | Calibration) -> str:
     return ", ".join(
         f"{name}={small} (of {full})" for name, (full, small) in entry.workload.items()
     )
@@ -189,24 +209,29 @@ def delta(coverage: Coverage | FileDelta) -> str:
 
 
 def savings(report: Report) -> list[str]:
-    spent, full = (report.shadow or report).spent, report.full_suite
-    saved = "would have been saved" if report.shadow else "saved"
-    if not spent or not full:
+    """Each counts all of the command's time, and the full suite's start-up."""
+    alone = report.shadow or report
+    used, whole = alone.elapsed_seconds, report.full_suite_seconds
+    if used is None:
         return []
-    kinds = {
-        "Test time": (spent.seconds, full.seconds),
-        "GPU time (simulated)": (spent.gpu_seconds, full.gpu_seconds),
-    }
-    return [
-        f"{kind}: {duration(used)} against {duration(whole)} for the full suite, "
-        + (
-            f"{duration(whole - used)} {saved} ({int(100 - 100 * used / whole)}%)"
-            if used < whole
-            else f"none {saved}"
-        )
-        for kind, (used, whole) in kinds.items()
-        if whole
-    ]
+    took = "FastCI alone took" if report.shadow else "Took"
+    if not whole:
+        return [f"{took} {duration(used)}"]
+    lines = [f"{took} {_against(used, whole, bool(report.shadow))}"]
+    spent, full = alone.spent, report.full_suite
+    if spent and full and full.gpu_seconds > 0 and full.seconds > 0:
+        gpus = full.gpu_seconds / full.seconds  # the suite's mean, held for all of either time
+        label = "GPU time" + " (simulated)" * bool(report.simulated_gpus)
+        used = spent.gpu_seconds + gpus * max(used - spent.seconds, 0)
+        lines.append(f"{label}: {_against(used, gpus * whole, bool(report.shadow))}")
+    return lines
+
+
+def _against(used: float, whole: float, is_shadow: bool) -> str:
+    saved = "would have been saved" if is_shadow else "saved"
+    share = int(100 - 100 * (used / whole)) if 0 <= used < whole < math.inf else 0
+    gain = f"{duration(whole - used)} {saved} ({share}%)" if share else f"nothing {saved}"
+    return f"{duration(used)}, against about {duration(whole)} for the full suite: {gain}"
 
 
 def spans(lines: list[int]) -> list[tuple[int, int]]:
@@ -230,6 +255,13 @@ def failure(entry: Entry) -> str:
     """The root cause, if there is a diagnosis."""
     found = next(iter(entry.diagnoses), None)
     return f"{found.kind.capitalize()}: {found.message}" if found else _error(entry.message)
+
+
+def gist(entry: Entry) -> str:
+    """The error without the diff that pytest adds, which cannot be read on one line."""
+    said = failure(entry)
+    first = tracebacks.first_line(said)
+    return first if re.match(r"(AssertionError: )?assert ", first) else said
 
 
 def _error(message: str) -> str:

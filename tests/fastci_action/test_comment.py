@@ -15,9 +15,21 @@ from fastci_action.evidence.model import Communication
 from fastci_action.github.workflow import annotations
 from fastci_action.report.junit import junit_xml
 from fastci_action.report.markdown import SUMMARY_LIMIT, render
-from fastci_action.report.model import Cost, Coverage, Entry, FileDelta, Report, Step
+from fastci_action.report.merge import of_shards
+from fastci_action.report.model import (
+    Cost,
+    Coverage,
+    Entry,
+    FileDelta,
+    Report,
+    Shadow,
+    Step,
+    Suspect,
+)
 from fastci_action.report.page import lanes, render_page
 from fastci_action.report.templating import link
+from fastci_action.report.terminal import Terminal
+from fastci_action.shards.model import Shard
 
 HEAD = "a" * 40
 BLOB = f"https://git.example/o/r/blob/{HEAD}"
@@ -65,13 +77,14 @@ def everywhere(text, number=1):
         "failed",
         diagnoses=(Diagnosis("hang", (1,), text, text, cohorts),),
         workload={text: (8, 2)},
+        suspect=Suspect(text, code=text),
         risk_factors=(text,),
         evidence_path=(text,),
         timeline=(Step(text, (0, 1), 8, 1e-5),),
         **texts,
     )
     others = (
-        replace(failure, diagnoses=(), location=text, blame="base"),
+        replace(failure, diagnoses=(), location=text, base_outcome="failed"),
         Entry(id=text, decision="pruned", reason=text, stand_in=text),
         ran(text, "deferred", **texts),
         ran(text, "needs-gpu"),
@@ -121,7 +134,7 @@ def test_thousands_of_failures_fit_and_the_first_is_kept(text):
     report = replace(report, tests=report.tests[:1] * 4700 + report.tests)
     comment = render(report)
     assert len(comment) < 65_536 - 200
-    assert "5,000 failed" in comment.splitlines()[0]
+    assert "4,900 newly failed" in comment.splitlines()[0]
     assert "**Hang**, rank 1" in comment
     assert len(render(report, SUMMARY_LIMIT).encode()) < 1 << 20
     levels = [line.split()[0] for line in annotations(report)]
@@ -148,13 +161,65 @@ def test_a_hang_has_its_line_graph_stacks_and_command():
     ]
 
 
-def test_what_the_change_broke_comes_before_what_was_broken():
-    old = ran("old", "failed", blame="base", base_outcome="failed", risk=0.9)
-    comment = render(report_of(old, ran("new", "failed", blame="change", escaped=True)))
+def on_terminal(report, capsys):
+    Terminal().report(report)
+    return capsys.readouterr().out
+
+
+def test_failures_that_the_base_has_are_counted_and_told_apart(capsys):
+    old = ran("old", "failed", base_outcome="failed", risk=0.9, output="its traceback")
+    new = ran("new", "failed", blame="change", escaped=True)
+    assert new.sort_key < old.sort_key < ran(risk=1).sort_key
+    for shown in (render(report_of(old, new)), on_terminal(report_of(old, new), capsys)):
+        assert "FastCI failed: 1 newly failed, 1 already failing on the base" in shown
+        assert re.search(r"new`? failed \(escaped\).*old`? failed \(also on", shown, re.DOTALL)
+        assert "its traceback" not in shown
+    assert "its traceback" in render(report_of(old))
+
+
+def test_failures_that_share_a_changed_line_are_told_once_after_it(capsys):
+    suspect, output = Suspect("lib.py:7", code="return x * 3"), "a frame\n" * 100
+    report = report_of(
+        *(
+            ran(f"t{n}", "failed", suspect=suspect, location=f"t.py:{n + 1}", output=output)
+            for n in range(8)
+        )
+    )
+    comment, terminal = render(report), on_terminal(report, capsys)
+    assert terminal.startswith("\n8 failures reach the changed line lib.py:7\n  return x * 3\n")
+    assert len(terminal.splitlines()) < 45
     assert re.findall("#### (.*)", comment) == [
-        "`new` failed (escaped)",
-        "`old` failed (also on the base)",
+        f"8 failures reach the changed line [`lib.py:7`]({BLOB}/lib.py#L7)"
     ]
+    assert comment.count("<summary>Output") == 1
+    assert all(f"t{n}" in shown for n in range(8) for shown in (comment, terminal))
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "fields", "headline"),
+    [
+        (["needs-gpu"], {}, "has not checked the change"),
+        (["skipped", "skipped"], {}, "has not checked the change"),
+        (["needs-gpu", "passed"], {"checked": {"a.py:1": False}}, "has not checked the change"),
+        (["needs-gpu", "passed"], {"coverage": Coverage(9, 9, 0)}, "has not checked the change"),
+        (["deferred", "passed"], {"checked": {"a": False, "b": True}}, "has not checked all of"),
+        (["needs-gpu", "skipped", "passed"], {"checked": {"a.py:1": True}}, "passed"),
+        ([], {}, "passed"),
+    ],
+)
+def test_only_a_change_that_was_checked_gets_a_tick(outcomes, fields, headline, capsys):
+    report = report_of(*(ran(outcome=each) for each in outcomes), **fields)
+    for shown in (render(report), render_page(report), on_terminal(report, capsys)):
+        assert f"FastCI {headline}" in shown
+    assert ("✅" in render(report)) == (headline == "passed")
+
+
+def test_a_line_is_checked_if_any_shard_checked_it():
+    shards = [
+        report_of(ran(outcome=outcome), shard=Shard(number, 2), checked={"a.py:1": is_checked})
+        for number, outcome, is_checked in ((1, "passed", True), (2, "needs-gpu", False))
+    ]
+    assert of_shards(shards).standing == of_shards(shards[::-1]).standing == "passed"
 
 
 def test_what_did_not_simply_pass_is_listed():
@@ -199,12 +264,25 @@ def test_only_comparable_changes_in_communication_and_memory_are_shown():
     ]
 
 
-def test_savings_and_simulation_are_labelled():
-    entry = ran(simulated=True, seconds=2)
-    comment = render(report_of(entry, spent=Cost(2, 4), full_suite=Cost(10, 16)))
+def timed(elapsed, **fields):
+    """A quarter of a suite's 8 s of tests, on two GPUs."""
+    times = {"elapsed_seconds": elapsed, "full_suite_seconds": 10, "startup_seconds": 2}
+    costs = {"spent": Cost(2, 4), "full_suite": Cost(8, 16), "simulated_gpus": 8}
+    return report_of(ran(simulated=True, seconds=2), **times, **costs, **fields)
+
+
+def test_a_saving_counts_all_of_the_commands_time(capsys):
+    comment = render(timed(5))
     assert "1 passed (1 on simulated GPUs)" in comment.splitlines()[0]
-    assert "8.0 s saved (80%)" in comment
-    assert re.search(r"GPU time \(simulated\).*12.0 s saved \(75%\)", comment)
+    assert "Took 5.0 s, against about 10.0 s for the full suite: 5.0 s saved (50%)" in comment
+    assert re.search(r"GPU time \(simulated\).*10.0 s saved \(50%\)", comment)
+    for shown in (render(timed(11)), render_page(timed(11)), on_terminal(timed(11), capsys)):
+        assert re.findall(r"\w+ saved", shown) == ["nothing saved"] * 2
+    shadow = timed(30, shadow=Shadow("passed", Cost(2, 4), 0, elapsed_seconds=6))
+    assert "FastCI alone took 6.0 s, against about 10.0 s" in render(shadow)
+    merged = of_shards([timed(10, shard=Shard(number, 2)) for number in (1, 2)])
+    assert "Took 20.0 s, against about 18.0 s for the full suite: nothing saved" in render(merged)
+    assert "saved" not in render(timed(None))
 
 
 def test_junit_fails_only_what_fails_the_run():

@@ -61,3 +61,43 @@ def test_a_failure_keeps_its_line_under_a_librarys_long_traceback(checkout, monk
     assert failure["location"] == "ops.py:3"
     assert len(failure["output"]) <= 8000
     assert "KeyError: 1" in failure["output"]
+
+
+def test_failures_are_led_by_the_changed_line_that_tells_them_from_passes(checkout):
+    library = """\
+        def scale(x):
+            x = abs(x)
+            if x > 10:
+                return x * 2
+            return x
+        def pad(items):
+            items = list(items)
+            items.append(0)
+            return items
+        def on_windows():
+            return 1
+        """
+    tests = """\
+        import lib, pytest
+        def test_small(): assert lib.scale(1) == 1
+        def test_large(): assert lib.scale(20) == 40
+        def test_larger(): assert [lib.scale(30)] == [60]
+        def test_pad(): assert lib.pad([]) == [0]
+        def test_old(): assert lib.scale(40) == 0
+        def test_windows():
+            lib.on_windows()
+            pytest.skip("not here")
+        """
+    settings = "[tool.fastci]\nconfirm = false\nprune = false\n"
+    files = {"lib.py": library, "test_lib.py": tests, "pyproject.toml": settings}
+    assert "Took " in checkout.record(files, status=1).output
+    checkout.edit("lib.py", "abs(x)", "max(x, -x)")
+    checkout.edit("lib.py", "x * 2", "x * 3")
+    checkout.edit("lib.py", "    items.append(0)\n", "")
+    checkout.edit("lib.py", "return 1", "return 2")
+    ended = checkout.run()
+    assert "2 failures reach the changed line lib.py:4\n  return x * 3\n" in ended.output
+    assert "1 failure reaches the code removed at lib.py:8\n" in ended.output
+    assert ended.tests["test_old"]["suspect"] is None
+    assert [place for place, done in ended.report["checked"].items() if not done] == ["lib.py:10"]
+    assert ended.report["elapsed_seconds"] > ended.report["spent"]["seconds"]

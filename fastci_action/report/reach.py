@@ -1,0 +1,115 @@
+"""Which changed lines each test reaches: those that failures share, and those left unchecked."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+
+from fastci_action.evidence.footprints import Footprints
+from fastci_action.evidence.model import Actor
+from fastci_action.planning import Plan
+from fastci_action.report.model import Entry, Suspect
+from fastci_action.select.model import Cause
+from fastci_action.source.lines import Lines, numbers_in
+
+Spot = tuple[str, int]  # a file and its line, which is 0 for all of it
+Reached = Mapping[str, Lines]
+
+
+class Reach:
+    def __init__(self, plan: Plan, footprints: Footprints) -> None:
+        self._plan, self._footprints = plan, footprints
+        causes = {reason.cause for each in plan.reasons.values() for reason in each}
+        self._lines = {cause: self._line_of(cause) for cause in causes if cause}
+
+    def checked(self, entries: Sequence[Entry]) -> dict[str, bool]:
+        """For each place that a selected test reaches, whether any of them came to a result."""
+        selected = [entry for entry in entries if entry.decision == "run"]
+        done = _union(self._of(entry.id) for entry in selected if entry.has_result)
+        # What ran at import or in a fixture is booked to no test, and may have served them all.
+        shared = _union(self._ran(actor) for actor in self._footprints.of if actor.kind != "test")
+        on_gpus = _union(self._ran(Actor("test", e.id)) for e in selected if e.needs_gpu)
+        left = _union(
+            [
+                {path: lines & ~shared.get(path, 0) for path, lines in on_gpus.items()},
+                *(self._selecting(entry.id) for entry in selected if not entry.has_result),
+            ]
+        )
+        spots = dict.fromkeys(_spots(left), False) | dict.fromkeys(_spots(done), True)
+        return {_location(spot): spots[spot] for spot in sorted(spots)}
+
+    def suspects(self, entries: Sequence[Entry]) -> dict[str, Suspect]:
+        """For each new failure, the changed line that best tells it from the tests that pass."""
+        failures = [entry for entry in entries if entry.is_new_failure and entry.blame != "flaky"]
+        if not failures:
+            return {}
+        reached = {entry.id: self._of(entry.id) for entry in failures}
+        failing = _counted(reached.values())
+        passing = _counted(self._of(entry.id) for entry in entries if entry.outcome == "passed")
+        removals = {
+            (cause.path, line) for cause, line in self._lines.items() if _is_removal(cause)
+        } - set(_spots(self._plan.change.lines))
+
+        def suspect(entry: Entry) -> Suspect:
+            def weight(spot: Spot) -> tuple[float, int, int]:
+                frame = f"{PurePosixPath(spot[0]).name}:{spot[1]}:"
+                share = failing[spot] / (failing[spot] + passing[spot])
+                return share, failing[spot], entry.output.rfind(frame)
+
+            spot = max(sorted(_spots(reached[entry.id])), key=weight)
+            return Suspect(_location(spot), spot in removals)
+
+        return {entry.id: suspect(entry) for entry in failures if any(reached[entry.id].values())}
+
+    def _of(self, test: str) -> Reached:
+        return _union([self._ran(Actor("test", test)), self._selecting(test)])
+
+    def _ran(self, actor: Actor) -> Reached:
+        footprint, changed = self._footprints.of.get(actor), self._plan.change.lines
+        ran = footprint.ran if footprint else {}
+        return {path: lines & changed[path] for path, lines in ran.items() if path in changed}
+
+    def _selecting(self, test: str) -> Reached:
+        reasons = self._plan.reasons.get(test, ())
+        causes = (each.cause for each in reasons if each.cause and each.kind != "unsure")
+        return _union({cause.path: 1 << self._lines[cause]} for cause in causes)
+
+    def _line_of(self, cause: Cause) -> int:
+        """The first that changed, which need not be its statement's first."""
+        if not cause.edit:
+            return cause.line
+        if _is_removal(cause):
+            diff = self._plan.survey.diffs.get(cause.path)
+            after = cause.edit.old[-1].statement.lines.bit_length()
+            lines = (*range(after, after + 5), *range(cause.line, 0, -1))
+            return next(filter(None, map(diff.line_of, lines)), 0) if diff else 0
+        lines_changed = cause.edit.place.statement.lines & self._plan.change.lines.get(
+            cause.path, 0
+        )
+        return next(iter(numbers_in(lines_changed)), cause.line)
+
+
+def _is_removal(cause: Cause) -> bool:
+    return bool(cause.edit and not cause.edit.new)
+
+
+def _union(parts: Iterable[Reached]) -> Reached:
+    whole: dict[str, Lines] = defaultdict(int)
+    for part in parts:
+        for path, lines in part.items():
+            whole[path] |= lines
+    return whole
+
+
+def _spots(reached: Reached) -> Iterator[Spot]:
+    return ((path, line) for path, lines in reached.items() for line in numbers_in(lines))
+
+
+def _counted(parts: Iterable[Reached]) -> Counter[Spot]:
+    counts = Counter[Spot]()
+    for (path, lines), tests in Counter(each for part in parts for each in part.items()).items():
+        counts.update(dict.fromkeys(_spots({path: lines}), tests))
+    return counts
+
+
+def _location(spot: Spot) -> str:
+    return "{}:{}".format(*spot) if spot[1] else spot[0]
