@@ -12,7 +12,7 @@ from c4 import wait_graph
 from fastci_action.report import wording
 from fastci_action.report.sections import file_and_line
 
-_LONGEST_PATH = 250
+_LONGEST_PATH = 500
 
 
 def template(name: str, **filters: Callable[..., object]) -> jinja2.Template:
@@ -33,7 +33,7 @@ def link(commit: str, location: str, last: int = 0) -> str:
     path, line = file_and_line(location)
     if not re.fullmatch("[0-9a-f]{40,64}", commit) or {"", ".", ".."} & set(path.split("/")):
         return ""
-    if len(path) > _LONGEST_PATH:
+    if len(quote(path)) > _LONGEST_PATH:
         return ""
     lines = f"#L{line}" + f"-L{last}" * (last > line) if line else ""
     return _in_repository(f"blob/{commit}/{quote(path)}{lines}")
