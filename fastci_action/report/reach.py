@@ -1,5 +1,6 @@
 """Which changed lines each test reaches: those that failures share, and those left unchecked."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -13,6 +14,7 @@ from fastci_action.source.lines import Lines, numbers_in
 
 Spot = tuple[str, int]  # a file and its line, which is 0 for all of it
 Reached = Mapping[str, Lines]
+_FRAME = re.compile(r'(?<![\w.-])([\w.-]+\.py)(?::|", line )(\d{1,9})')
 
 
 class Reach:
@@ -49,11 +51,15 @@ class Reach:
             (cause.path, line) for cause, line in self._lines.items() if _is_removal(cause)
         } - set(_spots(self._plan.change.lines))
 
+        headers = {(c.path, n) for c, n in self._lines.items() if c.edit and c.edit.is_header}
+
         def suspect(entry: Entry) -> Suspect:
-            def weight(spot: Spot) -> tuple[float, int, int]:
-                frame = f"{PurePosixPath(spot[0]).name}:{spot[1]}:"
+            depths = _depths(entry)
+
+            def weight(spot: Spot) -> tuple[float, int, int, bool]:
                 share = failing[spot] / (failing[spot] + passing[spot])
-                return share, failing[spot], entry.output.rfind(frame)
+                depth = depths.get((PurePosixPath(spot[0]).name, spot[1]), -1)
+                return share, failing[spot], depth, spot not in headers
 
             spot = max(sorted(_spots(reached[entry.id])), key=weight)
             return Suspect(_location(spot), spot in removals)
@@ -86,6 +92,13 @@ class Reach:
             cause.path, 0
         )
         return next(iter(numbers_in(lines_changed)), cause.line)
+
+
+def _depths(entry: Entry) -> dict[Spot, int]:
+    """Of the frames of its traceback and its ranks' stacks, by their files' names."""
+    cohorts = [cohort for found in entry.diagnoses[:1] for cohort in reversed(found.cohorts)]
+    text = "\n".join([entry.output, *(frame for cohort in cohorts for frame in cohort.stack)])
+    return {(name, int(line)): depth for depth, (name, line) in enumerate(_FRAME.findall(text))}
 
 
 def _is_removal(cause: Cause) -> bool:

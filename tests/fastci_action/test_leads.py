@@ -1,5 +1,10 @@
 import subprocess
+from types import SimpleNamespace
 from xml.etree import ElementTree
+
+from fastci_action.commands.record import show
+from fastci_action.evidence.model import Calibration, Case, Recording
+from fastci_action.recording import Recorded
 
 
 def test_a_failure_has_its_line_and_a_command_that_runs_it_alone(checkout, monkeypatch, tmp_path):
@@ -76,6 +81,9 @@ def test_failures_are_led_by_the_changed_line_that_tells_them_from_passes(checko
             return items
         def on_windows():
             return 1
+        def first(items):
+            items = tuple(items)
+            return items[0]
         """
     tests = """\
         import lib, pytest
@@ -83,6 +91,7 @@ def test_failures_are_led_by_the_changed_line_that_tells_them_from_passes(checko
         def test_large(): assert lib.scale(20) == 40
         def test_larger(): assert [lib.scale(30)] == [60]
         def test_pad(): assert lib.pad([]) == [0]
+        def test_first(): assert lib.first([1])
         def test_old(): assert lib.scale(40) == 0
         def test_windows():
             lib.on_windows()
@@ -95,9 +104,23 @@ def test_failures_are_led_by_the_changed_line_that_tells_them_from_passes(checko
     checkout.edit("lib.py", "x * 2", "x * 3")
     checkout.edit("lib.py", "    items.append(0)\n", "")
     checkout.edit("lib.py", "return 1", "return 2")
+    checkout.edit("lib.py", "tuple(items)", "[*items]")
+    checkout.edit("lib.py", "items[0]", "items[1]")
     ended = checkout.run()
+    assert ended.tests["test_first"]["suspect"]["location"] == "lib.py:13"
     assert "2 failures reach the changed line lib.py:4\n  return x * 3\n" in ended.output
     assert "1 failure reaches the code removed at lib.py:8\n" in ended.output
     assert ended.tests["test_old"]["suspect"] is None
     assert [place for place, done in ended.report["checked"].items() if not done] == ["lib.py:10"]
     assert ended.report["elapsed_seconds"] > ended.report["spent"]["seconds"]
+
+
+def test_a_recording_names_what_it_shrank(capsys):
+    tests = {name: Recording(Case(name, "t.py", 0), "passed", 8) for name in ("a", "b", "c")}
+    small = {name: Calibration({"width": (64, 8)}, took, {}) for name, took in (("a", 6), ("b", 1))}
+    show(SimpleNamespace(notes=[]), Recorded(tests, {}, small, 0, set(), []))
+    assert capsys.readouterr().out.splitlines()[:3] == [
+        "Shrunk for pull requests:",
+        "  b: width=8 (of 64); 1.0 s instead of 8.0 s",
+        "  a: width=8 (of 64); 6.0 s instead of 8.0 s",
+    ]

@@ -197,7 +197,7 @@ def test_no_output_of_any_command_has_a_secret(checkout, monkeypatch, tmp_path):
         def test_reads(): raise PermissionError(Path("../token").read_text())
         def test_loads(): raise PermissionError("401 for " + os.environ["LOADED_KEY"])
         def test_dumps(): os.environ["MISSING"]
-        def test_skips(): pytest.skip("no access for " + given)
+        def test_skips(): pytest.skip("no access for " + given + os.environ["LOADED_KEY"])
         """
     checkout.commit({"test_a.py": tests, "pyproject.toml": "[tool.fastci]\nconfirm = false\n"})
     forms = [tmp_path / name for name in ("junit.xml", "page.html")]

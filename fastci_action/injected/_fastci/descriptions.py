@@ -114,8 +114,8 @@ def verdict_of(reports: list[Any]) -> dict[str, object]:
     if not skips or any(report.passed and report.when == "call" for report in reports):
         return {"outcome": "passed"}
     if hasattr(skips[0], "wasxfail"):
-        return {"outcome": "xfailed", "message": str(skips[0].wasxfail)}
-    return {"outcome": "skipped", "message": str(skips[0].longrepr[-1])}
+        return {"outcome": "xfailed", "message": without_secrets(str(skips[0].wasxfail))[0]}
+    return {"outcome": "skipped", "message": without_secrets(str(skips[0].longrepr[-1]))[0]}
 
 
 def without_secrets(*texts: str) -> list[str]:

@@ -32,7 +32,7 @@ def masked(texts: Collection[str], environment: Mapping[str, str]) -> dict[str, 
     shown = {text[start:end] for text, spans in found.items() for start, end in spans}
     learnt = {each for each in shown if len(each) >= _PIECE and credentials.is_opaque(each)}
     secrets, values = _of_environment(frozenset(environment.items()))
-    known = Known(secrets | learnt)
+    known = _known(secrets | learnt)
     hidden = {
         text: [*spans, *known.spans(text), *_in_dump(text, environment, values)]
         for text, spans in found.items()
@@ -92,14 +92,18 @@ class Known:
                 yield from [(start - head, start)] * bool(head) + [(end, end + tail)] * bool(tail)
 
 
+_known = lru_cache(maxsize=4)(Known)
+
+
 @lru_cache(maxsize=1)
-def _of_environment(variables: frozenset[tuple[str, str]]) -> tuple[set[str], set[str]]:
+def _of_environment(variables: frozenset[tuple[str, str]]) -> tuple[frozenset[str], frozenset[str]]:
     """Its secrets, and all values that could be one."""
-    values = {value for name, value in variables if not credentials.is_setting(name, value)}
-    return set(credentials.in_environment(dict(variables))), values
+    values = (value for name, value in variables if not credentials.is_setting(name, value))
+    long_values = frozenset(value for value in values if len(value) >= _PIECE)
+    return frozenset(credentials.in_environment(dict(variables))), long_values
 
 
-def _in_dump(text: str, environment: Mapping[str, str], values: set[str]) -> Iterator[Span]:
+def _in_dump(text: str, environment: Mapping[str, str], values: frozenset[str]) -> Iterator[Span]:
     """Where the environment is listed, a secret may go by any name."""
     listed = [
         found
@@ -110,7 +114,7 @@ def _in_dump(text: str, environment: Mapping[str, str], values: set[str]) -> Ite
     if len({found[1] for found in listed}) >= _VARIABLES_IN_A_DUMP:
         starts += [found.start() for found in listed]
     if starts:
-        known = Known(value for value in values if len(value) >= _PIECE)
+        known = _known(values)
         for start in {text.rfind("\n", 0, start) + 1 for start in starts}:
             line = text[start:].partition("\n")[0]
             yield from ((start + first, start + last) for first, last in known.spans(line))
