@@ -12,7 +12,7 @@ from fastci_action.execute.packing import cores
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
 from fastci_action.planning import Plan
-from fastci_action.report.model import Cost, Coverage, Entry, Report
+from fastci_action.report.model import Cost, Coverage, Entry, Reached, Report
 from fastci_action.report.reach import Reach
 
 _OLD_FAILURES = 'To pass despite tests that also fail on the base, set allow-failures = ["base"].'
@@ -38,10 +38,11 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
     entries.sort(key=lambda entry: entry.sort_key)
     for place in [n for n, entry in enumerate(entries) if entry.timeline][_MOST_TIMELINES:]:
         entries[place] = replace(entries[place], timeline=())
-    errors, checked = [], {}
+    errors: list[str] = []
+    reached: tuple[Reached, ...] = ()
     if ending:
         reach = Reach(plan, ending.runner.footprints)
-        suspects, checked = reach.suspects(entries), reach.checked(entries)
+        suspects, reached = reach.suspects(entries), reach.reached(entries, coverage)
         entries = [replace(e, suspect=suspects[e.id]) if e.id in suspects else e for e in entries]
         errors = ending.runner.errors or [_NONE_RAN] * _are_all_deferred(entries)
     failures = {entry.id for entry in entries if entry.fails_the_run}
@@ -64,7 +65,7 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
         notes=(*plan.notes, *[_OLD_FAILURES] * has_old_failure),
         errors=tuple(errors),
         coverage=coverage,
-        checked=checked,
+        reached=reached,
         elapsed_seconds=clock.elapsed() if ending else None,
         full_suite_seconds=round(startup + in_tests, 3) if plan.recordings else None,
         startup_seconds=startup,

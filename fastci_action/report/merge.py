@@ -112,7 +112,8 @@ def _joined(reports: Sequence[Report]) -> Report:
     notes = dict.fromkeys(note for report in reports for note in report.notes)
     states = [report.evidence for report in reports if report.evidence]
     tests = (entry for report in reports for entry in report.tests)
-    checked = (each for report in reports for each in report.checked.items())
+    reached = (each for report in reports for each in report.reached)
+    checked_last = {each.location: each for each in sorted(reached, key=lambda each: each.checked)}
     return Report(
         verdict=min((each.verdict for each in reports), key=("failed", "planned", "passed").index),
         base=tested[0].base if tested else "",
@@ -123,7 +124,7 @@ def _joined(reports: Sequence[Report]) -> Report:
         notes=(*notes, *[_UNMERGEABLE] * (not has_lines)),
         errors=tuple(dict.fromkeys(error for report in reports for error in report.errors)),
         coverage=merged_coverage([each.coverage for each in tested]) if has_lines else Coverage(),
-        checked=dict(sorted(checked)),  # True sorts last, and stands
+        reached=tuple(checked_last.values()),
         elapsed_seconds=_sum([report.elapsed_seconds for report in reports]),
         full_suite_seconds=_sum([report.full_suite_seconds for report in reports]),
         startup_seconds=sum(report.startup_seconds for report in reports),

@@ -148,6 +148,13 @@ class Shadow(Struct, frozen=True):
     elapsed_seconds: float | None = None
 
 
+class Reached(Struct, frozen=True):
+    """A changed line or file that a selected test reaches."""
+
+    location: str
+    checked: bool  # such a test came to a result
+
+
 class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     verdict: Literal["planned", "passed", "failed"]
@@ -162,7 +169,7 @@ class Report(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # that belong to no one test
     coverage: Coverage = Coverage()
-    checked: dict[str, bool] = field(default_factory=dict)  # by changed line or file
+    reached: tuple[Reached, ...] = ()
     elapsed_seconds: float | None = None  # from the command's start; of merged reports, the sum
     full_suite_seconds: float | None = None  # what pytest alone would take, with its start-up
     startup_seconds: float = 0.0  # of those
@@ -177,7 +184,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
     @property
     def unchecked(self) -> list[str]:
-        return [place for place, is_checked in self.checked.items() if not is_checked]
+        return [each.location for each in self.reached if not each.checked]
 
     @property
     def standing(self) -> Standing:
@@ -187,7 +194,7 @@ class Report(Struct, frozen=True, kw_only=True):
             return self.verdict
         if (
             not any(entry.has_result for entry in selected)
-            or (self.checked and not any(self.checked.values()))
+            or (self.reached and not any(each.checked for each in self.reached))
             # A test that stops for want of a GPU never shows what it would have reached.
             or (self.for_real_gpus and self.coverage.patch_percent == 0)
         ):

@@ -8,12 +8,12 @@ from pathlib import PurePosixPath
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Actor
 from fastci_action.planning import Plan
-from fastci_action.report.model import Entry, Suspect
+from fastci_action.report.model import Coverage, Entry, Reached, Suspect
 from fastci_action.select.model import Cause
-from fastci_action.source.lines import Lines, numbers_in
+from fastci_action.source.lines import Lines, lines_of, numbers_in
 
 Spot = tuple[str, int]  # a file and its line, which is 0 for all of it
-Reached = Mapping[str, Lines]
+LinesByFile = Mapping[str, Lines]
 _FRAME = re.compile(r'(?<![\w.-])([\w.-]+\.py)(?::|", line )(\d{1,9})')
 
 
@@ -23,21 +23,28 @@ class Reach:
         causes = {reason.cause for each in plan.reasons.values() for reason in each}
         self._lines = {cause: self._line_of(cause) for cause in causes if cause}
 
-    def checked(self, entries: Sequence[Entry]) -> dict[str, bool]:
-        """For each place that a selected test reaches, whether any of them came to a result."""
+    def reached(self, entries: Sequence[Entry], coverage: Coverage) -> tuple[Reached, ...]:
         selected = [entry for entry in entries if entry.decision == "run"]
         done = _union(self._of(entry.id) for entry in selected if entry.has_result)
         # What ran at import or in a fixture is booked to no test, and may have served them all.
         shared = _union(self._ran(actor) for actor in self._footprints.of if actor.kind != "test")
-        on_gpus = _union(self._ran(Actor("test", e.id)) for e in selected if e.needs_gpu)
+        stopped = {Actor("test", entry.id) for entry in selected if entry.needs_gpu}
+        on_gpus = _union(map(self._ran, stopped))
+        # Such a test stops part-way, so it may be the one for any line of the files that it ran.
+        beyond = {
+            path: lines_of(numbers)
+            for path, numbers in coverage.uncovered.items()
+            if stopped and self._has_run(stopped, path)
+        }
         left = _union(
             [
+                beyond,
                 {path: lines & ~shared.get(path, 0) for path, lines in on_gpus.items()},
                 *(self._selecting(entry.id) for entry in selected if not entry.has_result),
             ]
         )
         spots = dict.fromkeys(_spots(left), False) | dict.fromkeys(_spots(done), True)
-        return {_location(spot): spots[spot] for spot in sorted(spots)}
+        return tuple(Reached(_location(spot), spots[spot]) for spot in sorted(spots))
 
     def suspects(self, entries: Sequence[Entry]) -> dict[str, Suspect]:
         """For each new failure, the changed line that best tells it from the tests that pass."""
@@ -66,15 +73,21 @@ class Reach:
 
         return {entry.id: suspect(entry) for entry in failures if any(reached[entry.id].values())}
 
-    def _of(self, test: str) -> Reached:
+    def _has_run(self, actors: set[Actor], path: str) -> bool:
+        uses = self._plan.evidence.uses[path] if self._plan.evidence else ()
+        return any(use.how == "ran" and use.actor in actors for use in uses) or any(
+            path in self._footprints.of[actor].ran for actor in actors & self._footprints.of.keys()
+        )
+
+    def _of(self, test: str) -> LinesByFile:
         return _union([self._ran(Actor("test", test)), self._selecting(test)])
 
-    def _ran(self, actor: Actor) -> Reached:
+    def _ran(self, actor: Actor) -> LinesByFile:
         footprint, changed = self._footprints.of.get(actor), self._plan.change.lines
         ran = footprint.ran if footprint else {}
         return {path: lines & changed[path] for path, lines in ran.items() if path in changed}
 
-    def _selecting(self, test: str) -> Reached:
+    def _selecting(self, test: str) -> LinesByFile:
         reasons = self._plan.reasons.get(test, ())
         causes = (each.cause for each in reasons if each.cause and each.kind != "unsure")
         return _union({cause.path: 1 << self._lines[cause]} for cause in causes)
@@ -105,7 +118,7 @@ def _is_removal(cause: Cause) -> bool:
     return bool(cause.edit and not cause.edit.new)
 
 
-def _union(parts: Iterable[Reached]) -> Reached:
+def _union(parts: Iterable[LinesByFile]) -> LinesByFile:
     whole: dict[str, Lines] = defaultdict(int)
     for part in parts:
         for path, lines in part.items():
@@ -113,11 +126,11 @@ def _union(parts: Iterable[Reached]) -> Reached:
     return whole
 
 
-def _spots(reached: Reached) -> Iterator[Spot]:
+def _spots(reached: LinesByFile) -> Iterator[Spot]:
     return ((path, line) for path, lines in reached.items() for line in numbers_in(lines))
 
 
-def _counted(parts: Iterable[Reached]) -> Counter[Spot]:
+def _counted(parts: Iterable[LinesByFile]) -> Counter[Spot]:
     counts = Counter[Spot]()
     for (path, lines), tests in Counter(each for part in parts for each in part.items()).items():
         counts.update(dict.fromkeys(_spots({path: lines}), tests))

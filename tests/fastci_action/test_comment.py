@@ -21,6 +21,7 @@ from fastci_action.report.model import (
     Coverage,
     Entry,
     FileDelta,
+    Reached,
     Report,
     Shadow,
     Step,
@@ -33,6 +34,7 @@ from fastci_action.shards.model import Shard
 
 HEAD = "a" * 40
 BLOB = f"https://git.example/o/r/blob/{HEAD}"
+LEFT, DONE = Reached("a.py:1", False), Reached("b.py", True)
 PIECES = [
     *("`", "```", "|", "\\", "\n", "\r", " ", "<b>", "</details>", "@user", "#1", "__a__"),
     *("[a](b)", "]", ")", '"', "~~~", "&amp;", "\x1b[1m", "\0", "x", "\n::error::", "%0A"),
@@ -200,10 +202,10 @@ def test_failures_that_share_a_changed_line_are_told_once_after_it(capsys):
     [
         (["needs-gpu"], {}, "has not checked the change"),
         (["skipped", "skipped"], {}, "has not checked the change"),
-        (["needs-gpu", "passed"], {"checked": {"a.py:1": False}}, "has not checked the change"),
+        (["needs-gpu", "passed"], {"reached": [LEFT]}, "has not checked the change"),
         (["needs-gpu", "passed"], {"coverage": Coverage(9, 9, 0)}, "has not checked the change"),
-        (["deferred", "passed"], {"checked": {"a": False, "b": True}}, "has not checked all of"),
-        (["needs-gpu", "skipped", "passed"], {"checked": {"a.py:1": True}}, "passed"),
+        (["deferred", "passed"], {"reached": [LEFT, DONE]}, "has not checked all of"),
+        (["needs-gpu", "skipped", "passed"], {"reached": [DONE]}, "passed"),
         ([], {}, "passed"),
     ],
 )
@@ -216,8 +218,8 @@ def test_only_a_change_that_was_checked_gets_a_tick(outcomes, fields, headline, 
 
 def test_a_line_is_checked_if_any_shard_checked_it():
     shards = [
-        report_of(ran(outcome=outcome), shard=Shard(number, 2), checked={"a.py:1": is_checked})
-        for number, outcome, is_checked in ((1, "passed", True), (2, "needs-gpu", False))
+        report_of(ran(outcome=outcome), shard=Shard(number, 2), reached=[Reached("a", done)])
+        for number, outcome, done in ((1, "passed", True), (2, "needs-gpu", False))
     ]
     assert of_shards(shards).standing == of_shards(shards[::-1]).standing == "passed"
 
@@ -283,6 +285,7 @@ def test_a_saving_counts_all_of_the_commands_time(capsys):
     merged = of_shards([timed(10, shard=Shard(number, 2)) for number in (1, 2)])
     assert "Took 20.0 s, against about 18.0 s for the full suite: nothing saved" in render(merged)
     assert "saved" not in render(timed(None))
+    assert "Commit `aaaaaaa`" in comment.splitlines()[-1]
 
 
 def test_junit_fails_only_what_fails_the_run():

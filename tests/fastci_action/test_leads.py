@@ -3,8 +3,12 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 from fastci_action.commands.record import show
-from fastci_action.evidence.model import Calibration, Case, Recording
+from fastci_action.evidence.footprints import Footprints
+from fastci_action.evidence.model import Actor, Calibration, Case, Recording
 from fastci_action.recording import Recorded
+from fastci_action.report.model import Coverage, Entry
+from fastci_action.report.reach import Reach
+from fastci_action.source.lines import lines_of
 
 
 def test_a_failure_has_its_line_and_a_command_that_runs_it_alone(checkout, monkeypatch, tmp_path):
@@ -111,7 +115,7 @@ def test_failures_are_led_by_the_changed_line_that_tells_them_from_passes(checko
     assert "2 failures reach the changed line lib.py:4\n  return x * 3\n" in ended.output
     assert "1 failure reaches the code removed at lib.py:8\n" in ended.output
     assert ended.tests["test_old"]["suspect"] is None
-    assert [place for place, done in ended.report["checked"].items() if not done] == ["lib.py:10"]
+    assert [e["location"] for e in ended.report["reached"] if not e["checked"]] == ["lib.py:10"]
     assert ended.report["elapsed_seconds"] > ended.report["spent"]["seconds"]
 
 
@@ -124,3 +128,20 @@ def test_a_recording_names_what_it_shrank(capsys):
         "  b: width=8 (of 64); 1.0 s instead of 8.0 s",
         "  a: width=8 (of 64); 6.0 s instead of 8.0 s",
     ]
+
+
+def test_a_line_beyond_where_a_test_stopped_for_a_gpu_is_not_checked():
+    stopped, passed = Actor("test", "on_gpu"), Actor("test", "plain")
+    footprints = Footprints()
+    footprints.add_lines(stopped, "kernels.py", [1, 2])
+    footprints.add_lines(passed, "kernels.py", [1, 7])
+    changed = {"kernels.py": lines_of([1, 2, 4, 7]), "script.py": lines_of([1])}
+    plan = SimpleNamespace(reasons={}, evidence=None, change=SimpleNamespace(lines=changed))
+    entries = [
+        Entry(id=actor.name, decision="run", reason="", outcome=outcome)
+        for actor, outcome in ((stopped, "needs-gpu"), (passed, "passed"))
+    ]
+    coverage = Coverage(uncovered={"kernels.py": [4], "script.py": [1]})
+    assert {e.location: e.checked for e in Reach(plan, footprints).reached(entries, coverage)} == {
+        f"kernels.py:{line}": line in (1, 7) for line in (1, 2, 4, 7)
+    }
