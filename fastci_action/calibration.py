@@ -1,10 +1,13 @@
 """Tries the heaviest of the tests that were just recorded at smaller sizes."""
 
+import math
 import time
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from fastci_action import shrink
-from fastci_action.evidence.model import Actor, Calibration, Recording
+from fastci_action.evidence.model import Actor, Calibration, Recording, Workload
 from fastci_action.execute.runner import Runner
 from fastci_action.project.context import Project
 from fastci_action.report.progress import Progress
@@ -18,6 +21,7 @@ def calibrate(
 ) -> dict[str, Calibration]:
     """As many tests as the budget would allow at full size."""
     accepted: dict[str, Calibration] = {}
+    values: dict[str, shrink.Values] = {}
     spent = sum(each.test.seconds for each in full.results.values())
     budget = project.settings.calibration_budget or max(_LEAST_BUDGET_SECONDS, spent / 2)
     deadline = min(time.monotonic() + budget, full.deadline)
@@ -34,18 +38,41 @@ def calibrate(
                 tried[test] += 1
                 left -= recordings[test].seconds
         if not trial:
-            return accepted
-        runner = full.trial()
-        runner.recordings, runner.deadline = recordings, deadline  # a failure may restart pytest
-        runner.time_limit = recordings[heavy[0]].seconds + _SLACK_SECONDS
+            break
         with progress.stage(f"Trying {len(trial)} test(s) at a smaller size"):
-            runner.run([each.case for test, each in recordings.items() if test in trial], trial)
+            runner = _run_small(trial, recordings, full, deadline)  # a failure may restart pytest
         for test in trial.keys() & runner.results.keys():
             small = runner.results[test].recording(recordings[test].case)
             was, now = (each.footprints.of[Actor("test", test)] for each in (full, runner))
             if shrink.proves_the_same(recordings[test], small, was.ran, now.ran):
                 aliases = {knob: _passed_as(knob, now.aliases) for knob in trial[test]}
                 accepted[test] = Calibration(trial[test], small.seconds, aliases)
+                values[test] = now.values
+    if not accepted:
+        return {}
+    with progress.stage(f"Running {len(accepted)} smaller test(s) again, for their values"):
+        again = _run_small({t: each.workload for t, each in accepted.items()}, recordings, full)
+    passed = (test for test, each in again.results.items() if each.outcome == "passed")
+    found = {}
+    for test in filter(accepted.__contains__, passed):
+        second = again.footprints.of[Actor("test", test)].values
+        steady, unsteady = shrink.steady_values(values[test], second)
+        if steady:
+            found[test] = replace(accepted[test], values=steady, unsteady=tuple(unsteady))
+    return found
+
+
+def _run_small(
+    workloads: Mapping[str, Workload],
+    recordings: Mapping[str, Recording],
+    full: Runner,
+    deadline: float = math.inf,
+) -> Runner:
+    runner = full.trial()
+    runner.recordings, runner.changed_tests, runner.deadline = recordings, (), deadline
+    runner.time_limit = max(recordings[test].seconds for test in workloads) + _SLACK_SECONDS
+    runner.run([each.case for test, each in recordings.items() if test in workloads], workloads)
+    return runner
 
 
 def _passed_as(knob: str, aliases: set[str]) -> tuple[str, ...]:

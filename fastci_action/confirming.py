@@ -1,9 +1,13 @@
-"""Before a failure is blamed on the change: is it the base's, flaky, or owed to the order?"""
+"""Before a failure is blamed on the change: is it the base's, flaky, or FastCI's own doing?"""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from threading import Event
 
 from fastci_action.evidence.model import Blame, Case, Recording
+from fastci_action.execute import packing
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.session import Tracing
 from fastci_action.execute.transcript import Result
@@ -12,6 +16,7 @@ from fastci_action.report.progress import Progress
 # For further failures, and again for earlier tests. The first failure's own file always runs.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 _ALLOWANCE_SHARE = 0.1  # of the suite
+_COLLISION = re.compile(r"address already in use|EADDRINUSE", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,46 +32,52 @@ def confirm(
     progress: Progress,
     retries: bool,
 ) -> dict[str, Finding]:
-    """Of the quickest to confirm, and at least one. A failure of order gets its pass as result."""
+    """Of the quickest to confirm, and at least one.
+
+    A failure of order gets its pass as result. Showing that may bring other failures to light,
+    which are then among the results and the findings too.
+    """
     results, recordings = runner.results, runner.recordings
     known = {test: _known(results[test], runner) for test in failures}
     findings = {test: Finding(blame) for test, blame in known.items() if blame}
     doubted = sorted((t for t in failures if not known[t]), key=lambda t: results[t].test.seconds)
     if not doubted or not retries:
         return findings
+    mode = results[doubted[0]].simulated
+    doubted = [test for test in doubted if results[test].simulated == mode]
     lengths = {test: results[test].test.seconds for test in doubted}
     chosen = [doubted[0], *_within(doubted[1:], lengths, recordings)]
-    earlier = _predecessors(chosen, cases, recordings, results)
-    in_order = [case for case in cases if case.id in earlier or case.id in chosen]
-
-    def retried(tests: Sequence[Case], may_count: bool = False) -> Runner:
-        retry = runner.apart()
-        if retry.tracing.depth != "evidence":  # only a pass that stands adds to the coverage
-            retry.tracing = Tracing("evidence" if may_count else "nothing")
-        retry.options = ["--tb=no"]  # none is shown, and they take longer than small tests
-        retry.run(tests, {})
-        return retry
-
-    def passes(tests: Sequence[Case], test: str, may_count: bool = False) -> bool:
-        retry = retried(tests, may_count)
-        return test in retry.results and retry.results[test].outcome == "passed"
+    peers = [case for case in cases if case.id in doubted or _runs_so(case, mode, runner)]
+    earlier = _predecessors(chosen, peers, recordings, results)
+    in_order = [case for case in peers if case.id in earlier or case.id in chosen]
 
     with progress.stage(f"Confirming {len(chosen)} failure(s), after the tests recorded before"):
-        retry = retried(in_order, may_count=any(results[test].had_neighbours for test in chosen))
-        for test in chosen:
-            if test not in retry.results or retry.results[test].outcome != "passed":
-                findings[test] = Finding("change")
-                continue
-            good = in_order[: [case.id for case in in_order].index(test) + 1]
-            bad = _as_first_run(test, cases, runner)
-            if results[test].had_neighbours or (
-                bad != good and not passes(bad, test) and passes(good, test, may_count=True)
-            ):
-                findings[test] = Finding("order", tuple(case.id for case in good[:-1]))
-                results[test] = retry.results[test]
-            else:
-                findings[test] = Finding("flaky")
+        retried = _in_pytests_way(in_order, mode, runner, may_count=False)
+        standing = {test for test in chosen if not _passed(retried.get(test))}
+        findings |= dict.fromkeys(standing, Finding("change"))
+        suspects = set(chosen) - standing if standing else set(doubted)
+        repeated = _repeated(suspects, cases, runner)
+        findings |= dict.fromkeys(suspects - repeated, Finding("flaky"))
+    if not repeated:
+        return findings
+
+    last = max(place for place, case in enumerate(peers) if case.id in repeated)
+    with progress.stage("Running all that pytest would run before them", last + 1):
+        whole = _in_pytests_way(peers[: last + 1], mode, runner, may_count=True)
+    for test in repeated:
+        findings[test] = Finding("change")
+        if _passed(whole.get(test)):
+            before = (each.id for each in peers[: [case.id for case in peers].index(test)])
+            findings[test] = Finding("order", tuple(filter(earlier.__contains__, before)))
+            results[test] = whole[test]
+    for test, result in whole.items():
+        if result.outcome == "failed" and (test not in results or _passed(results[test])):
+            results[test], findings[test] = result, Finding(_known(result, runner) or "change")
     return findings
+
+
+def _passed(result: Result | None) -> bool:
+    return bool(result and result.outcome == "passed")
 
 
 def _known(result: Result, runner: Runner) -> Blame | None:
@@ -74,8 +85,68 @@ def _known(result: Result, runner: Runner) -> Blame | None:
     recording = runner.recordings.get(result.test.id)
     if recording and recording.outcome == "failed":
         return "base"
-    is_final = result.has_cluster_fault or result.test.seconds >= runner.time_limit
-    return "change" if is_final else None
+    return "change" if result.has_cluster_fault or result.timed_out else None
+
+
+def _runs_so(case: Case, simulated: bool, runner: Runner) -> bool:
+    known = runner.recordings.get(case.id)
+    if known and known.outcome == "needs-gpu":
+        return False
+    return runner.is_simulated(case) == simulated or bool(known and known.passes_on_cpu)
+
+
+def _retry(runner: Runner, simulated: bool, may_count: bool, stop: Event | None = None) -> Runner:
+    retry = runner.apart(stop)
+    retry.mode = simulated
+    if not may_count:  # nothing of it is shown, and tracebacks take longer than small tests
+        retry.options = ["--tb=no"]
+        if retry.tracing.depth != "evidence":
+            retry.tracing = Tracing("nothing")
+    return retry
+
+
+def _in_pytests_way(
+    cases: Sequence[Case], simulated: bool, runner: Runner, may_count: bool
+) -> dict[str, Result]:
+    """Alone on the machine, and with every file of the suite imported."""
+    retry = _retry(runner, simulated, may_count)
+    retry.also_collected = None
+    retry.run(cases, {})
+    return retry.results
+
+
+def _repeated(tests: Collection[str], cases: Sequence[Case], runner: Runner) -> set[str]:
+    """Those that fail again when FastCI does as it did: the same order, the same neighbours."""
+    by_id, results = {case.id: case for case in cases}, [runner.results[test] for test in tests]
+    again = {r.test.id for r in results if r.variables and _COLLISION.search(r.test.message)}
+    results = [each for each in results if each.test.id not in again]
+    processes: dict[str, list[Result]] = defaultdict(list)
+    for attempt in sorted(runner.attempts, key=lambda each: each.started_at):
+        if attempt.test.id in by_id and any(_led_to(attempt, each) for each in results):
+            processes[attempt.process].append(attempt)
+
+    def replay(job: packing.Job, _slots: list[str], stop: Event) -> None:
+        first = firsts[job]
+        retry = _retry(runner, first.simulated, may_count=False, stop=stop)
+        retry.variables = first.variables
+        retry.run(job.cases, {})
+        own = (each.test.id for each in results if each.process == first.process)
+        again.update(test for test in own if not _passed(retry.results.get(test)))
+
+    firsts = {}
+    for process, attempts in processes.items():
+        sequence = tuple(by_id[each.test.id] for each in attempts)
+        width = 1 if attempts[0].variables else len(processes)
+        firsts[packing.Job(sequence, width, frozenset([process]))] = attempts[0]
+    if firsts:
+        packing.run_side_by_side(list(firsts), [""] * len(firsts), replay)
+    return again
+
+
+def _led_to(attempt: Result, failure: Result) -> bool:
+    """Whether it ran before the failure had ended, in its process or beside it."""
+    is_near = attempt.process == failure.process or bool(attempt.variables and failure.variables)
+    return is_near and attempt.started_at <= failure.started_at + failure.test.seconds
 
 
 def _predecessors(
@@ -84,31 +155,20 @@ def _predecessors(
     recordings: Mapping[str, Recording],
     results: Mapping[str, Result],
 ) -> set[str]:
+    """Those of its file, and then those that leave something behind, the nearest first."""
     place = {case.id: number for number, case in enumerate(cases)}
-    is_simulated = results[chosen[0]].simulated
     seconds = {
         case.id: known.seconds
         for case in cases[: max(place[test] for test in chosen)]
         if (known := recordings.get(case.id))
         and known.outcome == "passed"
-        and known.simulated == is_simulated
         and not (case.id in results and results[case.id].outcome == "failed")
     }
     first = place[chosen[0]]
     own = {case.id for case in cases[:first] if case.path == cases[first].path} & seconds.keys()
-    others = (test for test in reversed(seconds) if test not in own)
+    others = [test for test in reversed(seconds) if test not in own]
+    others.sort(key=lambda test: not recordings[test].leftovers)
     return own.union(_within(others, seconds, recordings))
-
-
-def _as_first_run(test: str, cases: Sequence[Case], runner: Runner) -> list[Case]:
-    """It, after the tests that had run just before it failed."""
-    failed_at = runner.results[test].started_at
-    before = sorted(runner.attempts, key=lambda each: -each.started_at)
-    seconds = {each.test.id: each.test.seconds for each in before if each.started_at < failed_at}
-    by_id = {case.id: case for case in cases}
-    fitting = _within(seconds, seconds, runner.recordings)
-    nearest = [each for each in fitting if each != test and each in by_id]
-    return [by_id[each] for each in (*reversed(nearest), test)]
 
 
 def _within(

@@ -18,8 +18,8 @@ def order(
 ) -> list[Case]:
     """Whole files move: within one, tests share fixtures and often rely on their order.
 
-    Files that share a costly fixture move as one. Those with a test that is known to depend on
-    order go first, as they were recorded.
+    Files that share a costly fixture move as one. Those with a test that shares state, or is
+    known to depend on order, go first, as they were recorded.
     """
     fixtures = {
         case.path: recordings[case.id].costly_fixture
@@ -41,13 +41,14 @@ def order(
 def over_budget(
     tests: Collection[str], risks: Mapping[str, Risk], seconds: Mapping[str, float], budget: float
 ) -> set[str]:
-    left_out = set()
-    for test in sorted(tests, key=lambda test: -_per_second([test], risks, seconds)):
+    """Never all: a run that checks nothing has no verdict."""
+    ranked, left_out = sorted(tests, key=lambda test: -_per_second([test], risks, seconds)), set()
+    for test in ranked:
         if seconds[test] <= budget:
             budget -= seconds[test]
         else:
             left_out.add(test)
-    return left_out
+    return left_out.difference(ranked[:1]) if len(left_out) == len(ranked) else left_out
 
 
 def _per_second(

@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from fastci_action import without_gpus
 from fastci_action.deferral import Bets, bets_on
-from fastci_action.evidence.model import Case, Evidence, History, Recording, Workload
+from fastci_action.evidence.model import Actor, Case, Evidence, History, Recording, Workload
 from fastci_action.execute.runner import Runner
 from fastci_action.order import order, over_budget
 from fastci_action.project.context import Project
@@ -15,9 +16,11 @@ from fastci_action.risk import Risk, risks
 from fastci_action.select import Reason, add_predecessors, select
 from fastci_action.shards.model import Shard, Share
 from fastci_action.shards.splitting import UNKNOWN_SECONDS, Work, share_of
+from fastci_action.state import Sharing
 from fastci_action.survey import Survey, current_cases, survey
 
 STALE_DAYS = 7
+_SNAPSHOTS = Reason("unsure", "a test is gone, and only a whole run can find its snapshots unused")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Plan:
     risks: Mapping[str, Risk]
     history: Mapping[str, History]
     order_bound: frozenset[str]  # those that depend on order, and those that they depend on
+    sharing: Sharing
+    on_cpu: frozenset[str]  # to run without GPUs as well
     notes: list[str]
     is_stale: bool  # the base has moved on, and nothing has recorded for long
     over_budget: frozenset[str] = frozenset()
@@ -76,6 +81,19 @@ class Plan:
             return self.evidence.calibrations[test].seconds
         return self.recordings[test].seconds if test in self.recordings else UNKNOWN_SECONDS
 
+    def with_more(self, tests: Mapping[str, Reason]) -> "Plan":
+        """They run at full size, in pytest's order, in one process."""
+        added = {test: [reason] for test, reason in tests.items() if test not in self.reasons}
+        return replace(
+            self,
+            reasons={**self.reasons, **added},
+            risks={**self.risks, **risks(added, self.evidence, self.history, {})},
+            stand_ins={test: each for test, each in self.stand_ins.items() if test not in tests},
+            workloads={test: each for test, each in self.workloads.items() if test not in tests},
+            order_bound=self.order_bound.union(tests),
+            over_budget=self.over_budget.difference(tests),
+        )
+
     def in_order(self, tests: set[str]) -> list[Case]:
         cases = [case for case in self.cases if case.id in tests]
         return order(cases, self.risks, self.seconds(tests), self.recordings, self.order_bound)
@@ -115,7 +133,15 @@ def make_plan(
     cases = [*cases, *skipping]
     reasons = select(cases, impact, evidence)
     history = project.store.history()
-    order_bound = add_predecessors(reasons, history, cases)
+    for case in cases if _leaves_snapshots_unused(gone, found) else ():
+        reasons.setdefault(case.id, []).append(_SNAPSHOTS)
+    on_cpu = without_gpus.to_repeat(reasons, impact, evidence, cases) if evidence else set()
+    remembered = add_predecessors(reasons, history, cases)
+    sharing = Sharing(cases, found)
+    order_bound = remembered | sharing.complete(reasons)
+    if any(_SNAPSHOTS in each for each in reasons.values()):
+        order_bound = frozenset(reasons)
+    prepare(runner, found, reasons, collects_all=bool(remembered))
     bets, settings = bets_on(reasons, found, history), project.settings
     stand_ins = bets.stand_ins if settings.prune else {}
     workloads = bets.workloads if settings.reduce else {}
@@ -133,6 +159,8 @@ def make_plan(
         risks=risks(reasons, evidence, history, past),
         history=history,
         order_bound=order_bound,
+        sharing=sharing,
+        on_cpu=frozenset(on_cpu if runner.may_fall_back else ()),
         notes=notes,
         is_stale=days >= STALE_DAYS,
     )
@@ -148,3 +176,28 @@ def make_plan(
     known = sorted(plan.to_run & plan.recordings.keys())
     left_out = over_budget(known, plan.risks, plan.seconds(known), budget)
     return replace(plan, over_budget=frozenset(left_out))
+
+
+def prepare(
+    runner: Runner, found: Survey, selected: Mapping[str, list[Reason]], collects_all: bool
+) -> None:
+    """Tells the runner which files to import besides the tests', and which tests were edited."""
+    stateful = found.evidence.snapshot.stateful_files if found.evidence else ()
+    runner.also_collected = None if collects_all else stateful
+    runner.changed_tests = {
+        test
+        for test in selected.keys() & found.recordings.keys()
+        for each in selected[test]
+        if each.kind == "itself"
+        or (each.cause and each.cause.path == found.recordings[test].case.path)
+    }
+
+
+def _leaves_snapshots_unused(gone: Iterable[Case], found: Survey) -> bool:
+    """syrupy fails a run for a snapshot that no test uses."""
+    actors = {Actor("test", case.id) for case in gone}
+    if not actors or not found.evidence or not found.revision:
+        return False
+    read = found.evidence.files_used_by(actors)
+    kept = (path for path in read if path not in found.revision.files)
+    return any("__snapshots__/" in path and path in found.evidence.snapshot.files for path in kept)

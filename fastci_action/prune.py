@@ -1,11 +1,12 @@
 """Leaves out slow tests that reach the change just as a cheaper one does.
 
 Equivalent tests still have different data, so this is a bet. It is made only among tests that run
-the same lines, their checks included, and only where it buys time.
+the same lines, their checks included, whose inputs are of one kind, and only where it buys time.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Mapping, Sequence
+from math import gcd
 
 from fastci_action.evidence.model import Actor, Evidence
 from fastci_action.select import Reason
@@ -14,7 +15,6 @@ _CHEAP_SECONDS = 0.25
 _LEAST_SAVING_SECONDS = 1.0
 _LEAST_SAVING_SHARE = 0.05
 _RECALL_ODDS = 2  # a judgement: of changes with branches, two in three leave one untaken
-_LARGE_GROUP = 5  # keeps two: faults gather at the ends of a range
 
 
 def prune(
@@ -33,14 +33,48 @@ def prune(
     stand_ins: dict[str, str] = {}
     for tests in _equivalent(candidates, evidence):
         cheapest = min(tests, key=seconds)
-        kept = {cheapest}
-        if len(tests) >= _LARGE_GROUP:
-            kept.add(tests[0 if 2 * tests.index(cheapest) >= len(tests) else -1])
-        stand_ins |= {t: cheapest for t in tests if t not in kept and seconds(t) >= _CHEAP_SECONDS}
+        inputs = {test: evidence.tests[test].inputs or {} for test in sorted(tests, key=seconds)}
+        kept = representatives(inputs, [test for test in tests if seconds(test) < _CHEAP_SECONDS])
+        stand_ins |= {test: cheapest for test in tests if test not in kept}
     enough = max(_LEAST_SAVING_SECONDS, _LEAST_SAVING_SHARE * sum(map(seconds, selected)))
     if any(_has_branches(reason) for test in stand_ins for reason in selected[test]):
         enough = max(enough, _RECALL_ODDS * evidence.snapshot.startup_seconds)
     return stand_ins if sum(map(seconds, stand_ins)) >= enough else {}
+
+
+def representatives(
+    inputs: Mapping[str, Mapping[str, float | str]], given: Collection[str] = ()
+) -> set[str]:
+    """The first test, those `given`, and others until they differ in each way that all do."""
+    kept = {next(iter(inputs)), *given}
+    for name in sorted({name for each in inputs.values() for name in each}):
+        values = {test: each.get(name, "") for test, each in inputs.items()}
+        if "seed" in name.lower():  # one is as good as another
+            continue
+        numbers = [each for each in values.values() if not isinstance(each, str)]
+        ends = {min(numbers), max(numbers)} if numbers else set()
+        for test, value in values.items():
+            is_end = value in ends and all(values[each] != value for each in kept)
+            if is_end or _kind(value) not in {_kind(values[each]) for each in kept}:
+                kept.add(test)
+        for test, value in values.items():  # such as 13, among multiples of 4
+            common = gcd(*(each for t in kept if isinstance(each := values[t], int)))
+            if isinstance(value, int) and gcd(common, value) != common:
+                kept.add(test)
+    return kept
+
+
+def _kind(value: float | str) -> Hashable:
+    if isinstance(value, str):
+        return value
+    return (
+        isinstance(value, int),
+        value < 0,
+        value == 0,
+        abs(value) < 1,
+        abs(value) == 1,
+        value % 1 == 0,
+    )
 
 
 def _has_branches(reason: Reason) -> bool:
@@ -52,7 +86,7 @@ def _has_branches(reason: Reason) -> bool:
 def _is_candidate(test: str, reasons: Sequence[Reason], evidence: Evidence) -> bool:
     """A test whose own file is what changed is never left out."""
     recording = evidence.tests.get(test)
-    if not recording or recording.outcome != "passed":
+    if not recording or recording.outcome != "passed" or recording.inputs is None:
         return False
     return all(
         each.kind in ("runs", "depends") and each.cause and each.cause.path != recording.case.path

@@ -9,7 +9,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from fastci_action import deferral, saving
+from fastci_action import coverage_delta, coverage_floor, deferral, saving, without_gpus
 from fastci_action.calibration import calibrate
 from fastci_action.confirming import confirm
 from fastci_action.errors import UserError
@@ -27,15 +27,17 @@ from fastci_action.evidence.store import make_folder
 from fastci_action.evidence.update import add_earlier
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
+from fastci_action.planning import prepare
 from fastci_action.project.context import Project
 from fastci_action.project.reading import Reading
 from fastci_action.report.progress import Progress
 from fastci_action.report.wording import plural
-from fastci_action.select import add_predecessors, select
+from fastci_action.select import Reason, add_predecessors, select
 from fastci_action.shards.model import Shard, Share
 from fastci_action.shards.parts import Manifest, Part
 from fastci_action.shards.splitting import UNKNOWN_SECONDS, Work, share_of
-from fastci_action.source.lines import lines_of
+from fastci_action.source.lines import Lines, lines_of
+from fastci_action.state import Sharing, files_written
 from fastci_action.survey import current_cases, no_tests, survey
 
 PENDING = "the recording stopped before it ran"
@@ -75,6 +77,7 @@ def record(
                 runner.run_all()
         else:
             session.run(session.plan().cases)
+        session.run_without_gpus(reading.sources)
     except KeyboardInterrupt:
         if runner.results:
             save(is_partial=True)
@@ -82,11 +85,24 @@ def record(
     session.check()
     with progress.stage("Saving the evidence"):
         tests = save(is_partial=bool(runner.errors))
+    if not (runner.errors or runner.failures) and budget == math.inf:
+        runner.errors += _below_floor(project)
     escaped = session.escapes()
     project.store.add_history(session.runs(escaped))
     recorded = session.calibrated(tests, escaped)
     project.store.set_calibrations(recorded.calibrations)
     return recorded
+
+
+def _below_floor(project: Project) -> list[str]:
+    evidence = project.store.evidence()
+    assert evidence
+
+    def lines_run(paths: list[str]) -> Mapping[str, Lines]:
+        lines = {path: coverage_delta.lines_run(evidence.uses[path]) for path in paths}
+        return coverage_floor.with_cpu_lines(lines, evidence, {})
+
+    return coverage_floor.below_floor(project, evidence.snapshot.pytest_cov, lines_run)
 
 
 def work_to_record(project: Project, progress: Progress, full: bool) -> Work:
@@ -142,6 +158,7 @@ def record_shard(
 
     try:
         session.run([case for case in work.cases if case.id in share])
+        session.run_without_gpus(reading.sources)
         session.check()
         recorded = session.calibrated(own_tests(), session.escapes())
     except KeyboardInterrupt:
@@ -168,7 +185,10 @@ class _Session:
         self.starts_again = full or bool(self.found.impact.everything)
         self._history = project.store.history()
         self._planned: list[Case] = []
-        self._due: Container[str] = ()
+        self._due: set[str] = set()
+        self._reasons: dict[str, list[Reason]] = {}
+        self._sharing = Sharing((), self.found)
+        self._pass_on_cpu: set[str] = set()
         self._after: dict[str, tuple[str, ...] | None] = {}  # of those that depend on order
 
     @property
@@ -182,8 +202,14 @@ class _Session:
                 self._planned = self.runner.collect(expect_cpu_only=True)
         else:
             self._planned = current_cases(project, found, self.runner, self._progress)
-        reasons = select(self.cases, found.impact, found.evidence)
+        reasons = self._reasons = select(self.cases, found.impact, found.evidence)
+        if found.evidence:
+            without_gpus.to_repeat(reasons, found.impact, found.evidence, self.cases)
         bound = add_predecessors(reasons, self._history, self.cases)
+        self._sharing = Sharing(self.cases, found)
+        shared = self._sharing.complete(reasons) if found.evidence else frozenset()
+        prepare(self.runner, found, reasons, collects_all=bool(bound) or self.starts_again)
+        bound |= shared
         self._due = {test for test in reasons if reasons[test][0].kind != "stuck"}
         due = [case for case in self.cases if self.starts_again or case.id in self._due]
         return Work(due, found.recordings, bound)
@@ -196,8 +222,33 @@ class _Session:
             with self._progress.stage(f"Recording {plural(len(due), 'test')}", len(due)):
                 runner.run(due, {}, afresh=self.starts_again)
         runner.dismiss()
+        while not (self.starts_again or runner.errors or runner.must_stop) and (
+            more := self._sharing.follow_up(runner, self._reasons)
+        ):
+            self._due |= more.keys()
+            with self._progress.stage("Recording the tests that share state with those", len(more)):
+                runner.run([case for case in self.cases if case.id in more], {})
         if runner.failures and len(due) < len(self.cases) and self._project.settings.confirm:
             self._retry_in_order()
+
+    def run_without_gpus(self, sources: Mapping[str, bytes]) -> None:
+        """So that a change to a branch which is taken only there selects its tests."""
+        runner, earlier = self.runner, self.found.recordings
+        cases = without_gpus.to_try(runner, self.cases, sources) if runner.may_fall_back else []
+        if not cases or runner.errors:
+            return
+        on_cpu = runner.trial()
+        on_cpu.mode, on_cpu.changed_tests = False, ()
+        on_cpu.recordings = {case.id: runner.results[case.id].recording(case) for case in cases}
+        with self._progress.stage(f"Recording {plural(len(cases), 'test')} without GPUs too"):
+            on_cpu.run(cases, {})
+        passed = {test for test, each in on_cpu.results.items() if each.outcome == "passed"}
+        broken = {t for t in on_cpu.failures if t in earlier and earlier[t].passes_on_cpu}
+        without_gpus.add_evidence(
+            runner.footprints, on_cpu.footprints, on_cpu.results.keys() - passed, sources
+        )
+        self._pass_on_cpu = passed | broken
+        runner.results |= {test: without_gpus.told(on_cpu.results[test]) for test in broken}
 
     def _retry_in_order(self) -> None:
         """A test may have failed only for want of earlier ones, which the whole suite runs."""
@@ -236,7 +287,11 @@ class _Session:
         for case in self.cases:
             earlier = replace(found.recordings.get(case.id) or Recording(case, None, 0), case=case)
             if case.id in results:
-                tests[case.id] = _recording(case, results[case.id], self.runner.footprints)
+                made = _recording(case, results[case.id], self.runner.footprints)
+                is_untried = made.outcome == "failed" and earlier.passes_on_cpu
+                tests[case.id] = replace(
+                    made, passes_on_cpu=is_untried or case.id in self._pass_on_cpu
+                )
             elif self.starts_again or case.id in self._due:
                 tests[case.id] = replace(earlier, blind_spot=PENDING)
             elif found.evidence:
@@ -307,6 +362,7 @@ def _recording(case: Case, result: Result, footprints: Footprints) -> Recording:
     return replace(
         result.recording(case),
         processes=max(processes, result.activity.gpus) if processes else 0,
+        leftovers=result.test.leftovers + files_written(footprints.of.get(actors[0])),
         writes_shared=any(each.writes_shared for each in parts),
         costly_fixture=next(iter(result.test.costly_fixtures), ""),
         route=_route(case, result, footprints),

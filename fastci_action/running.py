@@ -3,10 +3,10 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from fastci_action import coverage_delta, deferral, shadowing
+from fastci_action import coverage_delta, coverage_floor, deferral, shadowing, without_gpus
 from fastci_action.confirming import Finding, confirm
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor, History
@@ -19,9 +19,13 @@ from fastci_action.recall import to_recall
 from fastci_action.report.build import Ending, build_report
 from fastci_action.report.model import Coverage, Report
 from fastci_action.report.progress import Progress
+from fastci_action.select import Reason
 from fastci_action.shards.model import Shard, Share
+from fastci_action.shrink import gave_the_same
 from fastci_action.source.countable import Countable
+from fastci_action.source.lines import Lines
 
+_IN_PASSING = Reason("unsure", "it ran before a failure that was being confirmed")
 _GPU_COUNT = re.compile(r"device_count|world_size|gpus|visible_devices|nproc", re.IGNORECASE)
 
 
@@ -41,12 +45,18 @@ def run_change(
     runner.dismiss()
 
     counted = countables(project, run.plan.evidence, to_recount(project, run.plan.evidence))
+    run.repeat_without_gpus()
     coverage = _coverage(run.plan, runner, counted)
     if not runner.must_stop and (recalled := to_recall(run.plan, runner, coverage, run.tolerated)):
         kept = {t: each for t, each in run.plan.stand_ins.items() if t not in recalled}
         run.plan = replace(run.plan, stand_ins=kept)
         run.execute("Running pruned tests, for what is left uncovered", recalled)
+        run.repeat_without_gpus()
         coverage = _coverage(run.plan, runner, counted)
+    if run.follow_state():
+        coverage = _coverage(run.plan, runner, counted)
+    if not (shard or run.has_failed or run.unreached or run.plan.over_budget):
+        runner.errors += _below_floor(project, run.plan, runner)
 
     escaped: set[str] = set()
     if runner.failures and not (settings.prune or settings.reduce):  # as in a merge queue
@@ -71,7 +81,13 @@ class _Run:
         self.unreached: set[str] = set()  # for want of time, or after a failure
         self._project, self._runner, self._progress = project, runner, progress
         self._miscalibrated: set[str] = set()
+        self._compared: set[str] = set()  # with the base's values
+        self._repeated: set[str] = set()  # without GPUs
         runner.tolerated = self.tolerated
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._runner.errors or set(self._runner.failures) - self.tolerated)
 
     def execute(self, title: str, tests: set[str]) -> None:
         """Goes on after stopping for a failure that did not stand."""
@@ -87,6 +103,46 @@ class _Run:
             if not had_stopped:
                 return
         self.unreached |= tests
+
+    def follow_state(self) -> bool:
+        """Runs the tests that follow one which now leaves other state. True if there were any."""
+        runner, has_run = self._runner, False
+        while not self.has_failed and (
+            more := self.plan.sharing.follow_up(runner, self.plan.reasons, self.plan.workloads)
+        ):
+            self.plan, has_run = self.plan.with_more(more), True
+            for test in more:
+                runner.results.pop(test, None)
+            self.execute("Running the tests that share state with those", set(more))
+            self._own_up_for_other_shards()
+        return has_run
+
+    def _own_up_for_other_shards(self) -> None:
+        """The shard that has such a test does not know to run it."""
+        for test in set(self._runner.failures) - self.tolerated:
+            if not self.plan.owns(test):
+                output = self._runner.results[test].test.output
+                self._runner.errors.append(f"{test} fails after this shard's tests.\n{output}")
+
+    def repeat_without_gpus(self) -> None:
+        plan, runner = self.plan, self._runner
+        passed = (test for test, each in runner.results.items() if each.outcome == "passed")
+        tests = {t for t in passed if t in plan.on_cpu and runner.results[t].simulated}
+        if not (tests := tests - self._repeated) or runner.has_failed_fast:
+            return
+        self._repeated |= tests
+        on_cpu = runner.apart()
+        on_cpu.mode = False
+        if plan.survey.impact.imports_at_risk and runner.also_collected is not None:
+            files = (each.case.path for each in plan.recordings.values() if each.passes_on_cpu)
+            on_cpu.also_collected = {*runner.also_collected, *files}
+        with self._progress.stage("Running tests without GPUs too", len(tests)):
+            on_cpu.run(plan.in_order(tests), {})
+        runner.errors += on_cpu.errors
+        runner.results |= {
+            test: without_gpus.told(on_cpu.results[test]) for test in on_cpu.failures
+        }
+        self._confirm()
 
     def execute_the_rest(self) -> None:
         """All that was spared, at full size. pytest is asked which tests there are."""
@@ -115,23 +171,32 @@ class _Run:
             runner.run([case for case in cases if case.id not in runner.results], plan.workloads)
 
     def _confirm_at_full_size(self) -> None:
-        """A diagnosis stands. Any other failure may be owed to the reduced size."""
+        """A diagnosis stands. Any other failure may be owed to the reduced size, as may a pass."""
         plan, results = self.plan, self._runner.results
-        doubted = {
-            test
-            for test in plan.workloads.keys() & results.keys()
-            if results[test].outcome != "passed" and not results[test].has_cluster_fault
+        shrunk = plan.workloads.keys() & results.keys()
+        failed = {
+            t for t in shrunk if results[t].outcome != "passed" and not results[t].has_cluster_fault
         }
+        passed = (test for test in shrunk - self._compared if results[test].outcome == "passed")
+        doubted = failed.union(test for test in passed if not self._gave_the_same(test))
+        self._compared |= shrunk
         if doubted:
             full = self._runner.apart()
-            with self._progress.stage("Confirming at full size", len(doubted)):
-                full.run(plan.in_order(doubted), {})
+            earlier = plan.sharing.predecessors({test: plan.reasons[test] for test in doubted})
+            tests = doubted.union(earlier.keys() & plan.reasons.keys())
+            with self._progress.stage("Running at full size after all", len(tests)):
+                full.run(plan.in_order(tests), {})
             results |= full.results
             self._miscalibrated |= {
-                t for t, each in full.results.items() if each.outcome == "passed"
+                t for t, each in full.results.items() if each.outcome == "passed" and t in failed
             }
             kept = {t: each for t, each in plan.workloads.items() if t not in full.results}
             self.plan = replace(plan, workloads=kept)
+
+    def _gave_the_same(self, test: str) -> bool:
+        assert self.plan.evidence
+        values = self._runner.footprints.of[Actor("test", test)].values
+        return gave_the_same(self.plan.evidence.calibrations[test], values, self.plan.reasons[test])
 
     def _confirm(self) -> None:
         """Until one stands: the run fails then, whatever the others are."""
@@ -145,6 +210,9 @@ class _Run:
             for test in {case.id for case in cases} - runner.results.keys():
                 runner.footprints.of.pop(Actor("test", test), None)
             self.findings |= found
+            if more := found.keys() - self.plan.to_run:
+                self.plan = self.plan.with_more(dict.fromkeys(more, _IN_PASSING))
+                self._own_up_for_other_shards()
             self.tolerated |= {
                 t for t, each in found.items() if each.blame in settings.allow_failures
             }
@@ -174,7 +242,19 @@ def _counts_gpus(plan: Plan) -> bool:
     return any(_GPU_COUNT.search(" ".join(each.names + each.attributes)) for each in statements)
 
 
-def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> Coverage:
+def _below_floor(project: Project, plan: Plan, runner: Runner) -> list[str]:
+    def lines_run(paths: list[str]) -> Mapping[str, Lines]:
+        lines = _lines_at_head(plan, runner, paths)
+        return coverage_floor.with_cpu_lines(lines, plan.evidence, plan.survey.diffs)
+
+    recorded = plan.evidence.snapshot.pytest_cov if plan.evidence else None
+    has_started = runner.attempts or runner.cases
+    return coverage_floor.below_floor(
+        project, runner.pytest_cov if has_started else recorded, lines_run
+    )
+
+
+def _lines_at_head(plan: Plan, runner: Runner, paths: Iterable[str]) -> dict[str, Lines]:
     evidence, found = plan.evidence, plan.survey
     elsewhere = (test for test in plan.reasons if not plan.owns(test))  # their shards count them
     superseded = found.superseded_by({*runner.results, *elsewhere}, plan.cases)
@@ -184,11 +264,13 @@ def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> C
                 superseded |= {
                     use.actor for use in evidence.uses[path] if use.actor[:2] == ("import", path)
                 }
-    base = evidence.snapshot.coverage if evidence else {}
+    return coverage_delta.lines_at_head(evidence, found.diffs, paths, runner.footprints, superseded)
+
+
+def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> Coverage:
+    base = plan.evidence.snapshot.coverage if plan.evidence else {}
     recounted = [
         path for path in counted if path not in base or base[path].countable != counted[path]
     ]
-    executed = coverage_delta.lines_at_head(
-        evidence, found.diffs, [*recounted, *plan.change.lines], runner.footprints, superseded
-    )
+    executed = _lines_at_head(plan, runner, [*recounted, *plan.change.lines])
     return coverage_delta.coverage_delta(base, counted, executed, plan.change.lines)

@@ -1,12 +1,16 @@
 """Smaller workloads: which to try, which prove the same as full size, and when to use them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from zlib import crc32
 
 from fastci_action.evidence.model import Calibration, Evidence, Recording, Workload
 from fastci_action.select import Reason, Revision
 from fastci_action.source.diff import Edit
 from fastci_action.source.lines import Lines
+
+Values = Collection[tuple[str, int]]  # "path function variable", and a hash of it in one call
 
 _COUNT = re.compile("(steps|epochs|iters?|iterations|trials)$")
 _LAYERS = re.compile("(layers?|depth)$")
@@ -76,11 +80,62 @@ def shrink(
         edits = [cause.edit for cause in causes if cause and cause.edit and cause.path != own_file]
         # A name that several edits reach is followed once, so its cause speaks for them all.
         is_indirect = any(reason.kind == "depends" for reason in reasons)
-        if len(edits) == len(reasons) and (
-            workload := _untouched(evidence.calibrations[test], all_edits if is_indirect else edits)
-        ):
-            workloads[test] = workload
+        calibration = evidence.calibrations[test]
+        if len(edits) == len(reasons) and _is_comparable(calibration, reasons):
+            workload = _untouched(calibration, all_edits if is_indirect else edits)
+            if workload == calibration.workload:  # the base's values are known at no other size
+                workloads[test] = workload
     return workloads
+
+
+def steady_values(first: Values, second: Values) -> tuple[dict[str, tuple[int, ...]], list[str]]:
+    """What two runs at one size agree on, by function; and the functions where they do not.
+
+    A plain number that differs and is not returned is taken for a time or a port.
+    """
+    one, other = _by_variable(first), _by_variable(second)
+    steady: dict[str, tuple[int, ...]] = {}
+    unsteady = set()
+    for subject in sorted(one.keys() & other.keys()):
+        function, _, variable = subject.rpartition(" ")
+        if one[subject] == other[subject]:
+            steady[function] = (*steady.get(function, ()), one[subject])
+        elif not variable.startswith("#"):
+            unsteady.add(function)
+    return steady, sorted(unsteady)
+
+
+def gave_the_same(calibration: Calibration, values: Values, reasons: Sequence[Reason]) -> bool:
+    """Whether a smaller run ended each function with the base's values, under whatever names."""
+    now = defaultdict(set)
+    for subject, value in _by_variable(values).items():
+        now[subject.rpartition(" ")[0]].add(value)
+    changed = set(map(_function_of, reasons))
+    compared = calibration.values.keys() & (now.keys() | changed)
+    return bool(compared) and all(now[f].issuperset(calibration.values[f]) for f in compared)
+
+
+def _by_variable(values: Values) -> dict[str, int]:
+    """One hash for all of a variable's calls, in all processes."""
+    found: dict[str, int] = {}
+    for subject, value in sorted(values):
+        found[subject] = crc32(b"%d" % value, found.get(subject, 0))
+    return found
+
+
+def _function_of(reason: Reason) -> str:
+    """As values are keyed. Empty unless the test runs a changed statement of a function."""
+    cause = reason.cause
+    function = cause.edit.place.function if cause and cause.edit and reason.kind == "runs" else None
+    return f"{cause.path} {function.name}" if cause and function else ""
+
+
+def _is_comparable(calibration: Calibration, reasons: Sequence[Reason]) -> bool:
+    """A change that acts elsewhere than in a function with known values can show in any."""
+    changed = set(map(_function_of, reasons))
+    if changed <= calibration.values.keys():
+        return changed.isdisjoint(calibration.unsteady)
+    return bool(calibration.values) and not calibration.unsteady
 
 
 def _untouched(calibration: Calibration, edits: Sequence[Edit]) -> Workload:

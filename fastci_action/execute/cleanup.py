@@ -49,12 +49,23 @@ def stop_group(process: subprocess.Popen[bytes]) -> None:
 
 
 def stop_strays(logs: Path) -> None:
-    """Ranks whose launcher was killed. A log is named after its process, which keeps it locked."""
+    """Ranks whose launcher was killed."""
+    for log in filter(is_alive, (*logs.glob("*.jsonl"), *logs.glob("*/*.jsonl"))):
+        with suppress(ProcessLookupError):
+            os.kill(process_of(log), signal.SIGKILL)
+
+
+def process_of(log: Path) -> int:
+    return int(log.name.partition("-")[0])
+
+
+def is_alive(log: Path) -> bool:
+    """A process keeps its log locked."""
     import fcntl  # Windows has none, and can still use the commands that run no test
 
-    for log in (*logs.glob("*.jsonl"), *logs.glob("*/*.jsonl")):
-        with log.open("rb") as file, suppress(ProcessLookupError):
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.kill(int(log.name.partition("-")[0]), signal.SIGKILL)
+    with log.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

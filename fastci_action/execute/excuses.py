@@ -1,4 +1,4 @@
-"""Tells a test's own failure from the simulation's, and which tests to try without GPUs too."""
+"""Tells a test's own failure from a limit of the simulation, and what to try without GPUs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,53 +10,33 @@ from fastci_action.execute.transcript import Result
 
 @dataclass(frozen=True)
 class Excuses:
+    """Only a named limit excuses. Any other failure on simulated GPUs is a failure."""
+
     recordings: Mapping[str, Recording]
-    is_recording: bool
 
     def is_doubtful(self, result: Result) -> bool:
-        """Whether it might pass with GPUs if it had none, or the other way round."""
-        test = result.test.id
-        if result.outcome != "failed":
-            return result.outcome != "passed" and (result.simulated or self._passed(test))
-        works_on_gpus = (
-            self._passed(test) and self.recordings[test].simulated and not result.met_limit
-        )
-        return result.simulated and not result.has_cluster_fault and not works_on_gpus
+        """Whether it showed nothing with GPUs and might without, or the other way round."""
+        if result.outcome == "failed":
+            return result.met_limit and not result.has_cluster_fault
+        return result.outcome != "passed" and (result.simulated or self._passed(result.test.id))
 
     def of_one(self, result: Result) -> Result:
-        is_numeric = result.activity.gpus and limits.differs_in_numbers(result.test.message)
-        needs_gpu = self._met_limit(result) or bool(is_numeric and self._is_excused(result))
-        return replace(result, needs_gpu=needs_gpu)
+        """A limit is no excuse for a test that passed on the base without using a GPU."""
+        test = result.test.id
+        was_without = self._passed(test) and not self.recordings[test].gpus
+        return replace(result, needs_gpu=result.met_limit and not was_without)
 
     def of_both(self, first: Result, second: Result) -> Result:
         """Of a test that was tried with simulated GPUs and without."""
-        failure = first.test.message if first.outcome == "failed" else ""
+        first = self.of_one(first)
         if second.outcome == "passed":
+            failure = first.test.message if first.test.outcome == "failed" else ""
             return replace(second, simulated_failure=failure)
-        is_limited, words = self._met_limit(first), (second.test.message, second.test.output)
-        wants_gpu = second.outcome == "skipped" or (
-            (is_limited or first.outcome == "failed")
-            and (limits.found_no_gpu(second.test.output) or limits.is_past_simulation(*words))
-        )
-        if second.outcome == "failed" and not wants_gpu and (is_limited or not failure):
-            return second
-        return replace(first, needs_gpu=is_limited or (wants_gpu and self._is_excused(first)))
-
-    def of_unmatched(self, result: Result) -> Result:
-        """Of a doubtful test that was not even collected the other way."""
-        return replace(result, needs_gpu=self._met_limit(result) or self._is_excused(result))
-
-    def _met_limit(self, result: Result) -> bool:
-        """It is no excuse for a test that passed on the base without using a GPU."""
-        test = result.test.id
-        return result.met_limit and not (self._passed(test) and not self.recordings[test].gpus)
-
-    def _is_excused(self, result: Result) -> bool:
-        """A failure is the simulation's if the test has never passed on it."""
-        recording = self.recordings.get(result.test.id)
-        before = recording.outcome if recording else None
-        is_first_sight = self.is_recording and before not in ("passed", "failed")
-        return result.outcome == "failed" and (before == "needs-gpu" or is_first_sight)
+        if second.outcome != "failed":
+            return first
+        words = second.test.message, second.test.output
+        wants_gpu = limits.found_no_gpu(second.test.output) or limits.is_past_simulation(*words)
+        return first if wants_gpu and first.met_limit else self.of_one(second)
 
     def _passed(self, test: str) -> bool:
         return test in self.recordings and self.recordings[test].outcome == "passed"

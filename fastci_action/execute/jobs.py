@@ -1,7 +1,6 @@
 """Runs side by side the tests that the evidence lets, each pytest on cores or GPUs of its own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from threading import Event
 
 from msgspec import structs
@@ -53,9 +52,10 @@ def run_side_by_side(
             {"CUDA_VISIBLE_DEVICES": ",".join(own)} if on_gpus else {"OMP_NUM_THREADS": threads}
         )
         part.run(job.cases, workloads)
+        runner.pytest_cov = part.pytest_cov or runner.pytest_cov
         for test, result in part.results.items():
             if result.outcome == "failed" or (result.outcome == "passed" and not part.errors):
-                runner.results[test] = replace(result, had_neighbours=True)
+                runner.results[test] = result
         if runner.has_failed_fast:
             stop.set()
 

@@ -26,7 +26,7 @@ _NO_GPU = re.compile(
     r"not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs|no GPUs found|have NCCL built in"
     r"|_cuda_setDevice|CUDA driver version is insufficient"
 )
-_NUMBERS = re.compile(r"are not (?:close|equal)|Mismatched elements|allclose|Obtained: ")
+_RAISED_IN_COLLECTION = re.compile(r"^E +([\w.]+(?:Error|Exception)\b.*)", re.MULTILINE)
 
 
 def skips_for_gpu_library(reason: str) -> bool:
@@ -55,5 +55,7 @@ def found_no_gpu(output: str) -> bool:
     return bool(_NO_GPU.search(output))
 
 
-def differs_in_numbers(message: str) -> bool:
-    return bool(_NUMBERS.search(message))
+def stops_collection(output: str) -> bool:
+    """Whether a limit of the simulation is why pytest could not import a file."""
+    raised = _RAISED_IN_COLLECTION.findall(output)
+    return bool(raised) and is_past_simulation(raised[-1], output)

@@ -6,11 +6,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from fastci_action.evidence.model import Actor, Case, Outcome
+from fastci_action.evidence.model import Actor, Case, Leftover, Outcome, PytestCov
 
 
 class Collected(Struct, tag=True):
     cases: list[Case]
+    pytest_cov: PytestCov | None = None
+
+
+class Stateful(Struct, tag=True):
+    """Importing this file of tests changed state that the tests of other files can see."""
+
+    path: str
 
 
 class Broken(Struct, tag=True):
@@ -40,6 +47,8 @@ class Finished(Struct, tag=True):
     costly_fixtures: tuple[str, ...] = ()  # that would be set up again if their tests were parted
     delegating: tuple[int, ...] = ()  # the lines of a test function that checks nothing itself
     knobs: dict[str, int] = {}
+    leftovers: tuple[Leftover, ...] = ()
+    inputs: dict[str, int | float | str] | None = None
     peak_gpu_bytes: int = 0
     message: str = ""
     output: str = ""
@@ -75,9 +84,8 @@ class Ended(Struct, tag=True):
     uses_xdist: bool = False
 
 
-Record = (
-    Collected | Broken | Skipped | Started | Finished | Failing | Work | Served | Stopped | Ended
-)
+OfCollection = Collected | Stateful | Broken | Skipped
+Record = OfCollection | Started | Finished | Failing | Work | Served | Stopped | Ended
 _decoder = msgspec.json.Decoder(Record)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -25,7 +27,9 @@ from fastci_action.project.context import Project
 from fastci_action.project.environment import injected
 
 _POLL_SECONDS = 0.03
+_STACK_SECONDS = 0.3
 _OUTPUT_KEPT = 4000
+_OF_PYTEST = re.compile(r"/(_?pytest|pluggy|_fastci)/|<frozen ")
 
 
 @dataclass(frozen=True)
@@ -96,10 +100,14 @@ class Pytest(ExitStack):
         draft.replace(self._logs / "request.json")
 
     def wait(
-        self, on_finished: Callable[[Finished], None], time_limit: float, stop: Event | None = None
+        self,
+        on_finished: Callable[[Finished], None],
+        time_limit_of: Callable[[str], float],
+        stop: Event | None = None,
     ) -> Session:
         """Until pytest ends, or has collected its tests and waits."""
         transcript, was_interrupted = self._transcript, False
+        overdue, stacks = None, ""
 
         def read() -> None:
             for finished in transcript.read():
@@ -107,8 +115,11 @@ class Pytest(ExitStack):
                 self._dumps.after(finished.id, failed=finished.outcome == "failed")
 
         try:
-            while not self._has_exited() and transcript.stalled_seconds < time_limit:
+            while not self._has_exited():
                 read()
+                if overdue := transcript.overdue(time_limit_of):
+                    stacks = self._stacks()
+                    break
                 if self._request.waits and transcript.has_collected:
                     return Session(transcript, {}, "", False, is_waiting=True)
                 if transcript.waits_in_vain:
@@ -129,9 +140,9 @@ class Pytest(ExitStack):
         for test, diagnoses in self._dumps.diagnoses.items():
             activities[test] = replace(Activity.of(()), diagnoses=diagnoses)
 
-        ending = _ending(status, time_limit)
+        ending = _ending(status, overdue)
         cut_short = [
-            _cut_short(each, transcript.first_failures.get(each.id), output, ending)
+            _cut_short(each, transcript.first_failures.get(each.id), output + stacks, ending)
             for each in transcript.unfinished
             if not was_interrupted
         ]
@@ -143,6 +154,9 @@ class Pytest(ExitStack):
                 activities.get(each.id) or Activity.of(()),
                 self.simulated,
                 started_at=transcript.started_at[each.id],
+                process=transcript.process_of[each.id],
+                variables=self._request.variables,
+                timed_out=bool(overdue) and each in cut_short,
             )
             for each in (*transcript.finished.values(), *cut_short)
         }
@@ -182,6 +196,17 @@ class Pytest(ExitStack):
                 start_new_session=True,
             )
 
+    def _stacks(self) -> str:
+        """Where pytest's own processes are, with the innermost frame last as in a traceback."""
+        files = sorted(self._logs.glob("*.stack"))
+        for file in files:
+            if cleanup.is_alive(file.with_suffix(".jsonl")):
+                os.kill(cleanup.process_of(file), signal.SIGPROF)
+        time.sleep(_STACK_SECONDS)
+        dumps = (file.read_text(errors="replace").rpartition("first):\n")[2] for file in files)
+        frames = (line for dump in dict.fromkeys(dumps) for line in reversed(dump.splitlines()))
+        return "".join(f"\n{line}" for line in frames if not _OF_PYTEST.search(line))
+
     def _has_exited(self) -> bool:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_POLL_SECONDS)
@@ -203,9 +228,11 @@ def _cut_short(test: Started, failure: Finished | None, output: str, ending: str
     return Finished(test.id, "failed", seconds, message=message, output=f"{output}\n{ending}")
 
 
-def _ending(status: int | None, time_limit: float) -> str:
+def _ending(status: int | None, overdue: float | None) -> str:
+    if overdue:
+        return f"It was stopped after {overdue:.0f} s. The setting test-timeout gives it longer"
     if status is None:
-        return f"It was stopped after {time_limit:g} s (the setting test-timeout)"
+        return "It was stopped, since another rank had failed"
     if status < 0:
         return f"pytest was killed by {signal.Signals(-status).name}"
     return f"pytest exited with status {status}"

@@ -3,15 +3,22 @@
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 import cluster_model
 from fastci_action.evidence.footprints import Footprints
-from fastci_action.evidence.model import Actor, Case, Function, Outcome, Recording
+from fastci_action.evidence.model import (
+    Actor,
+    Case,
+    Function,
+    Outcome,
+    PytestCov,
+    Recording,
+)
 from fastci_action.execute import limits, records
 from fastci_action.execute.activity import Activity
 
@@ -27,7 +34,9 @@ class Result:
     simulated_failure: str = ""  # of a test that then passed without GPUs
     needs_gpu: bool = False  # a simulated one cannot show whether it passes
     started_at: float = 0.0  # on the monotonic clock
-    had_neighbours: bool = False  # other tests ran at the same time
+    variables: Mapping[str, str] = field(default_factory=dict)  # if others ran at the same time
+    process: str = ""  # the same for tests that ran in one pytest
+    timed_out: bool = False
 
     @property
     def has_cluster_fault(self) -> bool:
@@ -51,6 +60,8 @@ class Result:
             activity.communication,
             activity.pattern,
             self.test.peak_gpu_bytes,
+            leftovers=self.test.leftovers,
+            inputs=self.test.inputs,
         )
 
     @property
@@ -72,6 +83,9 @@ class Transcript:
         # Whether pytest may collect other tests where it sees no GPU.
         self.has_torch = False
         self.skipped_files: set[str] = set()
+        self.stateful_files: set[str] = set()
+        self.pytest_cov: PytestCov | None = None
+        self.process_of: dict[str, str] = {}  # by test
         self._logs, self._footprints = logs, footprints
         self._readers: dict[str, records.LogReader] = {}
         self._started: dict[str, list[records.Started]] = defaultdict(list)
@@ -90,10 +104,11 @@ class Transcript:
         is_quiet = time.monotonic() - self._last_news > _PATIENCE_SECONDS
         return is_quiet and any(test in self.first_failures for test in self._parts)
 
-    @property
-    def stalled_seconds(self) -> float:
-        since = min((each.at for each in self.unfinished), default=self._last_news)
-        return time.monotonic() - since
+    def overdue(self, limit_of: Callable[[str], float]) -> float | None:
+        """The limit that a test has run past, or that pytest has been silent for."""
+        running = [(each.at, limit_of(each.id)) for each in self.unfinished]
+        limits = running or [(self._last_news, limit_of(""))]
+        return next((limit for since, limit in limits if time.monotonic() - since >= limit), None)
 
     def read(self) -> Iterator[records.Finished]:
         for log in self._logs.glob("*.jsonl"):
@@ -112,6 +127,7 @@ class Transcript:
             case records.Started():
                 self._started[session].append(record)
                 self.started_at.setdefault(record.id, record.at)
+                self.process_of[record.id] = session if record.ranks == 1 else self._logs.name
             case records.Finished():
                 self._parts[record.id].append(record)
                 if len(self._parts[record.id]) == self._started[session][-1].ranks:
@@ -132,6 +148,9 @@ class Transcript:
             case records.Collected():
                 self.cases.update((case.id, case) for case in record.cases)
                 self.has_collected, self.startup_seconds = True, time.monotonic() - self._began
+                self.pytest_cov = record.pytest_cov
+            case records.Stateful():
+                self.stateful_files.add(record.path)
             case records.Broken():
                 self.broken[record.id] = record.output
             case records.Skipped():
@@ -186,5 +205,6 @@ def _merged(ranks: list[records.Finished]) -> records.Finished:
         max(ranks, key=telling),
         seconds=max(rank.seconds for rank in ranks),
         peak_gpu_bytes=max(rank.peak_gpu_bytes for rank in ranks),
+        leftovers=tuple(each for rank in ranks for each in rank.leftovers),
         fixtures=tuple(sorted({fixture for rank in ranks for fixture in rank.fixtures})),
     )

@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from fastci_action.errors import UserError
+from fastci_action.evidence.model import PytestCov
 from fastci_action.project.environment import INJECTED_PATH
 from fastci_action.project.interpreter import Interpreter
 from fastci_action.source.countable import Countable
@@ -43,10 +45,22 @@ class Analyser(ExitStack):
         """Leaves out the files that the project's coverage settings do not count."""
         if not paths:
             return {}
-        answer = msgspec.json.decode(self._ask("measure", str(root), paths, tests))
+        answer = self._ask_coverage("measure", str(root), paths, tests)
+        return {path: Countable.of(*lines) for path, lines in answer.items()}
+
+    def coverage_floor(self, options: PytestCov) -> float:
+        return float(self._ask_coverage("floor", options))
+
+    def shortfall(self, root: Path, options: PytestCov, ran: dict[str, list[int]]) -> float | None:
+        """pytest-cov's total for these lines, if that is below its floor."""
+        total: float | None = self._ask_coverage("shortfall", str(root), options, ran)
+        return total
+
+    def _ask_coverage(self, *question: object) -> Any:
+        answer = msgspec.json.decode(self._ask(*question))
         if isinstance(answer, str):
             raise UserError(f"coverage.py refuses the project's settings for it: {answer}")
-        return {path: Countable.of(*lines) for path, lines in answer.items()}
+        return answer
 
     def _ask(self, *question: object) -> bytes:
         process = self._process = self._process or self._start()

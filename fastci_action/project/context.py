@@ -1,6 +1,7 @@
 """Everything about the project that a command finds out once."""
 
 import os
+import re
 import sys
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -16,9 +17,10 @@ from fastci_action.project import interpreter
 from fastci_action.project.analyser import Analyser, outline_version
 from fastci_action.project.environment import project_environment
 from fastci_action.project.repository import Repository
-from fastci_action.project.settings import Settings
+from fastci_action.project.settings import LONGEST_TEST_SECONDS, Settings
 
 _GPU_DEVICES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg")
+NAMES_GPUS = re.compile(rb"cuda|gpu|nccl|accelerator", re.IGNORECASE)
 
 
 class Project(ExitStack):
@@ -60,8 +62,14 @@ class Project(ExitStack):
             try:
                 self.prepare_simulation()
             except UserError as error:
+                if self._names_gpus():  # its GPU tests would skip, and the run be green
+                    raise
                 self.notes.append(f"GPUs are not simulated: {error.__cause__}")
                 self._open(0)
+
+    def _names_gpus(self) -> bool:
+        files = (self.root / path for path in self.files if path.endswith(".py"))
+        return any(file.is_file() and NAMES_GPUS.search(file.read_bytes()) for file in files)
 
     def prepare_simulation(self) -> None:
         if not self._is_prepared:
@@ -75,13 +83,14 @@ class Project(ExitStack):
 
     def cluster(self) -> "cluster_model.Cluster":
         self.prepare_simulation()
+        longest = self.settings.test_timeout or LONGEST_TEST_SECONDS
         try:
             return cluster_model.Cluster(
                 self.suite.simulated_gpus,
                 self.root,
                 fork_ranks=self.settings.fork_ranks,
                 # Before the test's own limit, which would show no rank's stack.
-                stall_timeout=min(cluster_model.STALL_TIMEOUT, 0.8 * self.settings.test_timeout),
+                stall_timeout=min(cluster_model.STALL_TIMEOUT, 0.8 * longest),
                 topology=self.settings.topology,
             )
         except cluster_model.SimulationUnavailable as error:

@@ -9,6 +9,7 @@ import tomli
 
 from fastci_action.errors import UserError
 
+LONGEST_TEST_SECONDS = 1800  # unless test-timeout is set
 _LARGEST_FILE = 4 << 20
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 _Cluster = Literal["auto", "sim", "off"]
@@ -29,7 +30,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     store: str = ".fastci"
     prune: bool = True
     reduce: bool = True
-    test_timeout: Seconds = 1800
+    test_timeout: Seconds | None = None  # by the recorded time
     calibration_budget: Seconds | None = None
     knobs: tuple[str, ...] = ()
     pinned_knobs: tuple[str, ...] = ()

@@ -185,6 +185,34 @@ def test_a_heavy_test_is_shrunk_only_where_size_cannot_matter(checkout):
         assert checkout.plan().tests["test_fit"]["workload"] == {}
 
 
+def test_a_smaller_run_stands_only_with_the_bases_values(checkout):
+    library = """\
+        import random, time
+        def update(state):
+            state[0] = state[0] * 1.0
+        def fit(steps):
+            start, scale, state = time.time(), 1.0, [1 + random.random()]
+            for _ in range(steps):
+                time.sleep(0.01)
+                scale = scale * 1.0
+                update(state)
+            assert scale * state[0] < 10
+        """
+    checkout.record(
+        {"lib.py": library, "test_m.py": "import lib\ndef test_fit(): lib.fit(steps=64)"}
+    )
+    for old, new, status in [
+        ("scale * 1.0", "1.0 * scale", 0),
+        ("scale * 1.0", "scale * 1.1", 1),
+        ("state[0] * 1.0", "state[0] * 1.1", 1),
+    ]:
+        checkout.git("checkout", ".")
+        checkout.edit("lib.py", old, new)
+        assert checkout.plan().tests["test_fit"]["workload"]
+        ended = checkout.run()
+        assert (ended.status, bool(ended.tests["test_fit"]["workload"])) == (status, not status)
+
+
 def test_a_failure_at_reduced_size_alone_passes_and_ends_the_calibration(checkout):
     checkout.record({**HEAVY, "test_fit.py": HEAVY["test_fit.py"].rpartition("def test_exact")[0]})
     checkout.edit("lib/fit.py", "return total", "return total // 2")
@@ -236,7 +264,7 @@ def test_a_new_skip_is_counted_in_the_verdict(checkout, arithmetic):
     ],
 )
 def test_a_test_that_takes_pytest_down_fails_and_the_rest_run(checkout, arithmetic, body, said):
-    checkout.record({**arithmetic, "pyproject.toml": "[tool.fastci]\ntest-timeout = 8\n"})
+    checkout.record({**arithmetic, "pyproject.toml": "[tool.fastci]\ntest-timeout = 5\n"})
     checkout.edit("lib/ops.py", "return x * 2", body)
     checkout.edit("lib/ops.py", "-x", "0 - x")
     ended = checkout.run()

@@ -1,10 +1,12 @@
 """Confirmation, escapes, budgets and shared cores, through real runs."""
 
+import random
+
 import pytest
 from msgspec.structs import replace
 
-from fastci_action import deferral, prune
-from fastci_action.execute import packing
+from fastci_action import deferral, planning, prune
+from fastci_action.execute import packing, runner
 
 LIB = {"lib.py": "def one():\n    return 1\n"}
 USES = "import os, time, pytest\nfrom lib import one\n"
@@ -14,9 +16,8 @@ def test_a_test_that_needs_an_unselected_one_passes_and_that_is_remembered(check
     checkout.record(
         {
             **LIB,
-            "test_a.py": "import sys\ndef test_prepares(): sys.setrecursionlimit(4321)\n",
-            "test_b.py": USES
-            + "import sys\ndef test_needs(): assert one() * sys.getrecursionlimit() == 4321\n",
+            "test_a.py": "import os\ndef test_prepares(): os.umask(0o123)\n",
+            "test_b.py": USES + "def test_needs(): assert one() * os.umask(0) == 0o123\n",
         }
     )
     checkout.edit("lib.py", "1", "2 - 1")
@@ -29,6 +30,43 @@ def test_a_test_that_needs_an_unselected_one_passes_and_that_is_remembered(check
     again = checkout.run()
     assert (again.status, again.tests["test_needs"]["blame"]) == (0, None)
     assert again.decided("run") == {"test_prepares", "test_needs"}
+
+
+def test_order_excuses_no_failure_that_plain_pytest_has(checkout):
+    checkout.record(
+        {
+            **LIB,
+            "test_a.py": USES + "def test_pollutes(): one(), os.umask(0o123), time.sleep(1.1)\n",
+            "test_b.py": USES + "def test_reads(): assert one() == 1 or os.umask(0) != 0o123\n",
+        },
+        "--no-reduce",
+    )
+    checkout.edit("lib.py", "1", "2")
+    checkout.edit("test_b.py", "def test_reads():", "def test_reads(): time.sleep(0);")
+    with pytest.MonkeyPatch.context() as patch:  # as if the polluter were the riskier
+        patch.setattr(planning, "order", lambda cases, *_: list(cases))
+        ended = checkout.run("--jobs=1")
+    assert (ended.status, ended.tests["test_reads"]["blame"]) == (1, "change")
+
+
+@pytest.mark.parametrize(("collides", "status", "blame"), [(True, 0, "order"), (False, 1, "flaky")])
+def test_neighbours_excuse_only_a_failure_that_recurs_beside_them(
+    checkout, monkeypatch, collides, status, blame
+):
+    pack = packing.pack
+    monkeypatch.setattr(packing, "pack", lambda *given: pack(*given[:-1], startup=1e-6))
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    trouble = "os.getenv('OMP_NUM_' + 'THREADS')" if collides else "os.system('rm ../trap') == 0"
+    checkout.record(
+        {
+            **LIB,
+            "test_a.py": USES + "def test_other(): one()\n",
+            "test_b.py": USES + f"def test_upset(): assert one() and not ({trouble})\n",
+        }
+    )
+    checkout.write({"lib.py": "def one():\n    return 2\n", "../trap": ""})
+    ended = checkout.run("--jobs=3")
+    assert (ended.status, ended.tests["test_upset"]["blame"]) == (status, blame)
 
 
 def test_flaky_and_old_failures_are_labelled_and_fail_unless_allowed(checkout):
@@ -76,8 +114,7 @@ def test_what_fail_fast_or_a_budget_leaves_out_is_deferred(checkout):
         "after a failure",
     )
     ended = checkout.run("--budget=0.001")
-    assert {each["message"] for each in ended.tests.values()} == {"over the budget"}
-    assert (ended.status, "2 deferred" in ended.output) == (0, True)
+    assert (ended.status, ended.tests["test_slow"]["message"]) == (1, "over the budget")
     assert {each["outcome"] for each in checkout.plan("--budget=1m").tests.values()} == {None}
 
 
@@ -109,8 +146,8 @@ def test_pruning_around_a_branch_must_pay_for_a_second_start(
     tests = """\
         import pytest
         from lib import scale
-        @pytest.mark.parametrize("number", [1, 2])
-        def test_scale(number): assert scale(number) == 2 * number
+        @pytest.mark.parametrize("seed", [1, 2])
+        def test_scale(seed): assert scale(5) == 10
         """
     checkout.record({"lib.py": "def scale(x):\n    return x * 2\n", "test_m.py": tests})
     checkout.edit("lib.py", "return x * 2", body)
@@ -123,10 +160,11 @@ def test_only_tests_with_the_same_checks_stand_in_and_an_escape_ends_that(checko
         import time
         from lib import scale
         def body(number):
-            time.sleep(0.05 * number)
-            assert scale(number) < 10
-        def test_small(): body(0)
-        def test_large(): body(3)
+            time.sleep(0.01 * number)
+            assert scale(number) != 4 * 7
+        def test_small(): body(5)
+        def test_large(): body(7)
+        def test_largest(): body(11)
         def test_own_check(): assert scale(1) > 0
         def test_other_check(): assert scale(2) > 1
         """
@@ -148,13 +186,64 @@ def test_only_tests_with_the_same_checks_stand_in_and_an_escape_ends_that(checko
     assert (plan.decided("pruned"), plan.tests["test_large"]["escapes"]) == (set(), 1)
 
 
+def test_a_parameter_that_differs_in_kind_is_not_pruned(checkout, eager):
+    tests = """\
+        import pytest
+        from lib import shard
+        @pytest.mark.parametrize("n", [8, 12, 13, 16, 20, 24, 32])
+        def test_shard(n): assert shard({"n": n}) * 4 >= n
+        """
+    library = "def shard(data):\n    return -(-data['n'] // 4)\n"
+    checkout.record({"lib.py": library, "test_m.py": tests})
+    checkout.edit("lib.py", "-(-data['n'] // 4)", "data['n'] // 4")
+    ended = checkout.run()
+    assert (ended.status, ended.tests["test_shard[13]"]["outcome"]) == (1, "failed")
+    assert len(ended.decided("pruned")) >= 3
+
+
+def test_representatives_differ_in_each_way_that_all_do():
+    for seed in range(200):
+        chance = random.Random(seed)
+        unit = chance.choice([1, 2, 4, 6])
+        inputs = {
+            str(test): {
+                "size": unit * chance.randrange(-1, 20) + (chance.random() < 0.1),
+                "rate": chance.choice([0.0, 0.1, 0.5, 1.0, 2.5]),
+                "type": chance.choice("abc"),
+            }
+            for test in range(chance.randrange(1, 30))
+        }
+        kept = prune.representatives(inputs)
+        questions = [
+            *(lambda each, d=d: each["size"] % d != 0 for d in range(2, 13)),
+            *(lambda each, n=n: each["size"] > n for n in range(-7, 120)),
+            *(lambda each, n=n: each["size"] < n for n in range(-7, 120)),
+            *(lambda each, t=t: each["type"] == t for t in "abc"),
+            lambda each: each["size"] == 0,
+            lambda each: each["rate"] == 1,
+            lambda each: 0 < each["rate"] < 1,
+        ]
+        for question in questions:
+            assert any(map(question, inputs.values())) == any(question(inputs[t]) for t in kept)
+    assert len(prune.representatives({str(n): {"size": 4 * n} for n in range(2, 30)})) <= 3
+
+
+def test_a_hung_test_is_stopped_by_its_recorded_time_and_shows_where(checkout, monkeypatch):
+    checkout.record({**LIB, "test_m.py": USES + "def test_hangs(): one()\n"})
+    monkeypatch.setattr(runner, "_LEAST_LIMIT_SECONDS", 1)
+    checkout.edit("lib.py", "return 1", "while True: pass")
+    test = checkout.run().tests["test_hangs"]
+    assert (test["outcome"], test["blame"], test["location"]) == ("failed", "change", "lib.py:2")
+    assert "test-timeout" in test["message"]
+
+
 def test_tests_share_cores_unless_they_may_collide(checkout, monkeypatch):
     pack = packing.pack
     monkeypatch.setattr(packing, "pack", lambda *given: pack(*given[:-1], startup=1e-6))
     bodies = {
         "free": "pass",
-        "port": "os.environ['MASTER_PORT'] = '29500'",
-        "same_port": "os.environ['MASTER_PORT'] = '29500'",
+        "port": "os.putenv('MASTER_PORT', '29500')",
+        "same_port": "os.putenv('MASTER_PORT', '29500')",
         "writer": "open('../shared', 'w').close()",
     }
     test = "def test_%s():\n    %s\n    time.sleep(0.05)\n    open(os.path.abspath('../%s'), 'w').write(str(one() * os.getpid()))\n"

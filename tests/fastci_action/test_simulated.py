@@ -42,6 +42,12 @@ def test_simulation_only_adds(checkout):
                 import torch
                 def one():
                     return 1
+                def pick():
+                    if torch.cuda.is_available():
+                        return "cuda"
+                    return "cpu"
+                def fits(x):
+                    return True if x.is_cuda else 1
                 class Scale(torch.autograd.Function):
                     @staticmethod
                     def forward(ctx, x):
@@ -52,18 +58,19 @@ def test_simulation_only_adds(checkout):
                 """,
             "test_m.py": """\
                 import pytest, torch
-                from lib.m import Scale, one
+                from lib.m import Scale, fits, one, pick
                 has_gpu = torch.cuda.is_available()
                 @pytest.mark.skipif(has_gpu, reason="CPU only")
                 def test_skips(): assert one()
-                def test_fails(): assert torch.tensor(one(), device="cuda" if has_gpu else "cpu").numpy()
+                def test_either(): assert torch.ones(1, device=pick()) == 1
+                def test_asks(): assert fits(torch.ones(1, device="cuda" if has_gpu else "cpu"))
                 @pytest.mark.skipif(not has_gpu, reason="GPU only")
                 def test_backward():
                     x = torch.ones(1, device="cuda", requires_grad=True)
                     Scale.apply(x).backward()
                     assert x.grad == 2
                 @pytest.mark.skipif(not has_gpu, reason="GPU only")
-                def test_kernel(): import a_gpu_library
+                def test_kernel(): import flash_attn
                 def test_fallback():
                     if has_gpu: torch.cuda.CUDAGraph()
                     assert one() == 1
@@ -74,7 +81,7 @@ def test_simulation_only_adds(checkout):
             "test_cpu.py": """\
                 import torch
                 from lib.m import one
-                assert not torch.cuda.is_available()
+                if torch.cuda.is_available(): import apex
                 def test_not_collected(): assert one()
                 """,
         },
@@ -82,27 +89,48 @@ def test_simulation_only_adds(checkout):
     )
     checkout.edit("lib/m.py", "return 1", "return 2")
     checkout.edit("lib/m.py", "gradient * 2", "gradient * 3")
+    checkout.edit("lib/m.py", 'return "cpu"', 'return "no such"')
+    checkout.edit("lib/m.py", "else 1", "else 0")
+    new = """\
+        import pytest, torch
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        def test_mixes(): torch.ones(2, device=device) + torch.ones(2)
+        @pytest.mark.skipif(device == "cpu", reason="GPU only")
+        def test_number(): torch.testing.assert_close(torch.ones(1).cuda(), torch.zeros(1).cuda())
+        """
+    broken = "import torch\nif torch.cuda.is_available(): import lib.mistyped\ndef test_it(): pass"
+    checkout.write({"test_new.py": new, "test_broken.py": broken})
     ended = checkout.run("--needs-gpu", "../ids")
+    assert "lib.mistyped" in "".join(ended.report["errors"])
     assert (checkout.root.parent / "ids").read_text() == "test_m.py::test_kernel\n"
     tests = ended.tests
     assert "1 left for a real GPU" in ended.comment.splitlines()[0]
     assert {name: (test["outcome"], test["simulated"]) for name, test in tests.items()} == {
         "test_skips": ("passed", False),
-        "test_fails": ("passed", False),
+        "test_either": ("failed", False),
+        "test_asks": ("failed", False),
+        "test_mixes": ("failed", True),
+        "test_number": ("failed", True),
+        "test_it": ("passed", False),
         "test_not_collected": ("passed", False),
         "test_backward": ("failed", True),
         "test_fallback": ("failed", False),
         "test_fails_without": ("failed", False),
         "test_kernel": ("needs-gpu", False),
     }
-    checkout.git("stash")
-    without_evidence = checkout.run(
-        "--store", "../none", "--", "-k", "test_fails and not without", "test_m.py"
-    )
-    assert "1 of them only without GPUs" in without_evidence.comment.splitlines()[0]
-    checkout.git("stash", "pop")
-    # Having passed on simulated GPUs before, the broken test is not put down to the simulation.
-    assert checkout.fastci("record", "--no-reduce").status == 1
+    (checkout.root / "test_broken.py").unlink()
+    recorded = checkout.fastci("record", "--no-reduce")
+    assert (recorded.status, "7 failed" in recorded.output) == (1, True), recorded.output
+
+
+def test_without_a_compiler_no_gpu_test_skips_in_silence(checkout, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    checkout.commit({"test_m.py": "def test_plain(): pass"})
+    assert checkout.run().status == 0
+    checkout.write({"test_gpu.py": "import pytest\ndef test_gpu(): pytest.skip('needs CUDA')"})
+    ended = checkout.run()
+    assert (ended.status, "C++20 compiler" in ended.output) == (2, True)
 
 
 def test_sim_passes_on_a_commands_failure(checkout):

@@ -8,7 +8,7 @@ from zlib import crc32
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
 _VARARGS, _VARKEYWORDS = 0x4, 0x8  # code flags; importing `inspect` would slow every child
@@ -26,6 +26,7 @@ def context_of(
     count += bool(code.co_flags & _VARARGS) + bool(code.co_flags & _VARKEYWORDS)
     values = frame.f_locals if count else {}
     kinds = [_kind(values.get(name), nested=True) for name in code.co_varnames[:count]]
+    kinds.append(_relations(code, values, count))
     if look:
         look(values)
     # It is a snapshot, which would keep the arguments alive.
@@ -36,11 +37,35 @@ def context_of(
     return crc32(ascii((caller, kinds)).encode())
 
 
+def _relations(code: CodeType, values: dict[str, Any], count: int) -> object:
+    """Which of its integers and lengths divide which: 13 is not as 12 is, if there is a 4."""
+    amounts: list[int] = []
+    for name in code.co_varnames[:count]:
+        value = values.get(name)
+        if type(value) is int and "seed" not in name:
+            amounts.append(value)
+        elif type(value) in (list, tuple):
+            amounts.append(len(value))  # type: ignore[arg-type]
+    divisors = [*amounts, *(each for each in code.co_consts if type(each) is int)]
+    return [
+        (min(max(amount, -1), 2), [amount % each == 0 for each in divisors if each > 1])
+        for amount in amounts
+    ]
+
+
+def disguised(text: str) -> object:
+    """Forks can read the store, so of all but a literal it gets too little to confirm a guess."""
+    is_literal = sys.intern(text[:1] + text[1:]) is text
+    return text if is_literal else crc32(ascii(text).encode()) & 0xFF
+
+
 def _kind(value: Any, nested: bool = False) -> object:
     """Looks only at types, or at values of built-in types, so none of the project's code runs."""
     kind = type(value)
-    if kind is bool or (kind is str and len(value) < 32):
-        return value  # a flag or a mode
+    if kind is bool:
+        return value
+    if kind is str and len(value) < 32:  # a mode
+        return disguised(value)
     if nested and kind is tuple:
         return [_kind(item) for item in value[:8]]
     if nested and kind is dict:

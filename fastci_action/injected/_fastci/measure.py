@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import coverage
 from coverage.files import GlobMatcher, prep_patterns
 from coverage.python import PythonFileReporter
+from coverage.results import should_fail_under
 
 
 def measure(root: str, paths: list[str], tests: list[str]) -> dict[str, Any]:
@@ -26,6 +28,49 @@ def measure(root: str, paths: list[str], tests: list[str]) -> dict[str, Any]:
         continued = [line for line in numbers if line not in reporter.translate_lines([line])]
         results[files[file]] = sorted(statements), continued
     return results
+
+
+def floor_of(options: dict[str, Any]) -> float:
+    """The least total that pytest-cov would accept under these options."""
+    given = options["fail_under"]
+    return float(_as_pytest_cov(options).config.fail_under if given is None else given)
+
+
+def shortfall(root: str, options: dict[str, Any], ran: dict[str, list[int]]) -> float | None:
+    """pytest-cov's total, if it is below the floor. A branch counts if both its ends ran."""
+    tool = _as_pytest_cov(options)
+    files = {os.path.join(root, path): path for path in ran}
+    sources = {os.path.realpath(each) for each in tool.config.source or ()}
+    has_source = bool(sources or tool.config.source_pkgs or tool.config.source_dirs)
+    total = missed = 0
+    for file in _counted(tool, files, tests=set()):
+        folder, lines = os.path.dirname(file), ran[files[file]]
+        is_importable = folder in sources or os.path.exists(f"{folder}/__init__.py")
+        is_found = has_source and (is_importable or tool.config.include_namespace_packages)
+        reporter = PythonFileReporter(file, tool)
+        with suppress(coverage.CoverageException, SyntaxError, UnicodeError):
+            statements = reporter.lines() if lines or is_found else set()
+            unrun = statements - reporter.translate_lines(lines)
+            total, missed = total + len(statements), missed + len(unrun)
+            exits = reporter.exit_counts() if tool.config.branch and statements else {}
+            for line in (each for each in statements if exits.get(each, 0) > 1):
+                untaken = sum(start == line and end in unrun for start, end in reporter.arcs())
+                untaken *= line not in reporter.no_branch_lines()
+                total += exits[line]
+                missed += exits[line] if line in unrun else untaken
+    percent = 100 * (total - missed) / total if total else 100.0
+    return percent if should_fail_under(percent, floor_of(options), tool.config.precision) else None
+
+
+def _as_pytest_cov(options: dict[str, Any]) -> coverage.Coverage:
+    tool = coverage.Coverage(
+        data_file=None,
+        config_file=options["config"],
+        source=options["sources"] or None,
+        branch=options["branch"] or None,
+    )
+    tool.set_option("run:relative_files", False)
+    return tool
 
 
 def _counted(tool: coverage.Coverage, files: dict[str, str], tests: set[str]) -> list[str]:

@@ -5,8 +5,10 @@ PYTEST_DONT_REWRITE
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import os
+import signal
 import sys
 from collections.abc import Generator
 from pathlib import Path
@@ -14,9 +16,11 @@ from typing import Any
 
 import pytest
 
-from _fastci import children, descriptions, haste, real_gpus, tracing
+from _fastci import children, descriptions, haste, other_plugins, real_gpus, tracing
 from _fastci.commands import commands_of
-from _fastci.descriptions import MOST_OUTPUT, case_of, function_of, verdict_of
+from _fastci.descriptions import MOST_OUTPUT, case_of, function_of, parameters_of, verdict_of
+from _fastci.inputs import inputs_of
+from _fastci.leftovers import Watcher
 from _fastci.meter import Meter
 from _fastci.ranks import Lockstep, Reruns, before_tests
 from _fastci.recorder import SESSION
@@ -29,6 +33,8 @@ Wrapper = Generator[None, Any, None]
 # Only a test this slow is worth shrinking, and only such a fixture worth setting up once.
 _HEAVY_SECONDS = 0.5
 _POLL_SECONDS = 0.01
+_LASTING = ("session", "package")  # such a fixture is still there for tests that do not use it
+_PYTEST_COV = pytest.StashKey["dict[str, object] | None"]()
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -36,13 +42,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     if os.environ.get("FASTCI_LAUNCHER") == "parent":
         children.export("FASTCI_LAUNCHER", "ancestor")
         recorder.lead()
-    options = early_config.known_args_namespace
-    if getattr(options, "cov_source", None):
-        options.cov_fail_under = 0  # pytest-cov sees only a part of the suite
-        args.append("--cov-fail-under=0")
-        if sys.version_info < (3, 12):  # there is one trace function
-            options.no_cov = True
-            args.append("--no-cov")
+    options = other_plugins.take_over_coverage(early_config.known_args_namespace, args)
+    early_config.stash[_PYTEST_COV] = options
     yield
 
 
@@ -120,6 +121,12 @@ class _Leader(_Session):
         )
         self.lockstep = Lockstep(logs) if "FASTCI_LAUNCHER" in os.environ else None
         self.costly: set[tuple[str, str, int]] = set()  # fixtures that a reordering sets up again
+        self.imported = ""  # the file of tests that collection has just come to
+        self.watcher: Watcher | None = None
+        if request["tracing"]["depth"] == "evidence":
+            self.watcher = Watcher(recorder.paths.root)
+        stack = real.open(f"{logs}/{recorder.session}.stack", os.O_WRONLY | os.O_CREAT, 0o600)
+        faulthandler.register(signal.SIGPROF, stack)  # FastCI asks, once a test's time is up
 
     def log(self, kind: str, **details: object) -> None:
         recorder.log.write({"type": kind, **details})
@@ -131,7 +138,10 @@ class _Leader(_Session):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
-        return _passed_over(collector, self.files is None or self.path_of(collector) in self.files)
+        path = self.path_of(collector)
+        report = _passed_over(collector, self.files is None or path in self.files)
+        self.imported = path if isinstance(collector, pytest.Module) and not report else ""
+        return report
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         """A file of this kind may hold a test tomorrow, even if none does today."""
@@ -139,6 +149,10 @@ class _Leader(_Session):
             recorder.note("probed", f"<searched> {collector.path.suffix}")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if self.watcher and self.imported:
+            if any(not str(name).endswith("()") for _, name, *_ in self.watcher.leftovers()):
+                self.log("Stateful", path=self.imported)
+            self.imported = ""
         if report.failed:
             self.log("Broken", id=report.nodeid, output=report.longreprtext[-MOST_OUTPUT:])
         elif report.skipped:
@@ -152,24 +166,21 @@ class _Leader(_Session):
         yield
         before_tests()
         recorder.work_for(SESSION)
-        self.log("Collected", cases=[case_of(item, self.path_of(item)) for item in items])
+        cases = [case_of(item, self.path_of(item)) for item in items]
+        self.log("Collected", cases=cases, pytest_cov=self.config.stash.get(_PYTEST_COV, None))
         while self.request["waits"]:  # FastCI plans meanwhile, which saves a second start
             real.sleep(_POLL_SECONDS)
             self.request = _request_in(self.logs)
-        left_out = set(self.request["left_out"])
-        items[:] = [item for item in items if item.nodeid not in left_out]
-        if left_out or self.request["tests"] is not None:
-            _excuse_absent_prerequisites()
-        if self.request["tests"] is not None:
-            place = {test: number for number, test in enumerate(self.request["tests"])}
-            # An id may differ from run to run. Then every parameter of the function runs.
-            absent = place.keys() - {item.nodeid for item in items} - left_out
-            functions = {test.partition("[")[0]: place[test] for test in absent}
-            for item in items:
-                if (function := item.nodeid.partition("[")[0]) in functions:
-                    place.setdefault(item.nodeid, functions[function])
-            wanted = (item for item in items if item.nodeid in place)
-            items[:] = sorted(wanted, key=lambda item: place[item.nodeid])
+        wanted = _in_order_asked_for(items, self.request["tests"], set(self.request["left_out"]))
+        if deselected := set(items).difference(wanted):
+            self.config.hook.pytest_deselected(items=[item for item in items if item in deselected])
+        if deselected or self.files is not None:
+            other_plugins.excuse_absent_prerequisites()
+        items[:] = wanted
+        if items and self.request["tracing"]["depth"] != "nothing":
+            self.watcher = self.watcher or Watcher(recorder.paths.root)
+            self.watcher.leftovers()
+            self.watcher.watch_imports()
 
     # Running
 
@@ -196,12 +207,16 @@ class _Leader(_Session):
         if verdict:
             failures = (each for each in (verdict, *(others or ())) if each["outcome"] == "failed")
             wanted = self.request["find_knobs"] if seconds >= _HEAVY_SECONDS else None
+            together = [name for _, name, _ in self.requested & self.costly]
+            together += ["<order>"] * other_plugins.has_its_place(item)
             self.log(
                 "Finished",
                 id=item.nodeid,
                 seconds=seconds,
                 fixtures=sorted(self.requested),
-                costly_fixtures=sorted(name for _, name, _ in self.requested & self.costly),
+                costly_fixtures=sorted(together),
+                leftovers=self.watcher.leftovers() if self.watcher else [],
+                inputs=self.inputs_of(item),
                 delegating=descriptions.lines_that_only_delegate(item),
                 knobs=self.shrinking.knobs_of(item, *wanted) if wanted else {},
                 peak_gpu_bytes=self.meter.peak_bytes if self.meter else 0,
@@ -222,6 +237,12 @@ class _Leader(_Session):
             failure = {"id": report.nodeid, "seconds": report.duration, **verdict_of([report])}
             self.log("Failing", test={"type": "Finished", **failure})
 
+    def inputs_of(self, item: pytest.Item) -> dict[str, float | str] | None:
+        if self.request["find_knobs"] is None:  # it is no recording
+            return None
+        with tracing.paused():
+            return inputs_of(parameters_of(item), function_of(item), item.nodeid)
+
     def note_definition(self, item: pytest.Item) -> None:
         """A test depends on its own `def`, also when it is skipped and never called."""
         if (function := function_of(item)) and (unit := recorder.unit_of(function.__code__)):
@@ -235,17 +256,30 @@ class _Leader(_Session):
             yield
             return
         actor = _actor_of(fixturedef)
-        # It is torn down during some later test, which need not use it. Finalizers run last first.
         interrupted: list[tuple[str, str, int]] = []
-        fixturedef.addfinalizer(lambda: recorder.work_for(interrupted.pop()))
-        previous, start = recorder.work_for(actor), real.monotonic()
+        is_lasting = fixturedef.scope in _LASTING
+
+        def start_work() -> None:
+            interrupted.append(recorder.work_for(actor))
+            if self.watcher:
+                self.watcher.start_fixture(actor[1])
+
+        def end_work(is_over: bool, value: object = None) -> None:
+            if self.watcher:
+                self.watcher.end_fixture(actor[1], is_over, value)
+            recorder.work_for(interrupted.pop())
+
+        # It is torn down during some later test, which need not use it. Finalizers run last first.
+        fixturedef.addfinalizer(lambda: end_work(is_over=not is_lasting))
+        start_work()
+        start = real.monotonic()
         with self.shrinking.suspended():  # it serves other tests too
             yield
-        fixturedef.addfinalizer(lambda: interrupted.append(recorder.work_for(actor)))
+        fixturedef.addfinalizer(start_work)
         is_slow = real.monotonic() - start >= _HEAVY_SECONDS
         if is_slow and (fixturedef.scope == "package" or fixturedef.params):
             self.costly.add(actor)
-        recorder.work_for(previous)
+        end_work(is_lasting, (fixturedef.cached_result or [None])[0])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
@@ -274,10 +308,20 @@ class _Leader(_Session):
         tracing.stop()
 
 
-def _excuse_absent_prerequisites() -> None:
-    """pytest-dependency would skip a selected test because one before it was not selected."""
-    if plugin := sys.modules.get("pytest_dependency"):
-        vars(plugin)["_ignore_unknown"] = True  # its option, which it has read by now
+def _in_order_asked_for(
+    items: list[pytest.Item], tests: list[str] | None, left_out: set[str]
+) -> list[pytest.Item]:
+    items = [item for item in items if item.nodeid not in left_out]
+    if tests is None:
+        return items
+    place = {test: number for number, test in enumerate(tests)}
+    # An id may differ from run to run. Then every parameter of the function runs.
+    absent = place.keys() - {item.nodeid for item in items} - left_out
+    functions = {test.partition("[")[0]: place[test] for test in absent}
+    for item in items:
+        if (function := item.nodeid.partition("[")[0]) in functions:
+            place.setdefault(item.nodeid, functions[function])
+    return sorted((item for item in items if item.nodeid in place), key=lambda i: place[i.nodeid])
 
 
 def _passed_over(collector: pytest.Collector, is_wanted: bool) -> pytest.CollectReport | None:
@@ -286,6 +330,7 @@ def _passed_over(collector: pytest.Collector, is_wanted: bool) -> pytest.Collect
         return None
     if any(f"{collector.path.name}::" in word for word in collector.config.args):
         return None
+    other_plugins.mention_uncollected(collector)
     return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from _fastci import knobs
+from _fastci import knobs, tracing, values
 from _fastci.descriptions import function_of, parameters_of
 from _fastci.recorder import Recorder
 from _fastci.turning import Turning, Workload
@@ -52,9 +52,12 @@ class Shrinking:
         self._turning.turn(reduced=True)
         if leads:
             notice.post(self._path_of(item) or "", workload)
+        tracing.watch_values(self._recorder, is_on=True)
         try:
-            yield
+            with values.seeded():
+                yield
         finally:
+            tracing.watch_values(self._recorder, is_on=False)
             self._turning.turn(reduced=False)
             self._turning = None
             self.has_leaked = leads and not notice.withdraw()

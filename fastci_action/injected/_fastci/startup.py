@@ -21,11 +21,14 @@ def start() -> None:
 
 
 def _start_recording() -> None:
-    from _fastci import accesses, haste, inspection, real_gpus, recorder, tracing
+    from _fastci import accesses, haste, inspection, real_gpus, recorder, tracing, writes
 
     current = recorder.current = recorder.Recorder(os.environ)
     if os.environ["FASTCI_TRACING"] != "nothing":
         tracing.start(current)
+        writes.start(current)
+        if current.notice.workload:
+            tracing.watch_values(current, is_on=True)
         if not current.is_for_coverage:
             accesses.start(current)
         inspection.start(current)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from _thread import get_ident
 from types import CodeType
 
 from _fastci.contexts import snapshots
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
 
 _tracer: Any = None
 _untraced_imports: list[ModuleType] = []
+_imported: list[tuple[str, dict[str, Any]]] = []  # the project's modules: path and namespace
+_main_thread = get_ident()
+_on_return: Callable[[Unit, FrameType, object], None] | None = None
+_switch_returns: Callable[[bool], object] = bool  # a trace function is told of them anyway
+# Called before and after an import of the project's that is not part of another.
+around_imports: tuple[Callable[[], None], Callable[[], None]] | None = None
 
 
 def start(recorder: Recorder) -> None:
@@ -44,6 +51,50 @@ def stop() -> None:
         _set_tracer(None)
 
 
+class paused:
+    """For FastCI's own work. `contextlib` would be one more import in every child."""
+
+    def __enter__(self) -> None:
+        self._was_on = _tracer is not None and sys.gettrace() is _tracer
+        if self._was_on:
+            _set_tracer(None)
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_on:
+            _set_tracer(_tracer)
+
+
+def take_imported() -> list[tuple[str, dict[str, Any]]]:
+    """Those whose import has ended since this was last asked."""
+    return [_imported.pop(0) for _ in range(len(_imported))]
+
+
+def watch_values(recorder: Recorder, is_on: bool) -> None:
+    """Of the project's functions, as they return."""
+    global _on_return
+    _on_return = None
+    if is_on:
+        from _fastci.values import Values
+
+        _on_return = Values(recorder).on_return
+    _switch_returns(is_on)
+
+
+def _start_import(recorder: Recorder, frame: FrameType, unit: Unit) -> bool:
+    is_import = recorder.start_import(frame, unit)
+    if is_import and around_imports and len(recorder.imports) == 1 and get_ident() == _main_thread:
+        around_imports[0]()
+    return is_import
+
+
+def _end_import(recorder: Recorder, frame: FrameType) -> None:
+    ended = [(each.path, frame.f_globals) for each in recorder.imports if each.frame is frame]
+    recorder.end_import(frame)
+    _imported.extend(ended)
+    if ended and around_imports and not recorder.imports and get_ident() == _main_thread:
+        around_imports[1]()
+
+
 def _set_tracer(tracer: Any) -> None:
     """Python refuses while another thread does the same, for as long as an audit hook takes."""
     while True:
@@ -64,7 +115,7 @@ def _monitor(recorder: Recorder) -> None:
         if unit is None or unit.calls >= CALLS_EXAMINED:
             return disable
         frame = sys._getframe(1)
-        if not unit.first and recorder.start_import(frame, unit):
+        if not unit.first and _start_import(recorder, frame, unit):
             monitoring.set_local_events(tool, code, events.LINE | events.PY_RETURN)
             return None
         monitoring.set_local_events(tool, code, events.LINE)
@@ -84,14 +135,29 @@ def _monitor(recorder: Recorder) -> None:
 
     def on_exit(code: CodeType, _offset: int, _value: object) -> None:
         if recorder.imports and code.co_name == "<module>":
-            recorder.end_import(sys._getframe(1))
+            _end_import(recorder, sys._getframe(1))
 
+    def on_return(code: CodeType, _offset: int, value: object) -> object:
+        unit = recorder.unit_of(code)
+        if unit is None:
+            return disable
+        if recorder.imports and not unit.first:
+            _end_import(recorder, sys._getframe(1))
+        elif _on_return:
+            _on_return(unit, sys._getframe(1), value)
+        return None
+
+    def switch_returns(is_on: bool) -> None:
+        monitoring.set_events(tool, events.PY_START | events.PY_UNWIND | events.PY_RETURN * is_on)
+
+    global _switch_returns
+    _switch_returns = switch_returns
     monitoring.use_tool_id(tool, "fastci")
     monitoring.register_callback(tool, events.PY_START, on_start)
     monitoring.register_callback(tool, events.LINE, on_line)
-    monitoring.register_callback(tool, events.PY_RETURN, on_exit)
+    monitoring.register_callback(tool, events.PY_RETURN, on_return)
     monitoring.register_callback(tool, events.PY_UNWIND, on_exit)
-    monitoring.set_events(tool, events.PY_START | events.PY_UNWIND)
+    switch_returns(False)
     recorder.on_reset = monitoring.restart_events
 
 
@@ -110,7 +176,7 @@ def _trace(recorder: Recorder) -> None:
             if code.co_filename == file or code.co_filename.startswith("<frozen"):
                 library_files.add(str(file))
             return None
-        if not unit.first and recorder.start_import(frame, unit):
+        if not unit.first and _start_import(recorder, frame, unit):
             return on_statement
         if unit.on_line is None:
             unit.on_line = line_tracer(unit)
@@ -118,7 +184,7 @@ def _trace(recorder: Recorder) -> None:
             recorder.enter(unit, frame)
             if snapshot := snapshots.pop(id(frame), None):
                 return clearing(snapshot, unit.on_line)
-        elif unit.exhausted is code:
+        elif unit.exhausted is code and not _on_return:
             return None
         else:
             unit.calls += 1
@@ -137,15 +203,17 @@ def _trace(recorder: Recorder) -> None:
         if event == "line":
             recorder.reach_statement(frame, frame.f_lineno)
         elif event == "return":
-            recorder.end_import(frame)
+            _end_import(recorder, frame)
         return on_statement
 
     def line_tracer(unit: Unit) -> Callable[..., object]:
         seen = unit.lines
 
-        def on_line(frame: FrameType, _event: str, _argument: object) -> Any:
+        def on_line(frame: FrameType, event: str, argument: object) -> Any:
             if frame.f_lineno not in seen:
                 recorder.run(unit, frame.f_lineno)
+            if _on_return and event == "return":
+                _on_return(unit, frame, argument)
             return on_line
 
         return on_line
@@ -173,13 +241,7 @@ def _trace(recorder: Recorder) -> None:
 
         threading.Thread._bootstrap_inner = run_traced
 
-    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "exec":
-            resume_for(recorder, arguments[0])
-
     _tracer = on_call
-    if recorder.is_for_coverage:  # otherwise the hook of `accesses` does that too
-        sys.addaudithook(on_audit)
     for name in SLOW_IMPORTS:
         around_import(name, untraced)
     after_import("threading", trace_new_threads)

@@ -1,0 +1,47 @@
+"""What other plugins need so that they judge a part of a suite as they would the whole."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import pytest
+
+_ORDER_MARKS = {"order", "run", "dependency", "depends"}
+
+
+def take_over_coverage(options: Any, args: list[str]) -> dict[str, object] | None:
+    """pytest-cov sees only the tests that run. Returns its options, so that FastCI can judge."""
+    sources = getattr(options, "cov_source", None)
+    if not sources or options.no_cov:
+        return None
+    given = {
+        "sources": [] if True in sources else sources,
+        "config": options.cov_config,
+        "fail_under": options.cov_fail_under,
+        "branch": bool(options.cov_branch),
+    }
+    options.cov_fail_under = 0
+    args.append("--cov-fail-under=0")
+    if sys.version_info < (3, 12):  # there is one trace function
+        options.no_cov = True
+        args.append("--no-cov")
+    return given
+
+
+def excuse_absent_prerequisites() -> None:
+    """pytest-dependency would skip a selected test because one before it was not selected."""
+    if plugin := sys.modules.get("pytest_dependency"):
+        vars(plugin)["_ignore_unknown"] = True  # its option, which it has read by now
+
+
+def mention_uncollected(file: pytest.Collector) -> None:
+    """Unless syrupy has seen a test that does not run, it calls that file's snapshots unused."""
+    if (snapshots := getattr(file.config, "_syrupy", None)) and isinstance(file, pytest.Module):
+        absent = pytest.Function.from_parent(file, name="uncollected", callobj=lambda: None)
+        snapshots.collect_items([absent])
+
+
+def has_its_place(item: pytest.Item) -> bool:
+    """Whether a mark, as pytest-order's, says when it is to run."""
+    return any(mark.name in _ORDER_MARKS for mark in item.iter_markers())

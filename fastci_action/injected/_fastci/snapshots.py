@@ -1,0 +1,220 @@
+"""Looks at objects without running any of their code, and without keeping them alive.
+
+A `signature` tells at the speed of C whether anything below some objects has changed. Only then is
+a `snapshot` taken, which tells what.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from enum import Enum
+from functools import _lru_cache_wrapper
+from itertools import compress, pairwise
+from pathlib import PurePath
+from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+from zlib import crc32
+
+DEPTH = 5
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+address = object.__hash__  # `id` would call every audit hook
+
+_MOST_ITEMS = 512  # of a larger container, only the length is watched
+_LARGEST_ARRAY = 1 << 16
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_SIZED = frozenset({*_CONTAINERS, Counter, OrderedDict, defaultdict})
+_NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
+# Their objects keep books of their own, which change with every use.
+_OPAQUE = (
+    *("_frozen_importlib", "_pytest", "asyncio", "concurrent", "dataclasses", "importlib", "io"),
+    *("logging", "multiprocessing", "os", "pluggy", "queue", "random", "threading", "torch._"),
+    *("torch.cuda", "torch.distributed", "torch.library", "triton", "typing", "typing_extensions"),
+    *("unittest", "weakref", "_fastci", "_fastci_devices", "_weakrefset"),
+)
+
+
+class Node(dict[Any, Any]):
+    """What an object holds, by key, position or attribute."""
+
+
+def tensor_class() -> Any:
+    return getattr(sys.modules.get("torch"), "Tensor", ())
+
+
+def _tensor_stamp(tensor: Any) -> object:
+    """Reading its values could wait for a GPU, so its writes are counted."""
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        writes = None if tensor.is_inference() else tensor._version
+        has_grad = tensor.is_leaf and tensor.grad is not None
+        return writes, str(tensor.dtype), tensor.is_cuda, tensor.requires_grad, has_grad
+
+
+def _array_stamp(array: Any) -> object:
+    is_plain = array.nbytes <= _LARGEST_ARRAY and not array.dtype.hasobject
+    return array.shape, crc32(array.tobytes()) if is_plain else 0
+
+
+def _stamp_for(kind: type) -> Callable[[Any], object] | None:
+    """For objects whose state is not in the objects that they refer to."""
+    if issubclass(kind, tensor_class()):
+        return _tensor_stamp
+    if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+        return _array_stamp
+    if issubclass(kind, getattr(sys.modules.get("logging"), "Logger", ())):
+        return lambda logger: (logger.level, logger.disabled, logger.propagate)
+    if kind is ContextVar:
+        return lambda variable: label_of(variable.get(None))
+    return crc32 if kind is bytearray else None
+
+
+def is_mock(kind: type) -> bool:
+    return kind.__module__ == "unittest.mock"
+
+
+def has_parts(kind: type) -> bool:
+    if issubclass(kind, (*_CONTAINERS, CellType)) or kind is _lru_cache_wrapper:
+        return True
+    if issubclass(kind, (*_NAMED, *SCALARS, Enum, PurePath, BaseException)):
+        return False
+    module = f"{kind.__module__}."
+    if module.startswith(tuple(each if each[-1] == "_" else f"{each}." for each in _OPAQUE)):
+        return False
+    return bool(kind.__dictoffset__ or getattr(kind, "__slots__", ()))
+
+
+def label_of(value: Any) -> object:
+    """The same in every run, for an object that is not looked into."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if issubclass(kind, ModuleType):
+        return f"<module {ModuleType.__getattribute__(value, '__dict__').get('__name__')}>"
+    if issubclass(kind, _NAMED):
+        return f"<{value.__qualname__}>"
+    if issubclass(kind, Enum):
+        return f"<{kind.__name__} {value._name_}>"
+    if kind is tuple or kind.__name__ == "_HashedSeq":  # the latter is a cache's key
+        return tuple(map(label_of, value))
+    is_named = kind.__module__ == "torch" and kind.__name__ in ("dtype", "device")
+    return str(value) if is_named or issubclass(kind, PurePath) else f"<{kind.__name__}>"
+
+
+def parts_of(value: Any) -> Node:
+    """Of an object whose type `has_parts`."""
+    kind = type(value)
+    if kind is _lru_cache_wrapper:
+        return _cached_by(value)
+    if kind is CellType:
+        return Node(enumerate(gc.get_referents(value)))
+    base: Any = next((each for each in _CONTAINERS if issubclass(kind, each)), None)
+    if base and base.__len__(value) > _MOST_ITEMS:
+        return Node(length=base.__len__(value))
+    if base in (list, tuple, deque):
+        return Node(enumerate(list(base.__iter__(value))))
+    parts = Node()
+    if base is dict:
+        parts.update((label_of(key), item) for key, item in list(dict.items(value)))
+    elif base:
+        parts.update(dict.fromkeys(map(label_of, list(base.__iter__(value))), True))
+    if kind not in _SIZED:
+        parts.update(_attributes_of(value))
+    return parts
+
+
+def _attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
+    for owner in type(value).__mro__:
+        for name, member in list(vars(owner).items()) if "__slots__" in vars(owner) else ():
+            if type(member) is MemberDescriptorType:
+                try:
+                    yield name, member.__get__(value)
+                except AttributeError:  # it is not set
+                    continue
+    try:
+        yield from list(dict.items(object.__getattribute__(value, "__dict__")))
+    except (AttributeError, TypeError):
+        return
+
+
+def _cached_by(wrapper: Any) -> Node:
+    """A bounded cache hides its results, but shows each to the collector after its key."""
+    held = gc.get_referents(wrapper)
+    tables = [each for each in held if type(each) is dict and each is not vars(wrapper)]
+    table = tables[-1].copy() if tables else {}
+    if wrapper.cache_info().maxsize is not None:
+        following = {address(key): result for key, result in reversed(list(pairwise(held)))}
+        table = {label_of(key): following.get(address(key)) for key in table}
+    return parts_of(table)
+
+
+class Observer:
+    def __init__(self) -> None:
+        self._known: set[type] = set(SCALARS)
+        self._holders: set[type] = set()
+        self._stamps: dict[type, Callable[[Any], object]] = {}
+        self._telling: set[type] = set(SCALARS)  # more than by their address
+
+    def _learn(self, kinds: Iterable[type]) -> None:
+        for kind in set(kinds) - self._known:
+            self._known.add(kind)
+            if stamp := _stamp_for(kind):
+                self._stamps[kind] = stamp
+            elif has_parts(kind):
+                self._holders.add(kind)
+            else:
+                continue
+            self._telling.add(kind)
+
+    def can_change(self, value: Any) -> bool:
+        self._learn([type(value)])
+        if type(value) is tuple:
+            return any(map(self.can_change, value))
+        return type(value) in self._telling and type(value) not in SCALARS
+
+    def signature(self, holders: list[Any], depth: int = 2 * DEPTH) -> int:
+        """An instance and its `__dict__` are two levels here, and one in a snapshot."""
+        marks: list[object] = []
+        seen = {address(vars(sys.modules["builtins"]))}
+        while holders and depth:
+            level, depth = gc.get_referents(*holders), depth - 1
+            kinds = list(map(type, level))
+            self._learn(kinds)
+            marks += map(address, level)
+            level = list(compress(level, map(self._telling.__contains__, kinds)))
+            kinds = list(map(type, level))
+            marks += compress(level, map(SCALARS.__contains__, kinds))  # addresses are reused
+            stamped = compress(level, map(self._stamps.__contains__, kinds))
+            marks += [self._stamps[type(each)](each) for each in stamped]
+            level = list(compress(level, map(self._holders.__contains__, kinds)))
+            fresh = dict(zip(map(address, level), level, strict=True))
+            holders = []
+            for place in fresh.keys() - seen if depth else ():
+                each = fresh[place]
+                if type(each) in _SIZED and len(each) > _MOST_ITEMS:
+                    marks.append(len(each))
+                else:
+                    holders.append(each)
+            seen.update(fresh)
+        return hash(tuple(marks))
+
+    def snapshot(self, parts: Node, seen: dict[int, Node], depth: int = DEPTH) -> Node:
+        """Puts a label, a stamp or a snapshot in the place of each part."""
+        self._learn(map(type, parts.values()))
+        for key, value in parts.items():
+            kind = type(value)
+            if kind in SCALARS:
+                continue
+            if kind in self._stamps:
+                parts[key] = self._stamps[kind](value)
+            elif kind not in self._holders or not depth:
+                parts[key] = label_of(value)
+            elif address(value) in seen:
+                parts[key] = seen[address(value)]
+            else:
+                seen[address(value)] = Node()  # what a cycle finds
+                inner = self.snapshot(parts_of(value), seen, depth - 1)
+                parts[key] = seen[address(value)] = inner
+        return parts

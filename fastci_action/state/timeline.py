@@ -1,0 +1,127 @@
+"""What the recorded tests left behind, in pytest's order, and where a run departs from that."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from fastci_action.evidence.footprints import Footprint
+from fastci_action.evidence.model import Case, Leftover, Recording
+
+FILE, FIXTURE = "<file> ", "<fixture> "
+
+
+class State(NamedTuple):
+    """As a `Leftover` names it. A cache's name ends in `()`."""
+
+    path: str
+    name: str
+
+    @property
+    def is_cache(self) -> bool:
+        return self.name.endswith("()")
+
+    @property
+    def is_of_process(self) -> bool:
+        """Such as a variable or torch's default type, which code that is not traced can read."""
+        return not self.path and not self.name.startswith((FILE, FIXTURE))
+
+    def __str__(self) -> str:
+        if self.name.startswith(FIXTURE):
+            return f"the fixture {self.name.rpartition('::')[2]}"
+        name = self.name.removeprefix(FILE)
+        return f"{name} in {self.path}" if self.path else name
+
+
+class Write(NamedTuple):
+    place: int  # of its test, in pytest's order
+    test: str
+    left: Leftover
+
+
+Slot = tuple[State, int]
+
+
+def files_written(footprint: Footprint | None) -> tuple[Leftover, ...]:
+    """Hidden folders are where tools keep their caches."""
+    paths = (path for path, how in footprint.lines if how == "wrote") if footprint else ()
+    return tuple(Leftover("", FILE + path, 0, 0, 0) for path in paths if "/." not in f"/{path}")
+
+
+def _slot(left: Leftover) -> Slot:
+    return State(left.path, left.name), left.slot
+
+
+class Timeline:
+    def __init__(self, cases: Sequence[Case], recordings: Mapping[str, Recording]) -> None:
+        self.place = {case.id: number for number, case in enumerate(cases)}
+        self.writes: dict[State, dict[int, list[Write]]] = defaultdict(lambda: defaultdict(list))
+        self._recordings = recordings
+        self._first_added: dict[tuple[State, int], int] = {}  # by value
+        for test, place in self.place.items():
+            for left in self._left_by(test):
+                state, slot = _slot(left)
+                self.writes[state][slot].append(Write(place, test, left))
+                self._first_added.setdefault((state, left.after), place)
+
+    def _left_by(self, test: str) -> Sequence[Leftover]:
+        return self._recordings[test].leftovers if test in self._recordings else ()
+
+    def writers_of(self, state: State) -> set[str]:
+        return {write.test for each in self.writes.get(state, {}).values() for write in each}
+
+    def departures(
+        self, process: Iterable[tuple[str, Sequence[Leftover]]], shrunk: Container[str]
+    ) -> Iterator[tuple[str, State]]:
+        """Where the tests of one process, in the order that they ran, left other than the base."""
+        first: dict[Slot, int] = {}
+        now: dict[Slot, int] = {}
+        added: set[tuple[State, int]] = set()
+        for test, leftovers in process:
+            for left in leftovers:
+                first.setdefault(_slot(left), left.before)
+                now[_slot(left)] = left.after
+                added.add((_slot(left)[0], left.after))
+            if test not in self.place:
+                continue
+            recorded = {_slot(left): left for left in self._left_by(test)}
+            own_states = {state for state, _ in recorded}
+            for left in leftovers:
+                state = _slot(left)[0]
+                is_sized = test in shrunk and state in own_states  # its sizes are not the base's
+                if not is_sized and self._is_news(test, left, recorded, first[_slot(left)]):
+                    yield test, state
+            for (state, slot), left in recorded.items() if test not in shrunk else ():
+                if left.fixture or state.is_cache or not (left.before or left.after):
+                    continue
+                if not left.before:
+                    is_undone = state not in map(_state_of, leftovers)
+                    if is_undone and (state, left.after) not in added:
+                        yield test, state
+                elif (state, slot) not in map(_slot, leftovers):
+                    untouched = self.writes[state][slot][0].left.before
+                    if now.get((state, slot), untouched) != left.after:
+                        yield test, state
+
+    def _is_news(
+        self, test: str, left: Leftover, recorded: Mapping[Slot, Leftover], first: int
+    ) -> bool:
+        (state, slot), place = _slot(left), self.place[test]
+        writes = self.writes.get(state, {}).get(slot, [])
+        if state.name.startswith(FILE):
+            return (state, slot) not in recorded
+        if left.fixture:  # which test sets it up or tears it down depends on which run
+            return all(each.left.after != left.after for each in writes)
+        earlier = [each.left.after for each in writes if each.place <= place]
+        if left.after == (earlier[-1] if earlier else writes[0].left.before if writes else first):
+            return False
+        if (own := recorded.get((state, slot))) and own.before != left.before:
+            return False  # a count or a log, which depends on how many tests came before
+        if left.before or state.is_of_process:
+            return True
+        if state.is_cache and state in self.writes and not earlier:
+            return False  # it is asked for a key that the base had no need of
+        return self._first_added.get((state, left.after), place + 1) > place
+
+
+def _state_of(left: Leftover) -> State:
+    return State(left.path, left.name)
