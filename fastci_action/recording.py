@@ -27,6 +27,7 @@ from fastci_action.evidence.store import make_folder
 from fastci_action.evidence.update import add_earlier
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
+from fastci_action.pace import measure_pace
 from fastci_action.planning import prepare
 from fastci_action.project.context import Project
 from fastci_action.project.reading import Reading
@@ -78,6 +79,7 @@ def record(
         else:
             session.run(session.plan().cases)
         session.run_without_gpus(reading.sources)
+        session.time_a_sample()
     except KeyboardInterrupt:
         if runner.results:
             save(is_partial=True)
@@ -159,6 +161,7 @@ def record_shard(
     try:
         session.run([case for case in work.cases if case.id in share])
         session.run_without_gpus(reading.sources)
+        session.time_a_sample()
         session.check()
         recorded = session.calibrated(own_tests(), session.escapes())
     except KeyboardInterrupt:
@@ -184,6 +187,7 @@ class _Session:
         self.runner.recordings = self.found.recordings
         self.starts_again = full or bool(self.found.impact.everything)
         self._history = project.store.history()
+        self._pace = self.found.evidence.snapshot.pace if self.found.evidence else None
         self._planned: list[Case] = []
         self._due: set[str] = set()
         self._reasons: dict[str, list[Reason]] = {}
@@ -273,6 +277,11 @@ class _Session:
         is_simulated = bool(self._project.suite.simulated_gpus) and not case.is_cpu_only
         return Recording(case, "passed", known.seconds if known else UNKNOWN_SECONDS, is_simulated)
 
+    def time_a_sample(self) -> None:
+        if self.starts_again or not self._pace:
+            ran = {c.id: r.recording(c) for c in self.cases if (r := self.runner.results.get(c.id))}
+            self._pace = measure_pace(ran, self.runner, self._progress)
+
     def check(self) -> None:
         if self.runner.errors and not self.runner.results:
             raise UserError(f"nothing was recorded: {self.runner.errors[0]}")
@@ -310,9 +319,10 @@ class _Session:
     ) -> Evidence:
         before = self.found.evidence.snapshot if self.found.evidence else None
         startup = saving.startup_of(self.runner, footprints, before, self.starts_again)
-        return saving.evidence_of(
+        evidence = saving.evidence_of(
             self._project, reading, footprints, tests, calibrations, startup, is_partial
         )
+        return replace(evidence, snapshot=replace(evidence.snapshot, pace=self._pace))
 
     def escapes(self) -> set[str]:
         found, settings = self.found, self._project.settings

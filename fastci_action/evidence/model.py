@@ -200,6 +200,7 @@ class Snapshot(Struct, frozen=True):
     startup_writes: bool = False  # to a file of the project's choice, so two starts may collide
     pytest_cov: PytestCov | None = None
     stateful_files: frozenset[str] = frozenset()  # of tests, whose import changes shared state
+    pace: float | None = None  # the share of the recorded time that plain pytest would take
 
 
 class Evidence(Struct, frozen=True):

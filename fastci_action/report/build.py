@@ -50,10 +50,11 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
     recorded = [each for test, each in plan.recordings.items() if plan.owns(test)]
     full_suite = cost_of((each.seconds, each.gpus or each.real_gpus) for each in recorded)
     snapshot = plan.evidence.snapshot if plan.evidence else None
-    startup = round(snapshot.startup_seconds, 3) if snapshot else 0.0
+    pace = (snapshot and snapshot.pace) or 1
+    startup = round(snapshot.startup_seconds * pace, 3) if snapshot else 0.0
     # xdist's workers are taken to fill the machine, which claims the least saving.
     workers = cores() if snapshot and snapshot.uses_xdist else 1
-    in_tests = full_suite.seconds * _pace(entries) / workers
+    in_tests = full_suite.seconds * min(pace, _pace_here(entries)) / workers
     return Report(
         verdict="planned" if not ending else "failed" if errors or failures else "passed",
         base=plan.change.base,
@@ -81,8 +82,8 @@ def _are_all_deferred(entries: Sequence[Entry]) -> bool:
     return is_any_deferred and not any(entry.has_result for entry in entries)
 
 
-def _pace(entries: Sequence[Entry]) -> float:
-    """How long tests take here for each recorded second, which tracing has lengthened."""
+def _pace_here(entries: Sequence[Entry]) -> float:
+    """How long tests took in this run for each recorded second, on what may be a faster machine."""
     compared = [entry for entry in entries if entry.is_comparable]
     recorded = sum(entry.base_seconds or 0 for entry in compared)
     if recorded < _TELLING_SECONDS:
