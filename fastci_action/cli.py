@@ -46,10 +46,12 @@ def exit_status(job: Callable[[], int]) -> int:
         print("fastci: interrupted", file=sys.stderr)
         return 130
     except (UserError, OSError) as error:
-        print(f"fastci: {error}", file=sys.stderr)
+        text = f"fastci: {error}"
     except Exception:
-        traceback.print_exc()
-        print("fastci: this is a fault in FastCI; please report it.", file=sys.stderr)
+        text = f"{traceback.format_exc()}fastci: this is a fault in FastCI; please report it."
+    from fastci_action.redaction import redacted  # a hook that ends well is spared its import
+
+    print(redacted(text), file=sys.stderr)
     return 2
 
 

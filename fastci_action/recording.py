@@ -31,6 +31,7 @@ from fastci_action.pace import measure_pace
 from fastci_action.planning import prepare
 from fastci_action.project.context import Project
 from fastci_action.project.reading import Reading
+from fastci_action.redaction import redacted
 from fastci_action.report.progress import Progress
 from fastci_action.report.wording import plural
 from fastci_action.select import Reason, add_predecessors, select
@@ -144,7 +145,7 @@ def record_shard(
             split=share.split,
             tests=tuple(case.id for case in session.cases),
             runs=session.runs(recorded.escaped),
-            errors=tuple(runner.errors),
+            errors=redacted(tuple(runner.errors)),
         )
         make_folder(folder)
         with Part(folder, manifest) as part:

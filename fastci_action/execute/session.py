@@ -25,6 +25,7 @@ from fastci_action.execute.records import Finished, Started
 from fastci_action.execute.transcript import Result, Transcript
 from fastci_action.project.context import Project
 from fastci_action.project.environment import injected
+from fastci_action.redaction import redacted
 
 _POLL_SECONDS = 0.03
 _STACK_SECONDS = 0.3
@@ -136,11 +137,13 @@ class Pytest(ExitStack):
             read()
             transcript.read_children()
             activities = transcript.activities(self._cluster.events() if self._cluster else ())
-            output = (self._logs / "output").read_text(errors="replace")[-_OUTPUT_KEPT:].strip()
+            output = (self._logs / "output").read_text(errors="replace")[-4 * _OUTPUT_KEPT :]
         for test, diagnoses in self._dumps.diagnoses.items():
             activities[test] = replace(Activity.of(()), diagnoses=diagnoses)
 
         ending = _ending(status, overdue)
+        if transcript.unfinished or not _is_clean(transcript, status):
+            output = redacted(output)[-_OUTPUT_KEPT:].strip()  # a cut could take a token's prefix
         cut_short = [
             _cut_short(each, transcript.first_failures.get(each.id), output + stacks, ending)
             for each in transcript.unfinished

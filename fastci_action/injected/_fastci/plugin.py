@@ -154,7 +154,8 @@ class _Leader(_Session):
                 self.log("Stateful", path=self.imported)
             self.imported = ""
         if report.failed:
-            self.log("Broken", id=report.nodeid, output=report.longreprtext[-MOST_OUTPUT:])
+            [output] = descriptions.without_secrets(report.longreprtext)
+            self.log("Broken", id=report.nodeid, output=output[-MOST_OUTPUT:])
         elif report.skipped:
             self.log("Skipped", id=report.nodeid)
 
