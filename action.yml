@@ -72,6 +72,9 @@ outputs:
   verdict:
     description: "`passed` or `failed`."
     value: ${{ steps.test.outputs.verdict || steps.prepare.outputs.verdict }}
+  standing:
+    description: The verdict, but `unchecked` or `partly-checked` for a pass that could not check the change.
+    value: ${{ steps.test.outputs.standing || steps.prepare.outputs.standing }}
   passed:
     description: How many tests passed.
     value: ${{ steps.test.outputs.passed }}

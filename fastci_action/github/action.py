@@ -39,6 +39,7 @@ from fastci_action.github.trial_merge import at_head
 from fastci_action.project import interpreter
 from fastci_action.project.context import Project
 from fastci_action.project.environment import git_environment, project_environment
+from fastci_action.redaction import redacted
 from fastci_action.report.files import (
     id_list,
     ids_for_real_gpus,
@@ -84,7 +85,7 @@ def prepare() -> int:
     workflow.set_outputs(folder=folder)
     if has_report:
         write_json(folder / artifacts.REPORT, replace(_failure(_UNFINISHED), name=suite_name()))
-        workflow.set_outputs(report=folder / artifacts.REPORT, verdict="failed")
+        workflow.set_outputs(report=folder / artifacts.REPORT, verdict="failed", standing="failed")
     return 0
 
 
@@ -108,8 +109,6 @@ def test() -> int:
                 report = read_merged(_artifacts().of_shards(artifacts.REPORT))
             else:
                 report = _gather(patterns) if patterns else _run(own)
-            if (origin := current_origin()) and origin.head:
-                report = at_head(report, origin.head)
             report = report if own else _held_to(least, report)
             Terminal().report(report)
             status = int(report.verdict != "passed" and not _is_relayed())
@@ -139,7 +138,7 @@ def comment() -> int:
         file = input_text("report")
         print(poster.send(Path(input_text("poster")), file and render(read_report(Path(file)))))
     except Exception as error:
-        print(workflow.annotation("warning", "FastCI", str(error)))
+        print(workflow.annotation("warning", "FastCI", redacted(str(error))))
     return 0
 
 
@@ -170,6 +169,7 @@ def _is_relayed() -> bool:
 
 def _told(error: Exception) -> str:
     why = str(error) if isinstance(error, UserError | OSError) else traceback.format_exc()
+    why = redacted(why)
     print(f"fastci: {why}", flush=True)
     return why
 
@@ -261,7 +261,8 @@ def _run(shard: Shard | None) -> Report:
     share = shard and _artifacts().as_planned(shard)
     with _project() as project:
         base = _base(project, current_job())
-        return report_on(project, base, is_mergeable=True, shard=share, shadow=inputs.is_shadow())
+        report = report_on(project, base, is_mergeable=True, shard=share, shadow=inputs.is_shadow())
+    return at_head(report, head) if (head := current_job().head) else report
 
 
 def _matches(patterns: str) -> dict[str, list[str]]:
@@ -277,15 +278,27 @@ def _gather(patterns: str) -> Report:
         if not found:
             raise UserError(f"no report matches {pattern}" + f". Failed: {failed}" * bool(failed))
         files += map(Path, found)
-    report = read_merged(files)
-    if len(jobs) > (count := len({file.resolve() for file in files})):
-        ran = f"{plural(len(jobs), 'job')} ran, and left {plural(count, 'report')}"
+    files = list({file.resolve(): file for file in files}.values())
+    report = read_merged(_of_head(file, number) for number, file in enumerate(files))
+    if len(jobs) > len(files):
+        ran = f"{plural(len(jobs), 'job')} ran, and left {plural(len(files), 'report')}"
         return failing(report, f"A suite left no report: {ran} ({', '.join(jobs)})")
     if report.verdict != "passed":
         return report
     if failed:
         return failing(report, f"No report says why these jobs did not pass: {failed}")
     return failing(report, _NOT_ALL) if _is_relayed() and has_relayed_run_failed() else report
+
+
+def _of_head(file: Path, number: int) -> Path:
+    """A report that `fastci run` wrote is still of the trial merge."""
+    if _is_relayed() or not (head := current_job().head) or not file.is_file():
+        return file
+    report = read_report(file)
+    if (moved := at_head(report, head)) is report:
+        return file
+    write_json(copy := _folder() / str(number) / file.name, moved)
+    return copy
 
 
 def _held_to(least: float, report: Report) -> Report:
@@ -306,6 +319,7 @@ def _hand_over(report: Report, folder: Path) -> None:
     patch = report.coverage.patch_percent
     workflow.set_outputs(
         verdict=report.verdict,
+        standing=report.standing,
         passed=sum(entry.outcome == "passed" for entry in report.tests),
         failed=sum(entry.fails_the_run for entry in report.tests),
         deferred=sum(entry.outcome == "deferred" for entry in report.tests),

@@ -16,6 +16,8 @@ from fastci_action.report.sections import file_and_line
 from fastci_action.source.lines import lines_of, numbers_in, packed, unpacked
 
 _HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
+_MENTION = re.compile(r"(?<![\w./-])[\w./-]+\.py:\d+")
+_VERBATIM = "id", "stand_in", "command", "code", "output"
 _PLAIN_DIFF = "--unified=0", "--inter-hunk-context=0", "--no-color", "--no-ext-diff", "--text"
 
 
@@ -50,12 +52,16 @@ class _Moves:
             )
 
     def within(self, value: Any, name: str = "") -> Any:
-        """Moves every location in a report's JSON."""
+        """Moves every location in a report's JSON, also within a sentence."""
         if isinstance(value, dict):
             return {key: self.within(each, key) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return [self.within(each, name) for each in value]
-        return self._location(value) if value and name.endswith("location") else value
+        if not isinstance(value, str) or name in _VERBATIM:
+            return value
+        if name.endswith("location"):
+            return self._location(value)
+        return _MENTION.sub(lambda found: self._location(found[0]), value)
 
     def coverage(self, coverage: Coverage) -> Coverage:
         lines = coverage.lines and {
@@ -71,6 +77,8 @@ class _Moves:
     def _location(self, location: str) -> str:
         """A line that only the base has becomes its file."""
         path, number = file_and_line(location)
+        if path not in self._paths:
+            return location
         line = number and self._line(path, number)
         return f"{self._path(path)}:{line}" if line else self._path(path)
 

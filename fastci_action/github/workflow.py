@@ -44,6 +44,11 @@ def _errors(report: Report, sections: Sections) -> Iterator[str]:
     for error in report.errors:
         title, _, output = error.partition("\n")
         yield annotation("error", title, output[-_LONGEST_MESSAGE:] or title)
+    for fault in sections.faults[: _MOST["error"] // 2]:
+        if fault.suspect and fault.suspect.location != fault.tests[0].location:
+            message = "\n".join(entry.id for entry in fault.tests)
+            title = f"{wording.plural(len(fault.tests), 'failing test')} reached this change"
+            yield annotation("error", title, message, fault.suspect.location)
     for first, *others in sections.causes:
         more = f"{wording.plural(len(others), 'more test')} failed in this way." * bool(others)
         message = "\n\n".join(filter(None, [wording.failure(first)[:2000], more, first.command]))
@@ -52,6 +57,10 @@ def _errors(report: Report, sections: Sections) -> Iterator[str]:
 
 
 def _warnings(report: Report, sections: Sections) -> Iterator[str]:
+    if report.verdict == "passed":
+        for location in report.unchecked[: _MOST["warning"] // 2]:
+            message = "No test that reaches this change ran to a result."
+            yield annotation("warning", "Not checked", message, location)
     for entry in sections.doubts[: _MOST["warning"] // 2]:
         title = f"{entry.id} {wording.result(entry)}"
         yield annotation("warning", title, wording.doubt(entry), entry.location or "")

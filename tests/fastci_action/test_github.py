@@ -12,11 +12,14 @@ import pytest
 from msgspec.structs import replace
 
 from fastci_action.cli import exit_status
+from fastci_action.commands.run import report_on
 from fastci_action.github import action as steps
 from fastci_action.github import comments
 from fastci_action.github.thread import current_thread
+from fastci_action.project.context import Project
+from fastci_action.project.settings import Settings
 from fastci_action.report.files import write_json
-from fastci_action.report.model import Entry, Report
+from fastci_action.report.model import Entry, Reached, Report
 
 ON_MAIN = {"repository": {"default_branch": "main"}}
 PASSED = Report(verdict="passed", base="", head="a" * 40, tests=())
@@ -333,10 +336,12 @@ def test_a_token_of_another_author_still_keeps_one_comment(api, post):
 
 def test_a_fault_in_fastci_takes_an_earlier_pass_off_show(checkout, api, action, monkeypatch):
     head = checkout.commit({"a.py": ""})
-    monkeypatch.setattr(steps, "_run", lambda _: 1 / 0)
+    monkeypatch.setenv("HF_TOKEN", secret := "s3cr3t" * 4)
+    monkeypatch.setattr(steps, "_run", lambda _: {}[secret])
     status, outputs, log = action("pull_request", pull_request(api, head, head))
     assert (status, outputs["verdict"], "Traceback" in log) == (2, "failed", True)
-    assert "ZeroDivisionError" in api.comments[0]["body"]
+    assert "KeyError" in api.comments[0]["body"]
+    assert secret not in log + api.comments[0]["body"]
 
 
 def test_a_failed_report_fails_on_the_default_branch_too(checkout, action):
@@ -439,10 +444,20 @@ def test_annotations_and_links_have_the_lines_of_the_head(checkout, api, action,
     checkout.git("merge", "--no-edit", "topic")
     event = "pull_request", pull_request(api, base, head)
     first = action(*event)
-    shutil.copy(first[1]["report"], tmp_path / "fastci-copy.json")
-    merged = action(*event, reports=f"{first[1]['report']}\n{tmp_path}/fastci-copy.json")
+    with Project(Settings()) as project:  # as `fastci run` writes it
+        write_json(tmp_path / "cli.json", report_on(project, "HEAD^", True, None, False))
+    merged = action(*event, reports=f"{first[1]['report']}\n{tmp_path}/cli.json")
     for _, outputs, log in (first, merged):
         assert re.search("^::error .*file=ops.py,line=6::", log, re.MULTILINE), log
         assert "::warning title=Not covered,file=ops.py,line=7,endLine=7::" in log
         assert json.loads(Path(outputs["report"]).read_text())["coverage"]["head_percent"] == 88.88
     assert f"/blob/{head}/ops.py#L6)" in api.comments[0]["body"]
+
+
+def test_a_change_that_was_not_checked_says_so_in_outputs_and_annotations(checkout, api, action):
+    tests = (Entry(id="a", decision="run", reason="", outcome="needs-gpu"),)
+    report = replace(PASSED, tests=tests, reached=(Reached("kernel.py:3", checked=False),))
+    write_json(checkout.root / "r.json", report)
+    status, outputs, log = action("pull_request", pull_request(api, "", "1"), reports="r.json")
+    assert (status, outputs["verdict"], outputs["standing"]) == (0, "passed", "unchecked")
+    assert "::warning title=Not checked,file=kernel.py,line=3::" in log

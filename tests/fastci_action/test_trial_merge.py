@@ -35,9 +35,12 @@ def test_each_line_of_the_merge_is_found_at_the_head(checkout):
         for name, lines in merged.items()
         for number, line in enumerate(lines, 1)
     }
-    tests = tuple(Entry(id=each, decision="run", reason="", location=each) for each in expected)
+    tests = tuple(
+        Entry(id=each, decision="run", reason=f"f ({each})", location=each) for each in expected
+    )
     report = Report(verdict="failed", base="", head=checkout.git("rev-parse", "HEAD"), tests=tests)
     moved = at_head(report, head)
     assert (moved.head, {each.id: each.location for each in moved.tests}) == (head, expected)
+    assert all(each.reason == f"f ({each.location})" for each in moved.tests)
     assert at_head(moved, head) == moved
     assert at_head(report, "1" * 40) == report
