@@ -8,6 +8,8 @@ from c4._records import Operation
 
 def disagreeing(meeting: Mapping[int, Operation]) -> tuple[int, ...]:
     """The ranks to blame if their operations, given by rank, do not fit together."""
+    if any(op.connects for op in meeting.values()):
+        return ()
     calls = {rank: (op.is_transfer or op.name, op.arguments) for rank, op in meeting.items()}
     if odd := minority(calls):
         return odd

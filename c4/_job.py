@@ -43,12 +43,20 @@ class Job:
     def in_state(self, state: str) -> set[int]:
         return {number for number, rank in self.ranks.items() if rank.state == state}
 
-    def cohorts(self, culprits: Collection[int]) -> tuple[Cohort, ...]:
-        """The culprits come first, and share no cohort with their victims."""
+    def cohorts(
+        self, culprits: Collection[int], parted_at: Operation | None = None
+    ) -> tuple[Cohort, ...]:
+        """The culprits come first, and share no cohort with their victims.
+
+        If the ranks fell out of step earlier, the stacks are those of that moment.
+        """
+        parting = self.meetings[parted_at.channel, parted_at.sequence] if parted_at else {}
         alike = defaultdict(list)
         for number, rank in self.ranks.items():
-            stack = rank.failure.stack if rank.failure else rank.stack
+            doing, stack = say.doing(rank), rank.failure.stack if rank.failure else rank.stack
+            if (call := parting.get(number)) and call.stack:
+                doing, stack = f"{doing}, out of step since {say.call(call)}", call.stack
             waits_for = tuple(sorted(self.waits_for.get(number, ())))
-            alike[number in culprits, say.doing(rank), stack, waits_for, rank.state].append(number)
+            alike[number in culprits, doing, stack, waits_for, rank.state].append(number)
         ordered = sorted(alike, key=lambda key: not key[0])
         return tuple(Cohort(tuple(alike[key]), *key[1:]) for key in ordered)

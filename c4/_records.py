@@ -64,6 +64,19 @@ class Operation:
     caller: str | None = None  # the project's line that led to `location`, often a shared helper
     backend: Literal["nccl", "gloo", "store"] = "nccl"  # any member may end a wait on a store
     needs: tuple[int, ...] | None = None  # the members that it cannot end without, if not all
+    stack: Stack = ()  # where it was issued
+    connects: bool = False  # it stands for the meeting of a group's ranks before the named call
+    is_batched: bool = False
+
+    @property
+    def group_name(self) -> str:
+        """After a slash, `group` tells apart the communicators of one process group."""
+        return self.group.partition("/")[0]
+
+    @property
+    def is_between_pair(self) -> bool:
+        """Whether it uses a communicator that its two ranks have to themselves."""
+        return "pair" in self.group.split("/")[1:]
 
     @property
     def is_transfer(self) -> bool:
@@ -90,6 +103,7 @@ class Rank:
     failure: Failure | None = None
     stack: Stack = ()  # where it waits or runs
     location: str | None = None  # where it runs
+    queued: int = 0  # how many more operations it has issued, which their streams have not reached
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from typing import Literal
 
 from c4 import _wording as say
 from c4._agreement import disagreeing, minority, unequal_splits
-from c4._history import Loops, calls_until, loop_left, slip, surplus
+from c4._history import Loops, Slip, as_parted, find_newcomer, find_slip, loop_left
 from c4._job import Job
 from c4._records import Cohort, Diagnosis, Failure, Group, Operation, Race, Rank
+
+_CREATING = "init_process_group", "new_group"
 
 
 def diagnose(ranks: Mapping[int, Rank], loops: Loops = lambda _: set()) -> Diagnosis | None:
@@ -30,7 +33,7 @@ def diagnose(ranks: Mapping[int, Rank], loops: Loops = lambda _: set()) -> Diagn
     # Any rank might have set a key, so a store explains only what nothing else does.
     for view in job.without_store_waits(), job:
         found = found or _hang(view) or _deadlock(view)
-    return found and replace(found, cohorts=job.cohorts(set(found.ranks)))
+    return found and replace(found, cohorts=found.cohorts or job.cohorts(set(found.ranks)))
 
 
 def describe_stall(ranks: Mapping[int, Rank], seconds: float) -> Diagnosis:
@@ -68,11 +71,22 @@ def diagnose_races(races: Iterable[Race]) -> list[Diagnosis]:
     return found
 
 
+def describe_garbling(calls: Mapping[int, Operation]) -> Diagnosis:
+    """For the ranks of one operation whose tensors NCCL would misread."""
+    first = calls[min(calls)]
+    message = (
+        f"{say.ranks(calls)} gave the {say.call(first)} a tensor that is not contiguous; NCCL "
+        "ignores strides, so on real GPUs the values would be wrong, with no error"
+    )
+    cohort = Cohort(tuple(sorted(calls)), f"calling {say.call(first)}", first.stack)
+    return Diagnosis("mismatch", cohort.ranks, first.location, say.sentence(message), (cohort,))
+
+
 def _group_clash(job: Job) -> Diagnosis | None:
     """NCCL connects a group on first use, so a clash between unused groups is harmless."""
     views: dict[str, dict[int, Group]] = defaultdict(dict)
     for number, rank in job.ranks.items():
-        used = {op.group for op in rank.operations}
+        used = {op.group_name for op in rank.operations}
         for group in rank.groups:
             if group.name in used and len(group.members) > 1:
                 views[group.name][number] = group
@@ -109,7 +123,6 @@ def _describe_mismatch(
     job: Job, meeting: dict[int, Operation], odd: tuple[int, ...], loops: Loops
 ) -> Diagnosis:
     culprit = meeting[odd[0]]
-    calls = {number: say.call(op, arguments=True) for number, op in meeting.items()}
     if len({(op.name, op.arguments) for op in meeting.values()}) == 1:
         (sender, receiver), (sent, expected) = next(iter(unequal_splits(meeting).items()))
         message = (
@@ -117,20 +130,42 @@ def _describe_mismatch(
             f"which expects {expected}"
         )
         return Diagnosis("mismatch", odd, culprit.location, say.sentence(message))
+    other = next(n for n, op in meeting.items() if disagreeing({odd[0]: culprit, n: op}))
+    calls = {
+        n: say.call(
+            as_parted(op, meeting[other] if op.stack == culprit.stack else culprit), arguments=True
+        )
+        for n, op in meeting.items()
+    }
     blamed = say.clauses({n: calls[n] for n in odd}, "called", "called")
     first, *rest = blamed + say.clauses(
         {n: call for n, call in calls.items() if n not in odd}, "called", "called"
     )
     message = f"{first} while {say.listed(rest)}"
-    other = next(number for number in meeting if calls[number] != calls[odd[0]])
-    if earlier := slip(*(calls_until(job.ranks[n], culprit) for n in (odd[0], other))):
-        message += f"; they fell out of step at the {say.call(earlier)}, which only some called"
+    if slip := find_slip(job, culprit, (odd[0], other)):
+        return _after_slip(job, slip, "mismatch", odd, message)
     for gone, staying in (odd[0], other), (other, odd[0]):
-        scene = job.ranks[gone], meeting[gone], job.ranks[staying], meeting[staying]
-        if not earlier and (loop := loop_left(*scene, loops)):
-            earlier = meeting[staying]
+        scene = job.ranks[gone], meeting[gone], meeting[staying]
+        if loop := loop_left(*scene, loops):
             message += f"; rank {gone} left the loop at {loop} before rank {staying}"
-    return Diagnosis("mismatch", odd, (earlier or culprit).location, say.sentence(message))
+            return Diagnosis("mismatch", odd, meeting[staying].location, say.sentence(message))
+    stray = None if culprit.is_transfer else find_newcomer(job, culprit, (odd[0], other))
+    if stray and stray.call.sequence < culprit.sequence:
+        return _after_slip(job, stray, "mismatch", odd, message)
+    location = stray.location if stray and stray.rank in odd else culprit.location
+    return Diagnosis("mismatch", odd, location, say.sentence(message))
+
+
+def _after_slip(
+    job: Job, slip: Slip, kind: Literal["mismatch", "deadlock"], ranks: tuple[int, ...], end: str
+) -> Diagnosis:
+    met = job.meetings[slip.call.channel, slip.call.sequence][slip.other]
+    message = (
+        f"rank {slip.rank} called {say.call(slip.call, arguments=True)}, which rank {slip.other} "
+        f"did not, so it met that rank's {say.call(met)}; out of step from there, {end}"
+    )
+    cohorts = job.cohorts(ranks, parted_at=slip.call)
+    return Diagnosis(kind, ranks, slip.location, say.sentence(message), cohorts)
 
 
 def _crash(job: Job) -> Diagnosis | None:
@@ -170,10 +205,9 @@ def _hang(job: Job) -> Diagnosis | None:
         return None
     waiter = next(number for number, them in job.waits_for.items() if them & culprits)
     stalled = job.awaited[waiter]
-    absentee = job.ranks[min(job.waits_for[waiter] & culprits)]
-    skipped = surplus(calls_until(job.ranks[waiter], stalled), calls_until(absentee, stalled))
-    if stalled.is_transfer:  # its two ends are different lines, so histories cannot be aligned
-        skipped = stalled
+    absentee = min(job.waits_for[waiter] & culprits)
+    slip = find_slip(job, stalled, (waiter, absentee))
+    skipped, location = (slip.call, slip.location) if slip else (stalled, stalled.location)
     verb = "matching" if stalled.is_transfer else "joining"
     if stalled.backend == "store":
         verb = "setting the key for"
@@ -182,7 +216,10 @@ def _hang(job: Job) -> Diagnosis | None:
     else:
         effect = f"so {say.waits(job.awaited)}"
     message = f"{say.ranks(culprits)} finished without {verb} the {say.call(skipped)}, {effect}"
-    return Diagnosis("hang", tuple(sorted(culprits)), skipped.location, say.sentence(message))
+    if stalled.connects and stalled.is_batched:
+        message += "; a batch that is a group's first use needs all of the group's ranks"
+    cohorts = job.cohorts(culprits, parted_at=skipped if slip else None)
+    return Diagnosis("hang", tuple(sorted(culprits)), location, say.sentence(message), cohorts)
 
 
 def _deadlock(job: Job) -> Diagnosis | None:
@@ -190,9 +227,25 @@ def _deadlock(job: Job) -> Diagnosis | None:
     if not cycle:
         return None
     awaited = {number: job.awaited[number] for number in cycle}
-    first = max(awaited.values(), key=lambda op: op.backend == "store")
     message = say.cycle({number: say.call(op) for number, op in awaited.items()})
-    return Diagnosis("deadlock", cycle, first.location, message)
+    for number, op in awaited.items():
+        if slip := find_slip(job, op, (number, min(job.waits_for[number]))):
+            return _after_slip(job, slip, "deadlock", cycle, message[0].lower() + message[1:])
+    first = max(awaited.values(), key=lambda op: op.backend == "store")
+    return Diagnosis("deadlock", cycle, first.location, message + _rule_of_nccl(job, awaited))
+
+
+def _rule_of_nccl(job: Job, awaited: dict[int, Operation]) -> str:
+    """Why calls that seem to match do not."""
+    calls = [op for op in awaited.values() if op.backend == "nccl"]
+    batched = {op.group_name for op in calls if op.is_batched}
+    if any(op.group_name in batched and op.is_between_pair for op in calls):
+        return " Without `device_id`, a send or receive in a batch matches only one in a batch."
+    if any(op.connects and op.name not in _CREATING for op in calls):
+        return " The first call of a group, or of a pair of ranks, blocks until all have come."
+    if any(job.ranks[number].queued for number, op in awaited.items() if op.is_transfer):
+        return " Sends and receives that share a stream run one after another, unless batched."
+    return ""
 
 
 def _in_cycles(edges: dict[int, set[int]]) -> tuple[int, ...]:

@@ -104,6 +104,13 @@ class Cluster:
         self._server.drain()
         return self._hub.events()
 
+    def end_jobs(self) -> None:
+        """Before killing a command that is taken to hang: end its ranks, and keep their stacks.
+
+        Each job that is still open then has a `hang` among the `events`.
+        """
+        self._server.end_jobs()
+
     def recover(self) -> Decision | None:
         """After a command has failed: put spares in the place of the nodes at fault, if that helps.
 

@@ -26,6 +26,7 @@ class Fault:
     at: float
     diagnosis: Diagnosis
     injected: bool = False  # it follows from a fault that was asked for
+    survivable: bool = False  # gloo raises an error of its own for it, which the job may expect
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,10 @@ class Hub:
         for world in self._worlds:
             world.end_if_stalled(seconds)
 
+    def end_jobs(self) -> None:
+        for world in self._worlds:
+            world.end()
+
     def events(self) -> list[Event]:
         faults = [fault for world in self._worlds for fault in world.faults()]
         events: list[Event] = [*self._uses, *self._hardware.collectives(), *faults]

@@ -1,5 +1,6 @@
 """The ranks' parts in one operation, as they arrive."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import c4
@@ -54,19 +55,39 @@ class Meeting:
         self._staying = [each for each in self._staying if each not in leaving]
         return leaving
 
+    def dismiss(self) -> list[Part]:
+        leaving, self._staying = self._staying, []
+        return leaving
+
     def refusal(self) -> str | None:
         """NCCL's own error for two ranks on one GPU."""
+        if not self.parts[0].operation.connects:
+            return None
         users: dict[int | None, int] = {}
         for part in sorted(self.parts, key=lambda part: part.rank):
             device = part.issue.device
             first = users.setdefault(device, part.rank)
-            # A barrier has no tensor, so its device is only a guess.
-            if first != part.rank and device is not None and part.issue.name != "barrier":
+            if first != part.rank and device is not None:
                 return (
                     "NCCL error: invalid usage. Duplicate GPU detected : "
                     f"rank {first} and rank {part.rank} both on CUDA device {device}"
                 )
         return None
+
+    def garblers(self) -> list[Part]:
+        """Those whose tensors are not laid out as NCCL takes them to be."""
+        orders = defaultdict(set)
+        for shape, order in (layout for part in self.parts for layout in part.issue.layouts):
+            orders[shape].add(order)
+
+        def is_odd(shape: tuple[int, ...], order: tuple[int, ...]) -> bool:
+            return len(orders[shape]) > 1 and list(order) != sorted(order)
+
+        return [
+            part
+            for part in self.parts
+            if part.issue.is_garbled or any(is_odd(*layout) for layout in part.issue.layouts)
+        ]
 
     def parcels_for(self, rank: int) -> dict[int, bytes]:
         return {
@@ -76,10 +97,10 @@ class Meeting:
         }
 
     def summary(self) -> Completed | None:
-        """None for a meeting that involves no GPU: on gloo, or in init_process_group."""
+        """None for a meeting that moves no GPU's data: on gloo, or to connect."""
         last = self.parts[-1]
         gpus = {p.rank: p.issue.device for p in self.parts if p.issue.device is not None}
-        if not gpus:
+        if not gpus or last.operation.connects:
             return None
         return Completed(
             last.issue.session,
@@ -90,3 +111,36 @@ class Meeting:
             max(part.issue.bytes for part in self.parts),
             None if last.issue.root is None else gpus[last.issue.root],
         )
+
+
+class Meetings:
+    """The open ones of a world."""
+
+    def __init__(self) -> None:
+        self._by_place: dict[object, Meeting] = defaultdict(Meeting)
+        # Gloo's receivers that have taken from any source: no send to them is known to wait.
+        self._listeners: set[tuple[str, int]] = set()
+
+    def enter(self, part: Part) -> list[tuple[Meeting, list[Part]]]:
+        """The parts that can finish now, by their meeting."""
+        operation = part.operation
+        meeting = self._by_place[operation.channel, operation.sequence]
+        finishing = [(meeting, meeting.enter(part))]
+        if meeting.is_over:
+            self.cancel(part)
+        if operation.name == "recv_any_source":
+            self._listeners.add((operation.group, part.rank))
+            finishing += [(m, m.dismiss()) for m in self._by_place.values() if self._is_heard(m)]
+        elif self._is_heard(meeting):
+            finishing.append((meeting, meeting.dismiss()))
+        return finishing
+
+    def cancel(self, part: Part) -> None:
+        self._by_place.pop((part.operation.channel, part.operation.sequence), None)
+
+    def clear(self) -> None:
+        self._by_place.clear()
+
+    def _is_heard(self, meeting: Meeting) -> bool:
+        first = meeting.parts[0].operation
+        return first.name == "send" and (first.group, first.members[1]) in self._listeners

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from cluster_model._world import World
 
 Answer = Callable[[Reply, Sequence[bytes]], None]
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared(stack: tuple[str, ...]) -> tuple[str, ...]:
+    """A long job makes the same calls again and again."""
+    return stack
 
 
 @dataclass(eq=False)
@@ -73,6 +80,9 @@ class Member:
             issue.caller,
             issue.backend,
             issue.needs,
+            _shared(issue.stack),
+            issue.connects,
+            issue.is_batched,
         )
         # A rank that sends to itself is at both ends of one channel.
         side = operation.channel, issue.name == "recv"
@@ -91,6 +101,7 @@ class Member:
     def record(self) -> c4.Rank:
         started = tuple(op for work, op in self.operations.items() if work not in self.held)
         rank = c4.Rank(self.end or "running", started, None, tuple(self.groups), self.failure)
+        rank = replace(rank, queued=len(self.held))
         if self.pauses and not self.end:
             failure = self.pauses[0]
             return replace(rank, state="crashed" if failure else "finished", failure=failure)

@@ -60,12 +60,14 @@ class Join(_Message):
     pid: int
     launch: str | None  # set if this is the launcher's worker with the index `rank`
     reusable: bool  # whether a later, unrelated world may have the same name
+    on_gloo: bool  # its default group has no NCCL
     last_words: LastWords
 
 
 class Create(_Message):
     group: Group
     timeout: float  # seconds
+    backend: Literal["nccl", "gloo"]
 
 
 class Issue(_Message):
@@ -75,10 +77,13 @@ class Issue(_Message):
     members: tuple[int, ...]
     location: str | None = None
     caller: str | None = None
+    stack: tuple[str, ...] = ()
     unwinding: Failure | None = None
     arguments: str = ""
     backend: Literal["nccl", "gloo", "store"] = "nccl"
     needs: tuple[int, ...] | None = None
+    connects: bool = False
+    is_batched: bool = False
     is_internal: bool = False  # a part of moving a collective along trees
     after: tuple[int, ...] = ()  # works that its stream waits for
     register: str | None = None  # for a store, the folder that lists the processes which opened it
@@ -88,6 +93,9 @@ class Issue(_Message):
     parcels: dict[int, int] = {}  # receiving rank -> index of its blob
     sent: tuple[int, ...] = ()
     expected: tuple[int, ...] = ()
+    # Of the tensors that move as they lie in memory: the shape, and the order of its dimensions.
+    layouts: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()
+    is_garbled: bool = False  # whatever the other ranks' layouts are
 
 
 class Wait(_Message):

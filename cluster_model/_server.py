@@ -44,6 +44,10 @@ class Server:
         if self._bug:
             raise RuntimeError("the hub of the simulated cluster failed") from self._bug
 
+    def end_jobs(self) -> None:
+        with self._lock:
+            self._hub.end_jobs()
+
     def close(self) -> None:
         self._is_closing.set()
         self._watcher.join()

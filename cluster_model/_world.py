@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from cluster_model._certainty import Suspicion, key_may_come, waiting_on_store
 from cluster_model._events import Fault
 from cluster_model._hardware import Hardware
 from cluster_model._loops import loops_around
-from cluster_model._meeting import Meeting, Part
+from cluster_model._meeting import Meeting, Meetings, Part
 from cluster_model._member import Answer, Member
 from cluster_model._messages import (
     Create,
@@ -39,7 +39,9 @@ class World:
         self.slowness: Fault | None = None
         self.patience = math.inf  # seconds, after which a stall is ended
         self._root, self._hardware = root, hardware
-        self._meetings: dict[object, Meeting] = defaultdict(Meeting)
+        self._meetings = Meetings()
+        self._has_nccl = False
+        self._garbled: dict[str | None, Fault] = {}  # by location
         self._races: list[tuple[Touch, c4.Race]] = []
         self._suspicion: Suspicion | None = None
         self._verdict: Fault | None = None
@@ -53,6 +55,7 @@ class World:
 
     def admit(self, join: Join, answer: Answer) -> Member:
         self._note(join)
+        self._has_nccl |= not join.on_gloo
         self.roster.add(member := Member(self, join, answer, self._hardware.usual_gpu(join.rank)))
         return member
 
@@ -65,6 +68,7 @@ class World:
             case Create():
                 member.groups.append(message.group)
                 member.timeout = min(member.timeout, message.timeout)
+                self._has_nccl |= message.backend == "nccl"
             case Issue():
                 member.add(message, blobs)
                 self._advance([member])
@@ -116,8 +120,15 @@ class World:
     def end_if_stalled(self, seconds: float) -> None:
         present, seconds = self.roster.present, min(seconds, self.patience)
         is_stalled = any(member.is_expecting or member.is_hung for member in present)
-        if self._error or not is_stalled or time.monotonic() - self._latest[1] < seconds:
+        if is_stalled and time.monotonic() - self._latest[1] >= seconds:
+            self.end(seconds)
+
+    def end(self, seconds: float | None = None) -> None:
+        """End a job that is taken to hang, with a diagnosis that has every rank's stack."""
+        present = self.roster.present
+        if self._error or not present:
             return
+        seconds = round(time.monotonic() - self._latest[1]) if seconds is None else seconds
         ranks = self.roster.records(unseen=c4.Rank("running"))
         running = (member.join for member in present if member.is_running)
         for rank, (location, stack) in _last_words.end(running, self._root).items():
@@ -128,19 +139,22 @@ class World:
         self.convict(Fault(*self._latest, c4.describe_stall(ranks, seconds)))
 
     def convict(self, fault: Fault) -> None:
-        self._verdict, self._error = fault, f"Simulated NCCL: {fault.diagnosis.message}"
+        source = "Simulated NCCL" if self._has_nccl else "FastCI"
+        self._verdict, self._error = fault, f"{source}: {fault.diagnosis.message}"
         self._release_all()
 
     def faults(self) -> list[Fault]:
-        """Races first, since a wrong value may be why a rank later failed."""
+        """Wrong values first, since they may be why a rank later failed."""
         # Ranks that never joined are not coming now, but nothing is known against them.
         last = self._verdict if self._error else self._judge(unseen=c4.Rank("stopped"))
-        faults = []
+        faults = [*self._garbled.values()]
         for diagnosis in c4.diagnose_races(race for _, race in self._races):
             touch = next(t for t, race in self._races if race.location == diagnosis.location)
             faults.append(Fault(touch.session, touch.at, diagnosis))
         if last and self.has_victim and last.diagnosis.kind in ("crash", "hang"):
             last = replace(last, injected=True)
+        if last and not self._has_nccl and (last.diagnosis.kind == "crash" or not self._error):
+            last = replace(last, survivable=True)
         return [*faults, *dict.fromkeys(filter(None, [self.slowness, last]))]
 
     def _pause(self, member: Member, pause: Pause) -> None:
@@ -162,12 +176,16 @@ class World:
             if not (part := members[-1].start_next()):
                 members.pop()
                 continue
-            place = part.operation.channel, part.operation.sequence
-            meeting = self._meetings[place]
-            leaving = meeting.enter(part)
-            if meeting.is_over:
-                del self._meetings[place]
-            members += self._release(meeting, leaving)
+            # Gloo would connect such a group at random, out of sight.
+            if part.issue.connects and part.issue.backend == "gloo" and self._clashes(part):
+                continue
+            for meeting, leaving in self._meetings.enter(part):
+                members += self._release(meeting, leaving)
+
+    def _clashes(self, part: Part) -> bool:
+        groups = (group for member in self.roster.members for group in member.groups)
+        given = {group.members for group in groups if group.name == part.operation.group_name}
+        return sum(len(members) > 1 for members in given) > 1
 
     def _release(self, meeting: Meeting, parts: list[Part]) -> list[Member]:
         leaving = [(self.roster.by_rank[part.rank], part.issue.work) for part in parts]
@@ -180,6 +198,9 @@ class World:
         if summary and (found := self._hardware.obstacle(summary)):
             self.convict(Fault(*self._latest, found, injected=True))
             return []
+        if garblers := {part.rank: part.operation for part in meeting.garblers()}:
+            found = c4.describe_garbling(garblers)
+            self._garbled.setdefault(found.location, Fault(*self._latest, found))
         schedule = self._hardware.carry(meeting, summary)
         for member, work in leaving:
             member.unfinished.pop(work, None)
@@ -208,7 +229,7 @@ class World:
         part = member.unfinished.pop(work, None)
         if part and part.issue.register:  # whether a key came late is no part of the history
             del member.operations[work]
-            self._meetings.pop((part.operation.channel, part.operation.sequence), None)
+            self._meetings.cancel(part)
         if self._suspicion and (member, work) in self._suspicion.awaited:
             self._drop_suspicion()
 

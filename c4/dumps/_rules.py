@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from c4 import _wording as say
-from c4._history import surplus
+from c4._history import find_slip
+from c4._job import Job
 from c4._records import Diagnosis, Group, Operation, Rank, Stack
 from c4._rules import diagnose
 from c4._stalls import Snapshot, Stall, describe_blocked
@@ -106,12 +107,13 @@ def _with_skipped_call(
     if stall.call.is_transfer or found.ranks[0] not in stall.absent:
         return found
     view, number = views[stall.call.group], stall.call.sequence
-    theirs = view.history(found.ranks[0], number)
-    skipped = surplus(view.history(min(stall.calls), number), theirs)
-    if not theirs or skipped.location == found.location:
+    pair = min(stall.calls), found.ranks[0]
+    job = Job({rank: Rank("finished", tuple(view.history(rank, number))) for rank in pair})
+    slip = find_slip(job, job.ranks[pair[0]].operations[-1], pair)
+    if not slip or slip.location == found.location:
         return found
-    message = f"{found.message[:-1]}; they fell out of step at the {say.call(skipped)}"
-    return replace(found, location=skipped.location, message=say.sentence(message))
+    message = f"{found.message[:-1]}; they fell out of step at the {say.call(slip.call)}"
+    return replace(found, location=slip.location, message=say.sentence(message))
 
 
 def _holds_all(stall: Stall, view: GroupView) -> bool:

@@ -1,6 +1,8 @@
 """`fastci sim`: any command on the simulated cluster."""
 
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
@@ -23,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--gpus", type=int, default=8, metavar="N", help="how many (default: 8)")
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")
+    add("--python", metavar="PATH", help="the project's interpreter, whose commands come first")
     add("--topology", metavar="NAME", help="a preset or a file (default: dgx-a100)")
     add("--trees", action="store_true", help="move collectives along ForestColl's trees")
     add(
@@ -52,18 +55,20 @@ def main(arguments: Namespace) -> int:
     command = arguments.passed_on
     if not command:
         raise UserError("name the command after --, as in: fastci sim -- torchrun train.py")
-    program = shutil.which(command[0])
-    if not program:
-        raise UserError(f"there is no command {command[0]!r}; is its environment activated?")
+    python = arguments.python and find_python(arguments.python)
+    program = _program(command[0], python)
+    # A launcher such as torchrun sits beside the interpreter that it runs in.
+    beside = shutil.which("python", path=Path(program).parent)
     environment = project_environment()
     try:
         with _cluster(arguments) as cluster:
-            # A launcher such as torchrun sits beside the interpreter that it runs in.
-            python = shutil.which("python", path=Path(program).parent) or find_python(None)
-            cluster_model.prepare(python, environment)
-            status, restarts = _run(
-                command, _simulating(environment, cluster), cluster, arguments.spares
-            )
+            cluster_model.prepare(python or beside or find_python(None), environment)
+            environment = _simulating(environment, cluster)
+            if python:
+                environment["PATH"] = os.pathsep.join(
+                    [str(Path(python).parent), environment["PATH"]]
+                )
+            status, restarts = _run([program, *command[1:]], environment, cluster, arguments.spares)
             events, misses = cluster.events(), cluster.misses()
     except cluster_model.SimulationUnavailable as error:
         raise UserError(str(error)) from error
@@ -83,7 +88,40 @@ def main(arguments: Namespace) -> int:
             "restarts": restarts,
         }
         write_json(arguments.json, report)
-    return int(bool(status or activity.diagnoses or misses))
+    found = [
+        each for each in _faults(events) if not each.injected and (status or not each.survivable)
+    ]
+    _say(printable(_last_words(Path(program).name, status, found, has_misses=bool(misses))))
+    return int(bool(status or found or misses))
+
+
+def _program(name: str, python: str | None) -> str:
+    if python and name in ("python", "python3"):
+        return python
+    program = (python and shutil.which(name, path=Path(python).parent)) or shutil.which(name)
+    if not program:
+        raise UserError(
+            f"there is no command {name!r}. Activate its environment, or name that environment's "
+            "Python with --python."
+        )
+    return program
+
+
+def _last_words(
+    program: str, status: int, faults: list[cluster_model.Fault], has_misses: bool
+) -> str:
+    ending = f"exited with status {status}"
+    if status < 0:
+        ending = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    if faults:
+        first = faults[0].diagnosis
+        cause = f"a {first.kind}{f' at {first.location}' * bool(first.location)}"
+        return f"the command failed with {cause}; {program} {ending}"
+    if status:
+        return f"the command failed: {program} {ending}"
+    if has_misses:
+        return f"the command failed to meet an injected fault; {program} {ending}"
+    return "the command passed on simulated GPUs"
 
 
 def _cluster(arguments: Namespace) -> cluster_model.Cluster:

@@ -125,6 +125,40 @@ def test_uses_of_one_helper_are_told_apart_by_their_callers():
     )
 
 
+def from_lines(*lines, name="all_reduce", arguments="SUM"):
+    """A call that the job reaches through these lines, from the outermost."""
+    stack = tuple(f"job.py:{line} in step" for line in lines)
+    return call(lines[-1], range(2), name, arguments=arguments, stack=stack)
+
+
+def training(rank, steps):
+    """Ranks rightly broadcast from different lines, and log through one helper."""
+    broadcast = from_lines(10 + rank, name="broadcast")
+    logs = [from_lines(20, 90, 99), from_lines(21, 90, 99), from_lines(22, 91, 99, arguments="MAX")]
+    return [logs[0], broadcast, *logs[1:]] * steps
+
+
+@pytest.mark.parametrize("stray", [(50,), (50, 90, 99)], ids=["direct", "through the helper"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_stray_calls_are_blamed_at_their_own_line(stray, count):
+    for chance in map(random.Random, range(20)):
+        programs = {rank: training(rank, 4) for rank in range(2)}
+        place = chance.randrange(4, 16)
+        programs[chance.randrange(2)][place:place] = [from_lines(*stray)] * count
+        found = diagnose(play(programs))
+        assert "job.py:50" in found.message
+        assert found.location == "job.py:50"
+
+
+def test_lines_that_rightly_differ_are_not_taken_for_a_slip():
+    for place in range(16):
+        programs = {rank: training(rank, 4) for rank in range(2)}
+        programs[0][place] = odd = replace(programs[0][place], arguments="MIN")
+        found = diagnose(play(programs))
+        assert found.location == odd.location
+        assert "out of step" not in found.message
+
+
 @pytest.mark.parametrize("length", [2, 3, 6])
 def test_only_the_cycle_is_blamed_for_a_deadlock(length):
     waits_for = {rank: (rank + 1) % length for rank in range(length)} | {7: 0, 8: 7}

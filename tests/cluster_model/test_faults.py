@@ -3,7 +3,9 @@ import json
 import re
 from pathlib import Path
 
-JOB = "faults public_bugs"
+from cluster_model import Fault
+
+JOB = "faults public_bugs nccl_faults gloo_faults"
 
 
 def marked(scenario):
@@ -41,4 +43,28 @@ def test_each_cohort_has_its_stack(job):
     assert (raised.ranks, waiting.ranks, waiting.waits_for) == ((1,), (0, 2), (1,))
     assert raised.stack[-1] == f"{diagnosis.location} in a_rank_raises_before_the_others_arrive"
     assert waiting.stack[0].startswith("scenarios.py:")
-    assert re.fullmatch(r"torch/distributed/distributed_c10d.py:\d+ in barrier", waiting.stack[-1])
+    assert not any("torch/" in frame for frame in waiting.stack)
+
+
+def test_the_stacks_of_a_slip_are_those_where_the_ranks_parted(job):
+    (found,) = job.diagnoses("a_stray_scalar_shows_only_where_a_sum_meets_a_maximum")
+    stray, right = found.cohorts
+    assert f"(called from {found.location}), which rank 1 did not" in found.message
+    assert stray.stack[-2].startswith(f"{found.location} in ")
+    assert right.stack[-2].endswith(" in log_metrics")
+
+
+def test_a_deadlock_that_rests_on_a_rule_of_nccl_names_it(job):
+    rules = {
+        "a_ring_of_plain_calls_shares_one_stream": "share a stream",
+        "a_batched_send_meets_a_plain_receive": "matches only one in a batch",
+        "groups_are_first_used_in_opposite_orders": "first call of a group",
+        "a_batch_of_two_ranks_is_the_first_use_of_a_group": "needs all of the group's ranks",
+    }
+    for scenario, words in rules.items():
+        assert words in job.diagnoses(scenario)[0].message
+
+
+def test_only_on_gloo_may_a_job_be_meant_to_survive_a_crash(job):
+    survivable = {fault.session for fault in job.of(Fault) if fault.survivable}
+    assert survivable == {"a_rank_raises_on_gloo"}

@@ -1,6 +1,6 @@
 from cluster_model import Collective
 
-JOB = "healthy"
+JOB = "healthy nccl_rules"
 
 
 def test_it_passes_without_a_diagnosis(job, scenario):

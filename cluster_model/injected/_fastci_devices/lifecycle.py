@@ -25,8 +25,8 @@ from _fastci_devices.world import World
 class _Default:
     """The state of the default process group."""
 
-    world: World | None = None  # joined only once NCCL is asked for
-    is_nccl: bool = False  # so that every rank is in the world from its start
+    world: World | None = None  # joined only once NCCL or gloo is asked for
+    backend: str | None = None  # if it is one of those, every rank is in the world from its start
     is_starting: bool = False
     starts: int = 0
 
@@ -43,8 +43,18 @@ def install() -> None:
     os.register_at_fork(after_in_child=_disown_worlds)
 
 
-def nccl_world() -> World | None:
-    return _default.world if _default.is_nccl and not _default.is_starting else None
+def whole_world() -> World | None:
+    """The default group's, if all its ranks are in it."""
+    return _default.world if _default.backend and not _default.is_starting else None
+
+
+def world_of_gloo_group(store: Any, rank: int, size: int) -> World | None:
+    if not _default.is_starting:
+        return whole_world()
+    try:
+        return world_of_group(store, rank, size, is_subgroup=False) if _default.backend else None
+    except RuntimeError:  # gloo can do with a store that has no `compare_set`
+        return None
 
 
 def world_of_group(store: Any, rank: int, size: int, *, is_subgroup: bool) -> World:
@@ -55,8 +65,12 @@ def world_of_group(store: Any, rank: int, size: int, *, is_subgroup: bool) -> Wo
     if not _default.world:
         # torchrun's store outlives a process group.
         count = _default.starts if "TORCHELASTIC_RUN_ID" in os.environ else ""
-        _default.world = World(f"{_name_in(store)}/{count}", rank, size)
+        _default.world = _join_default(f"{_name_in(store)}/{count}", rank, size)
     return _default.world
+
+
+def _join_default(name: str, rank: int, size: int, *, reusable: bool = False) -> World:
+    return World(name, rank, size, reusable=reusable, on_gloo=_default.backend == "gloo")
 
 
 def _name_in(store: Any) -> str:
@@ -73,8 +87,8 @@ def _joining(init: Callable[..., None]) -> Callable[..., None]:
         _default.is_starting = True
         _default.starts += 1
         try:
-            _default.is_nccl = torch_private.uses_nccl(given.get("backend"), given.get("device_id"))
-            if _default.is_nccl:
+            _default.backend = _watched_backend(given.get("backend"), given.get("device_id"))
+            if _default.backend:
                 _meet_before_rendezvous(given)
             return init(*arguments, **options)
         except BaseException:
@@ -86,13 +100,19 @@ def _joining(init: Callable[..., None]) -> Callable[..., None]:
     return init_process_group
 
 
+def _watched_backend(backend: str | None, device: object) -> str | None:
+    if torch_private.uses_nccl(backend, device):
+        return "nccl"
+    return "gloo" if backend is None or "gloo" in str(backend).lower() else None
+
+
 def _meet_before_rendezvous(given: dict[str, Any]) -> None:
     """A TCP store blocks until every rank has come. Wait at the hub instead, where that is seen."""
     place = _place_on_network(given)
     if not place:
         return
     port, rank, size = place
-    _default.world = World(f"port/{port}", rank, size, reusable=True)
+    _default.world = _join_default(f"port/{port}", rank, size, reusable=True)
     seconds = (given.get("timeout") or timedelta(minutes=10)).total_seconds()
     number = _default.world.announce(name="init_process_group", group="", members=[*range(size)])
     if not _default.world.await_peers(number, seconds):
@@ -123,7 +143,7 @@ def _leave_default_world() -> None:
     leaving, _default.world = _default.world, None
     if leaving in world.joined:
         failure = frames.failure(sys.exc_info()[1] or _uncaught())
-        leaving.leave(failure, linger=failure is not None)
+        leaving.leave(failure, linger=failure is not None and not _default.is_starting)
 
 
 def _watch_multiprocessing() -> None:

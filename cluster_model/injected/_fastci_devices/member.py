@@ -23,7 +23,7 @@ numbers = itertools.count()
 
 
 class Member:
-    def __init__(self, name: str, rank: int, size: int, *, reusable: bool) -> None:
+    def __init__(self, name: str, rank: int, size: int, *, reusable: bool, on_gloo: bool) -> None:
         self._link, self._rank = Link(), rank
         self._threads = {threading.main_thread().ident}  # those that may issue an operation
         self._waiting: dict[int, int] = {}  # work -> thread
@@ -39,6 +39,7 @@ class Member:
             pid=os.getpid(),
             launch=launch if index == rank else None,
             reusable=reusable,
+            on_gloo=on_gloo,
             last_words={
                 "signal": last_words.SIGNAL,
                 "file": last_words.prepare(),
@@ -46,9 +47,9 @@ class Member:
             },
         )
 
-    def create_group(self, name: str, members: list[int], timeout: float) -> None:
+    def create_group(self, name: str, members: list[int], timeout: float, backend: str) -> None:
         group = {"name": name, "members": members, "location": frames.here()}
-        self._link.tell("create", group=group, timeout=timeout)
+        self._link.tell("create", group=group, timeout=timeout, backend=backend)
 
     def announce(self, blobs: Sequence[bytes] = (), **fields: object) -> int:
         self._threads.add(threading.get_ident())
@@ -60,13 +61,18 @@ class Member:
             work=number,
             location=location,
             caller=caller,
+            stack=frames.stack(),
             unwinding=unwinding,
             **fields,
         )
         return number
 
     def await_peers(
-        self, number: int, seconds: float, is_over: Callable[[], bool] | None = None
+        self,
+        number: int,
+        seconds: float,
+        is_over: Callable[[], bool] | None = None,
+        waiter: str = "host",
     ) -> bool:
         """Block in an operation that was only announced. False if that takes longer than `seconds`.
 
@@ -76,7 +82,7 @@ class Member:
             return True
         deadline = clock.now() + seconds
         with self._waiting_for(number):
-            while not self._ask(number, "host", _LOOK_SECONDS if is_over else seconds):
+            while not self._ask(number, waiter, _LOOK_SECONDS if is_over else seconds):
                 if (has_come := bool(is_over and is_over())) or clock.now() >= deadline:
                     self._link.tell("resume", work=number)
                     return has_come

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -25,6 +26,8 @@ from _fastci_devices import (
     trees,
     world,
 )
+from _fastci_devices.buffers import Buffers
+from _fastci_devices.communicators import Communicator, Communicators
 from _fastci_devices.work import Lane, Work
 from _fastci_devices.world import World
 
@@ -32,14 +35,24 @@ from _fastci_devices.world import World
 @dataclass
 class _Group:
     world: World
-    name: str
     members: list[int]  # their ranks in the world
     rank: int  # within the group
-    device: int | None = None  # the last one that it used
+    communicators: Communicators
+    batch_device: int | None = None
     on_trees: int = 0  # how many of its collectives have moved along them
+
+    def connect(self, communicator: Communicator, device: int, **call: object) -> None:
+        if len(communicator.members) > 1:
+            self.world.connect(
+                group=f"{communicator.name}/connect",
+                members=communicator.members,
+                device=cuda.visible()[device],
+                **call,
+            )
 
 
 _groups: list[_Group] = []
+_splits: Counter[object] = Counter()  # by world and members
 
 
 class _StandIn(type):
@@ -61,11 +74,11 @@ class ProcessGroupNCCL(metaclass=_StandIn):
             raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
         members = list(getattr(options, "global_ranks_in_group", ()))
         joined = lifecycle.world_of_group(store, rank, size, is_subgroup=bool(members))
-        group = _Group(joined, getattr(options, "group_name", ""), members or [*range(size)], rank)
+        name, members = getattr(options, "group_name", ""), members or [*range(size)]
         timeout = getattr(options, "_timeout", None) or cls.Options._timeout
-        joined.create_group(group.name, group.members, timeout.total_seconds())
+        joined.create_group(name, members, timeout.total_seconds(), "nccl")
         injection.watch_steps()
-        _groups.append(group)
+        _groups.append(_Group(joined, members, rank, Communicators(name, members, rank)))
         number = len(_groups) - 1
         return torch_private.make_backend(
             store, rank, size, lambda name: native.library.fastci_add_backend(name.encode(), number)
@@ -75,7 +88,7 @@ class ProcessGroupNCCL(metaclass=_StandIn):
 def install() -> None:
     native.serve(
         "issue(int group, str name, Tensor[] inputs, Tensor[] outputs, int? peer, int? op, "
-        "float? factor, bool batched) -> int",
+        "float? factor, int? place_in_batch) -> int",
         _issue,
     )
     native.serve("wait(int group, int[] works, str waiter) -> bool", _wait)
@@ -83,6 +96,32 @@ def install() -> None:
     native.serve("touch(int work, bool surely) -> ()", _touch)
     torch_private.replace_nccl(ProcessGroupNCCL)
     torch_private.wrap_distributed("split_group", _by_new_group)
+    torch_private.wrap_distributed("_new_process_group_helper", _binding)
+
+
+def _binding(create: Callable[..., object]) -> Callable[..., object]:
+    """With `device_id`, a group connects as it is made."""
+
+    @functools.wraps(create)
+    def create_and_bind(*arguments: object, **options: object) -> object:
+        device = inspect.signature(create).bind(*arguments, **options).arguments.get("device_id")
+        before, made = len(_groups), create(*arguments, **options)
+        if device is not None and device.type == "cuda":
+            for group in _groups[before:]:
+                _bind(group, device.index)
+        return made
+
+    return create_and_bind
+
+
+def _bind(group: _Group, device: int) -> None:
+    if getattr(dist.group.WORLD, "bound_device_id", None):
+        # It is split from the default group, so its ranks find each other by their list alone.
+        _splits[key := (group.world, *group.members)] += 1
+        group.communicators.name = f"split {_splits[key]} of {group.members}"
+    call = "new_group" if dist.is_initialized() else "init_process_group"
+    group.communicators.bound = device
+    group.communicators.get(device, None, lambda new: group.connect(new, device, name=call))
 
 
 def _by_new_group(split: Callable[..., object]) -> Callable[..., object]:
@@ -118,7 +157,7 @@ def _issue(
     peer: int | None,
     op: int | None,
     factor: float | None,
-    batched: bool,
+    place_in_batch: int | None,
 ) -> int:
     group = _groups[number]
     members, size = group.members, len(group.members)
@@ -127,46 +166,61 @@ def _issue(
     reduction = None if op is None else payload.REDUCTIONS[op]
     for tensor in inputs + outputs:
         payload.check(tensor, reduction)
-        group.device = tensor.get_device()
-    injection.before_operation(group.world, _gpu_of(group))
+    device = _device_of(group, outputs if name == "scatter" else inputs or outputs, place_in_batch)
+    gpu = cuda.visible()[device]
+    injection.before_operation(group.world, gpu)
+    buffers = Buffers.of(name, inputs, outputs, size, peer if peer == group.rank else None)
+    name, inputs, outputs = name.removesuffix("_single"), buffers.inputs, buffers.outputs
     route = routing.route(name, inputs, outputs, group.rank, size, peer or 0)
 
-    fields: dict[str, object] = {"members": members}
-    arguments = [route.arguments, reduction]
-    lane = Lane(number)
-    if name in ("send", "recv") and peer is not None:
+    fields: dict[str, object] = {"name": name, "members": members}
+    call, arguments, is_transfer = name, [route.arguments, reduction], name in ("send", "recv")
+    if is_transfer and peer is not None:
         ends = [members[group.rank], members[peer]]
         fields["members"] = ends if name == "send" else ends[::-1]
-        # NCCL gives each pair of ranks a stream of its own, except in a batch.
-        lane = lane if batched else Lane(number, peer)
+        call = f"{name} {'to' if name == 'send' else 'from'} rank {members[peer]}"
     elif peer is not None:
         fields["root"] = members[peer]
         arguments.append(f"root {members[peer]}")
     elif name == "all_to_all":
         fields["sent"] = [tensor.numel() for tensor in inputs]
         fields["expected"] = [tensor.numel() for tensor in outputs]
+    described = ", ".join(filter(None, arguments))
+    is_batched = place_in_batch is not None
+    communicator = group.communicators.get(
+        device,
+        peer if is_transfer and not is_batched else None,
+        lambda new: group.connect(
+            new, device, name=call, arguments=described, is_batched=is_batched
+        ),
+    )
+    fields |= {"group": communicator.name, "arguments": described, "device": gpu}
+    fields["bytes"] = route.size
 
     receives = {members[source]: tensor for source, tensor in route.receives.items()}
-    device = None if name == "barrier" else group.device
-    work = Work(lane, list(route.sends.values()), receives, reduction, device)
-    fields |= {"name": name, "group": group.name, "device": _gpu_of(group), "bytes": route.size}
-    fields["arguments"] = ", ".join(filter(None, arguments))
+    lane, reads = Lane(number, communicator), list(route.sends.values())
+    work = Work(lane, reads, receives, reduction, None if name == "barrier" else device)
     if trees.can_carry(name, size, inputs + outputs):
         group.on_trees += 1
-        call = fields | {"group": f"{group.name}/trees/{group.on_trees}"}
-        buffers = inputs, outputs if receives else []
+        on_trees = fields | {"group": f"{communicator.name}/trees/{group.on_trees}"}
+        moved = inputs, outputs if receives else []
         work.tree = trees.Tree(
-            group.world.relay, call, members[group.rank], *buffers, reduction, factor
+            group.world.relay, on_trees, members[group.rank], *moved, reduction, factor
         )
+    fields |= {"layouts": list(buffers.layouts), "is_garbled": buffers.is_garbled}
     sends = {members[to]: tensor for to, tensor in route.sends.items()}
-    return group.world.issue(work, sends, factor, **fields)
+    ahead = communicator.ahead(is_transfer=is_transfer, continues_batch=bool(place_in_batch))
+    issued = group.world.issue(work, sends, factor, ahead, is_batched=is_batched, **fields)
+    communicator.enqueue(issued, name, peer, route.size)
+    return issued
 
 
-def _gpu_of(group: _Group) -> int:
-    """Before the group has seen a tensor, guess as torch does for a barrier."""
-    gpus = cuda.visible()
-    guess = group.members[group.rank] % len(gpus)
-    return gpus[guess if group.device is None else group.device]
+def _device_of(group: _Group, tensors: list[Tensor], place_in_batch: int | None) -> int:
+    device = tensors[0].get_device() if tensors else group.communicators.device_for_barrier()
+    if place_in_batch and device != group.batch_device:
+        raise RuntimeError("Expecting one tensor only but got multiple (a batch on several GPUs)")
+    group.batch_device = device
+    return device
 
 
 def _wait(number: int, works: list[int], waiter: str) -> bool:

@@ -43,12 +43,15 @@ def check(tensor: Tensor, reduction: str | None) -> None:
         raise ValueError(f"Cannot use ReduceOp.{reduction} with NCCL")
     if reduction == "AVG" and tensor.dtype == torch.bool:
         raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
+    if reduction == "PREMUL_SUM" and not tensor.is_floating_point():
+        raise TypeError("PreMulSum Data type must be half, float, or double")
+    if reduction and tensor.dtype in (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz):
+        raise RuntimeError("Unsupported Float8 type for NCCL reduction")
 
 
 def on_host(tensor: Tensor, factor: float | None) -> Tensor:
-    source = _in_memory_order(tensor)
     # A blocking copy would count as the host waiting for its stream.
-    host = source.new_empty(source.shape, device="cpu").copy_(source, non_blocking=True)
+    host = tensor.new_empty(tensor.shape, device="cpu").copy_(tensor, non_blocking=True)
     return host if factor is None else host.mul_(factor)
 
 
@@ -89,14 +92,4 @@ def unpack(contents: list[bytearray | mmap.mmap], reduction: str | None, into: T
 
 
 def fill(tensor: Tensor, value: Tensor) -> None:
-    target = _in_memory_order(tensor)
-    target.copy_(value.view(target.shape))
-
-
-def _in_memory_order(tensor: Tensor) -> Tensor:
-    """NCCL moves a channels-last tensor as it lies in memory."""
-    if not tensor.is_contiguous() and tensor.dim() in (4, 5):
-        channels_last = tensor.movedim(1, -1)
-        if channels_last.is_contiguous():
-            return channels_last
-    return tensor
+    tensor.copy_(value.view(tensor.shape))

@@ -26,10 +26,10 @@ def route(
     def one_each(tensors: list[Tensor], own: Tensor | None = None) -> dict[int, Tensor]:
         if len(tensors) != size:
             raise ValueError(f"{name} needs a list of {size} tensors, but got {len(tensors)}")
-        if own is not None and _describe([own]) != _describe([tensors[rank]]):
+        if own is not None and describe([own]) != describe([tensors[rank]]):
             raise ValueError(
-                f"{name} of {_describe([own])} does not fit its place in the list, "
-                f"which holds {_describe([tensors[rank]])}"
+                f"{name} of {describe([own])} does not fit its place in the list, "
+                f"which holds {describe([tensors[rank]])}"
             )
         return dict(enumerate(tensors))
 
@@ -38,31 +38,31 @@ def route(
         case "barrier":
             return Route({}, {}, "", 0)
         case "send":
-            return Route({peer: inputs[0]}, {}, _describe(inputs), _bytes(inputs))
+            return Route({peer: inputs[0]}, {}, describe(inputs), _bytes(inputs))
         case "recv":
-            return Route({}, {peer: outputs[0]}, _describe(outputs), _bytes(outputs))
+            return Route({}, {peer: outputs[0]}, describe(outputs), _bytes(outputs))
         case "all_reduce":
-            return Route(everyone(inputs), everyone(outputs), _describe(inputs), _bytes(inputs))
+            return Route(everyone(inputs), everyone(outputs), describe(inputs), _bytes(inputs))
         case "reduce":
             receives = everyone(outputs) if is_root else {}
-            return Route({peer: inputs[0]}, receives, _describe(inputs), _bytes(inputs))
+            return Route({peer: inputs[0]}, receives, describe(inputs), _bytes(inputs))
         case "broadcast":
             sends = {to: inputs[0] for to in range(size) if is_root and to != rank}
             receives = {} if is_root else {peer: outputs[0]}
-            return Route(sends, receives, _describe(inputs), _bytes(inputs))
+            return Route(sends, receives, describe(inputs), _bytes(inputs))
         case "all_gather":
             receives = one_each(outputs, inputs[0])
-            return Route(everyone(inputs), receives, _describe(outputs), _bytes(outputs))
+            return Route(everyone(inputs), receives, describe(outputs), _bytes(outputs))
         case "reduce_scatter":
             sends = one_each(inputs, outputs[0])
-            return Route(sends, everyone(outputs), _describe(inputs), _bytes(inputs))
+            return Route(sends, everyone(outputs), describe(inputs), _bytes(inputs))
         case "gather":
             receives = one_each(outputs, inputs[0]) if is_root else {}
-            arguments = _describe(outputs if is_root else inputs)
+            arguments = describe(outputs if is_root else inputs)
             return Route({peer: inputs[0]}, receives, arguments, _bytes(inputs) * size)
         case "scatter":
             sends = one_each(inputs, outputs[0]) if is_root else {}
-            arguments = _describe(inputs if is_root else outputs)
+            arguments = describe(inputs if is_root else outputs)
             return Route(sends, {peer: outputs[0]}, arguments, _bytes(outputs) * size)
         case "all_to_all":  # sizes rightly differ between ranks, and are compared pair by pair
             dtypes = "/".join(sorted({_dtype(tensor) for tensor in inputs + outputs}))
@@ -70,7 +70,7 @@ def route(
     raise NotImplementedError(name)
 
 
-def _describe(tensors: Sequence[Tensor]) -> str:
+def describe(tensors: Sequence[Tensor]) -> str:
     """As in "8 x float32". NCCL sees counts, never shapes."""
     parts = [f"{tensor.numel()} x {_dtype(tensor)}" for tensor in tensors]
     return parts[0] if len(set(parts)) == 1 else " + ".join(parts)

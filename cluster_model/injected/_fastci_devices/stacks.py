@@ -19,11 +19,16 @@ class Sources:
         self.project_path = functools.cache(self._project_path)
 
     def stack(self, frames: Iterable[tuple[str, int, str]]) -> list[str]:
-        """The project's frames and all below the innermost. `frames` starts from the inside."""
+        """The project's frames, and those below the innermost that are not torch's own.
+
+        `frames` starts from the inside.
+        """
         lines: list[str] = []
         is_in_project = False
         for filename, line, function in frames:
             if path := self.project_path(filename):
+                if not is_in_project:
+                    lines = [each for each in lines if not each.startswith("torch/")]
                 is_in_project = True
             elif filename == _LINK and not is_in_project:
                 lines.clear()  # how it waits for the hub is of no interest

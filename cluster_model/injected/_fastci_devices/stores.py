@@ -67,7 +67,7 @@ def _register_of(store: Any) -> str | None:
 
 
 def _await_keys(store: Any, verb: str, keys: Any, timeout: Any = None) -> None:
-    world = lifecycle.nccl_world()
+    world = lifecycle.whole_world()
     register = (
         world and threading.current_thread() is threading.main_thread() and _register_of(store)
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from _fastci_devices import payload, torch_private
+from _fastci_devices.communicators import Communicator
 from _fastci_devices.trees import Tree
 
 Span = tuple[int, int, bool]  # address, bytes, and whether it is written
@@ -17,7 +18,7 @@ class Lane(NamedTuple):
     """The works of a lane finish in order, as on a CUDA stream."""
 
     group: int
-    peer: int | None = None
+    communicator: Communicator
 
 
 @dataclass

@@ -26,17 +26,24 @@ joined: list[World] = []
 
 
 class World(Member):
-    def __init__(self, name: str, rank: int, size: int, *, reusable: bool = False) -> None:
-        super().__init__(name, rank, size, reusable=reusable)
+    def __init__(
+        self, name: str, rank: int, size: int, *, reusable: bool = False, on_gloo: bool = False
+    ) -> None:
+        super().__init__(name, rank, size, reusable=reusable, on_gloo=on_gloo)
         self._pending: dict[int, Work] = {}
         self._touched: set[int] = set()
         joined.append(self)
 
     def issue(
-        self, work: Work, sends: dict[int, Tensor], factor: float | None, **fields: object
+        self,
+        work: Work,
+        sends: dict[int, Tensor],
+        factor: float | None,
+        ahead: list[int],
+        **fields: object,
     ) -> int:
-        if self not in joined:
-            raise torch.distributed.DistBackendError("NCCL communicator was aborted.")
+        """`ahead` are the works before it on its communicator's stream."""
+        self._check_joined()
         spans = work.spans()
         for number, earlier in list(self._pending.items()):
             is_before = earlier.lane == work.lane or number in streams.deferred
@@ -53,12 +60,18 @@ class World(Member):
         number = self.announce(
             [payload.pack(each, factor, readers[identity]) for identity, each in distinct.items()],
             parcels={to: places[id(tensor)] for to, tensor in sends.items()},
-            after=streams.awaited(work.device),
+            after=[*ahead, *streams.awaited(work.device)],
             **fields,
         )
         self._pending[number] = work
         _watch(number, spans)
         return number
+
+    def connect(self, **fields: object) -> None:
+        """Block until a communicator's other ranks have come."""
+        self._check_joined()
+        with self._waiting_for(number := self.announce((), connects=True, **fields)):
+            self._ask(number, "host")
 
     def finish(self, number: int, waiter: str = "host") -> bool:
         """Complete a work and those before it in its lane. False if the host goes on without.
@@ -121,6 +134,10 @@ class World(Member):
         self._link.close()
         if not joined:
             last_words.cancel()
+
+    def _check_joined(self) -> None:
+        if self not in joined:
+            raise torch.distributed.DistBackendError("NCCL communicator was aborted.")
 
     def _finish_one(self, number: int, waiter: str) -> bool:
         if waiter == "nothing" and number in self._waiting:

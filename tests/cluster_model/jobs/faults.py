@@ -10,7 +10,7 @@ import time
 import torch
 import torch._dynamo  # DDP needs it, and one import before forking is cheaper than one in each rank
 import torch.distributed as dist
-from scenarios import join, scenario
+from scenarios import connected, join, scenario, two_groups
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -39,6 +39,36 @@ def a_skipped_call_shows_only_at_a_later_barrier(rank):
         dist.all_reduce(ones())  # mismatch [2]
     dist.all_reduce(ones())
     dist.barrier()
+
+
+def reduced(operation):
+    dist.all_reduce(value := ones(1), operation)
+    return value.item()
+
+
+def log_metrics():
+    return reduced(dist.ReduceOp.SUM), reduced(dist.ReduceOp.MAX)
+
+
+@scenario(2)
+def a_stray_scalar_shows_only_where_a_sum_meets_a_maximum(rank):
+    for step in range(3):
+        if (rank, step) == (0, 1):
+            reduced(dist.ReduceOp.SUM)  # mismatch [0, 1]
+        if rank == 0:
+            dist.broadcast(ones(), 0) if step != 1 else None
+        else:
+            dist.broadcast(ones(), 0) if step != 1 else None
+        log_metrics()
+
+
+@scenario(2)
+def a_stray_call_shows_only_in_another_group(rank):
+    other = connected(dist.new_group())
+    if rank == 1:
+        dist.all_reduce(ones())  # deadlock [0, 1]
+    dist.all_reduce(ones())
+    dist.barrier(other)
 
 
 @scenario(3)
@@ -136,14 +166,14 @@ def two_ranks_receive_first_and_a_third_waits_for_them(rank):
 
 @scenario(2)
 def groups_are_used_in_opposite_orders(rank):
-    groups = [dist.new_group(), dist.new_group()]
+    groups = two_groups()
     for group in reversed(groups) if rank else groups:
         dist.all_reduce(ones(), group=group)  # deadlock [0, 1]
 
 
 @scenario(2)
 def a_result_is_used_between_groups_in_opposite_orders(rank):
-    groups, total = [dist.new_group(), dist.new_group()], ones()
+    groups, total = two_groups(), ones()
     for group in reversed(groups) if rank else groups:
         dist.all_reduce(total, group=group)  # deadlock [0, 1]
         total /= 2
@@ -152,7 +182,7 @@ def a_result_is_used_between_groups_in_opposite_orders(rank):
 
 @scenario(2)
 def one_buffer_is_queued_twice_before_a_deadlock(rank):
-    groups, total = [dist.new_group(), dist.new_group()], ones()
+    groups, total = two_groups(), ones()
     dist.all_reduce(total, group=groups[rank], async_op=True)  # deadlock [0, 1]
     dist.all_reduce(total, group=groups[rank])
     dist.all_reduce(total, group=groups[1 - rank])
@@ -160,7 +190,7 @@ def one_buffer_is_queued_twice_before_a_deadlock(rank):
 
 @scenario(2)
 def a_second_stream_waits_for_the_first(rank):
-    groups, side = [dist.new_group(), dist.new_group()], torch.cuda.Stream()
+    groups, side = two_groups(), torch.cuda.Stream()
     dist.all_reduce(ones(), group=groups[rank])  # deadlock [0, 1]
     side.wait_event(torch.cuda.current_stream().record_event())
     with torch.cuda.stream(side):
@@ -169,7 +199,7 @@ def a_second_stream_waits_for_the_first(rank):
 
 @scenario(2)
 def futures_are_waited_for_in_opposite_orders(rank):
-    groups = [dist.new_group(), dist.new_group()]
+    groups = two_groups()
     for group in reversed(groups) if rank else groups:
         dist.all_reduce(ones(), group=group, async_op=True).get_future().wait()  # deadlock [0, 1]
 
@@ -186,6 +216,7 @@ def a_chain_of_waits_passes_through_gloo(rank):
 @scenario(3)
 def one_rank_waits_in_gloo_for_others_that_need_a_result(rank):
     gloo, total = dist.new_group(backend="gloo"), ones()
+    connected()
     if rank:
         dist.all_reduce(total)
         total.div_(3).sum().item()
@@ -297,7 +328,7 @@ def a_rank_raises_before_joining(rank):
 
 @scenario(2)
 def a_rank_is_killed_while_another_waits(rank):
-    group = dist.new_group()
+    group = connected(dist.new_group())
     if rank == 0:
         work = dist.all_reduce(ones(), group=group, async_op=True)  # crash [1]
     dist.barrier()

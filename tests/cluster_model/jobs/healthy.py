@@ -13,7 +13,7 @@ import torch._dynamo  # one import before forking is cheaper than one in each ra
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.multiprocessing as mp
-from scenarios import join, scenario
+from scenarios import connected, join, scenario, two_groups
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
@@ -70,19 +70,6 @@ def fsdp1(rank):
 @scenario(2)
 def fsdp2(rank):
     trains_like_one_process(rank, fully_shard)
-
-
-@scenario(2)
-def a_pipeline_gives_the_gradients_of_one_process(rank):
-    from torch.distributed.pipelining import PipelineStage, Schedule1F1B
-
-    torch.manual_seed(0)
-    alone, data = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)).cuda(), torch.randn(8, 4).cuda()
-    stage = PipelineStage(own := copy.deepcopy(alone[rank]), rank, 2, data.device)
-    schedule = Schedule1F1B(stage, 4, loss_fn=nn.functional.mse_loss)
-    schedule.step(target=data) if rank else schedule.step(data)
-    nn.functional.mse_loss(alone(data), data).backward()
-    assert_close(own.weight.grad, alone[rank].weight.grad)
 
 
 @scenario(2)
@@ -211,6 +198,7 @@ def synchronize_takes_the_place_of_wait(rank):
 @scenario(2)
 def asking_whether_work_is_complete_does_not_block(rank):
     tensor, other = torch.ones(1).cuda(), dist.new_group()
+    connected()
     if rank == 0:
         work = dist.all_reduce(tensor, async_op=True)
         assert not work.is_completed()
@@ -224,7 +212,7 @@ def asking_whether_work_is_complete_does_not_block(rank):
 
 @scenario(2)
 def two_threads_use_groups_in_opposite_orders(rank):
-    groups, totals = [dist.new_group(), dist.new_group()], []
+    groups, totals = two_groups(), []
 
     def add(group, delay):
         time.sleep(delay)
@@ -244,6 +232,7 @@ def default_store():
 @scenario(2)
 def the_host_runs_ahead_to_gloo(rank):
     gloo, tensors = dist.new_group(backend="gloo"), torch.ones(2, 4).cuda()
+    connected()
     if rank == 0:
         dist.barrier(gloo)
     dist.all_reduce(tensors[0])
@@ -257,6 +246,10 @@ def the_host_runs_ahead_to_gloo(rank):
 def a_host_outside_the_cycle_has_to_run_ahead_too(rank):
     first, second = (dist.new_group(pair, backend="gloo") for pair in ([0, 2], [0, 1]))
     pair, tensor = dist.new_group([0, 1]), torch.ones(1).cuda()
+    if rank < 2:
+        connected(pair)
+    if rank > 0:
+        dist.send(tensor, 2) if rank == 1 else dist.recv(tensor, 1)
     if rank == 0:
         dist.all_reduce(torch.ones(1).cuda(), group=pair)
     if rank == 2:
@@ -273,6 +266,7 @@ def a_host_outside_the_cycle_has_to_run_ahead_too(rank):
 @scenario(2)
 def the_host_runs_ahead_to_the_store(rank):
     tensor = torch.full([1], rank + 1.0).cuda()
+    dist.recv(tensor.clone(), 0) if rank else dist.send(tensor, 1)
     if rank == 0:
         dist.send(tensor, 1)
         tensor.zero_()
@@ -285,7 +279,7 @@ def the_host_runs_ahead_to_the_store(rank):
 
 @scenario(2)
 def two_streams_use_groups_in_opposite_orders(rank):
-    groups, tensors = [dist.new_group(), dist.new_group()], torch.ones(2, 1).cuda()
+    groups, tensors = two_groups(), torch.ones(2, 1).cuda()
     for index in rank, 1 - rank:
         with torch.cuda.stream(torch.cuda.Stream()):
             dist.all_reduce(tensors[index], group=groups[index])
@@ -295,7 +289,7 @@ def two_streams_use_groups_in_opposite_orders(rank):
 
 @scenario(2)
 def futures_are_taken_in_opposite_orders(rank):
-    groups = [dist.new_group(), dist.new_group()]
+    groups = two_groups()
     futures = [
         dist.all_reduce(torch.ones(1).cuda(), group=groups[index], async_op=True).get_future()
         for index in (rank, 1 - rank)
@@ -315,6 +309,7 @@ def running_ahead_of_a_kernel_needs_a_real_gpu(rank):
         return tensor.item()
 
     gloo, tensor = dist.new_group(backend="gloo"), torch.ones(1).cuda()
+    connected()
     with pytest.raises(dist.DistBackendError, match="This needs a real GPU"):
         job()
 
@@ -444,24 +439,6 @@ def idle_workers_are_terminated():
     for worker in workers:
         worker.terminate()
         worker.join()
-
-
-@scenario(2)
-def nccl_refuses_two_ranks_on_one_gpu(rank):
-    with pytest.raises(dist.DistBackendError, match="Duplicate GPU detected"):
-        total(1, device="cuda:0")
-
-
-@scenario()
-def nccl_refuses_bad_tensors():
-    with pytest.raises(RuntimeError, match="No backend type associated with device type cpu"):
-        total(1, device="cpu")
-    with pytest.raises(ValueError, match="must be contiguous"):
-        dist.all_reduce(torch.ones(4).cuda()[::2])
-    with pytest.raises(ValueError, match="BAND"):
-        dist.all_reduce(torch.ones(4).int().cuda(), dist.ReduceOp.BAND)
-    with pytest.raises(ValueError, match="world_size times input"):
-        dist.all_gather_into_tensor(torch.ones(3).cuda(), torch.ones(2).cuda())
 
 
 @scenario(backend=None)

@@ -17,7 +17,7 @@ import torch.multiprocessing as mp
 
 
 def scenario(ranks=1, backend="nccl"):
-    """With no backend, the scenario gets a process but no process group."""
+    """With no backend, it gets a process but no process group. "bound" is NCCL with `device_id`."""
 
     def mark(body):
         body.launch = ranks, backend
@@ -36,7 +36,20 @@ def join(rank, backend="nccl", store=None):
     """Uses a file unless `store` is "tcp"."""
     url = "env://" if store == "tcp" else f"file://{os.environ['FOLDER']}/{store or 'store'}"
     torch.cuda.set_device(rank)
-    dist.init_process_group(backend, url, rank=rank, world_size=int(os.environ["WORLD_SIZE"]))
+    options = {"backend": backend, "rank": rank, "world_size": int(os.environ["WORLD_SIZE"])}
+    if backend == "bound":
+        options.update(backend="nccl", device_id=torch.device("cuda", rank))
+    dist.init_process_group(init_method=url, **options)
+
+
+def connected(group=None):
+    """A group's first use blocks the host, and later ones do not."""
+    dist.barrier(group)
+    return group
+
+
+def two_groups():
+    return [connected(dist.new_group()), connected(dist.new_group())]
 
 
 def worker(rank, body, backend):

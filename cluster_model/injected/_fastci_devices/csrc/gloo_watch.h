@@ -10,16 +10,11 @@ namespace fastci {
 
 class WatchedWork : public c10d::Work {
  public:
-  WatchedWork(int64_t number, intrusive_ptr<c10d::Backend> backend, intrusive_ptr<c10d::Work> work)
-      : Work(-1, work->retrieveOpType()), number_(number), backend_(backend), work_(std::move(work)) {}
+  WatchedWork(int64_t number, intrusive_ptr<c10d::Work> work)
+      : Work(-1, work->retrieveOpType()), number_(number), work_(std::move(work)) {}
 
   bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
-    try {
-      if (!std::exchange(waited_, true)) call_python("gloo_wait", {number_, int64_t{timeout.count()}});
-    } catch (...) {
-      new auto(backend_.lock());  // its destructor would wait for this operation, which cannot end
-      throw;
-    }
+    call_python("gloo_wait", {number_, int64_t{timeout.count()}});
     bool is_done = work_->wait(timeout);
     c10d::Work::synchronize();
     return is_done;
@@ -31,46 +26,59 @@ class WatchedWork : public c10d::Work {
   std::vector<Tensor> result() override { return work_->result(); }
   void synchronize() override { work_->synchronize(); }
   void abort() override { work_->abort(); }
-  intrusive_ptr<ivalue::Future> getFuture() override { return work_->getFuture(); }
+  intrusive_ptr<ivalue::Future> getFuture() override {
+    auto future = work_->getFuture();
+    call_python("gloo_future", {number_});
+    return future;
+  }
   uint64_t getSequencenumber() const override { return work_->getSequencenumber(); }
 
  private:
   int64_t number_;
-  weak_intrusive_ptr<c10d::Backend> backend_;
   intrusive_ptr<c10d::Work> work_;
-  bool waited_ = false;
 };
 
-inline void watch(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
+// Returns the operation's number, if its work is to be watched.
+inline IValue announce(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
+  auto device = keys.highestBackendKey();
+  if (device != BackendComponent::CPUBit && device != BackendComponent::CUDABit) return {};
   intrusive_ptr<c10d::ProcessGroup> group;
+  std::vector<Tensor> own;  // a list of lists holds other ranks' shares
+  IValue reduction;
   int64_t peer = 0, tag = 0, timeout = 0;
+  bool blocks = op.schema().returns().empty();
   auto value = arguments_of(op, stack);
   for (auto& argument : op.schema().arguments()) {
     auto& name = argument.name();
+    if (!group && value->isTensor()) own = {value->toTensor()};
+    if (!group && value->isTensorList()) own = value->toTensorVector();
     if (name == "process_group") group = value->toCustomClass<c10d::ProcessGroup>();
+    if (name == "reduce_op") reduction = int64_t{value->toCustomClass<c10d::ReduceOp>()->op_};
     if (name == "root_rank" || name == "src" || name == "dst") peer = value->toInt();
     if (name == "tag") tag = value->toInt();
     if (name == "timeout") timeout = value->toInt();
+    if (name == "async_op") blocks = !value->toBool();
     value++;
   }
-  op.redispatchBoxed(keys.remove(DispatchKey::BackendSelect), stack);
-  auto device = keys.highestBackendKey();
-  if (!group || (device != BackendComponent::CPUBit && device != BackendComponent::CUDABit)) return;
   bool is_cuda = device == BackendComponent::CUDABit;
-  auto backend = group->getBackend(is_cuda ? kCUDA : kCPU);
-  if (backend->getBackendName() != "gloo") return;
-  auto number = call_python("gloo_issue", {group, is_cuda, op.schema().name(), peer, tag, timeout});
+  if (!group || group->getBackend(is_cuda ? kCUDA : kCPU)->getBackendName() != "gloo") return {};
+  return call_python("gloo_issue", {group, is_cuda, op.schema().name(), own, reduction, peer, tag, timeout, blocks});
+}
+
+// The hub hears first, as gloo aborts the process when it meets a message of the wrong size.
+inline void watch(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
+  auto number = announce(op, keys, stack);
+  op.redispatchBoxed(keys.remove(DispatchKey::BackendSelect), stack);
   if (number.isNone()) return;
-  auto work = stack->back().toCustomClass<c10d::Work>();
-  stack->back() = intrusive_ptr<c10d::Work>(make_intrusive<WatchedWork>(number.toInt(), backend, work));
+  auto work = stack->back().toCustomClass<c10d::Work>();  // it comes last
+  stack->back() = intrusive_ptr<c10d::Work>(make_intrusive<WatchedWork>(number.toInt(), work));
 }
 
 // Every call passes BackendSelect on its way to a device's kernel, and torch leaves that key free.
 inline void watch_gloo() {
   auto& dispatcher = Dispatcher::singleton();
   for (auto& name : dispatcher.getAllOpNames()) {
-    auto op = name.name.starts_with("c10d::") ? dispatcher.findSchema(name) : std::nullopt;
-    if (op && !op->schema().returns().empty())  // a work comes last
+    if (name.name.starts_with("c10d::") && dispatcher.findSchema(name))
       new auto(dispatcher.registerImpl(name, DispatchKey::BackendSelect, KernelFunction::makeFromBoxedFunction<watch>(),
                                        {}, nullptr, "fastci"));
   }

@@ -1,10 +1,11 @@
-// The backend that stands in for ProcessGroupNCCL, inside torch's own ProcessGroup. It refuses what
-// NCCL refuses, reduces every call to lists of inputs and outputs, and hands those to `nccl.py`.
+// The backend that stands in for ProcessGroupNCCL, inside torch's own ProcessGroup. It makes the
+// original's checks, reduces every call to lists of inputs and outputs, and hands those to `nccl.py`.
 #pragma once
 
 #include <c10/core/StreamGuard.h>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Utils.hpp>
 
 #include "device.h"
 
@@ -64,7 +65,11 @@ class Nccl : public c10d::Backend {
     return work(std::exchange(batch_, std::nullopt).value_or(std::vector<int64_t>()), {});
   }
 
-  WorkPtr barrier(const c10d::BarrierOptions&) override { return work({issue("barrier", {}, {})}, {}); }
+  WorkPtr barrier(const c10d::BarrierOptions& options) override {
+    Tensors on_chosen_gpu;
+    if (!options.device_ids.empty()) on_chosen_gpu.push_back(at::empty({0}, Device(kCUDA, options.device_ids[0])));
+    return work({issue("barrier", on_chosen_gpu, {})}, {});
+  }
 
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
     return work({issue("broadcast", {only(tensors)}, tensors, options.rootRank)}, tensors);
@@ -75,9 +80,15 @@ class Nccl : public c10d::Backend {
   }
 
   WorkPtr allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override {
-    return each(tensors, tensors, [&](auto& tensor, auto&) {
-      return issue("all_reduce", {dense(tensor)}, {tensor}, {}, options.reduceOp);
-    });
+    TORCH_CHECK_VALUE(!tensors.empty(), "Tensor list must be nonempty");
+    for (auto& tensor : tensors) {
+      on_gpu(tensor);
+      TORCH_CHECK_TYPE(tensor.dtype() == tensors[0].dtype(), "Tensors must have identical type");
+      TORCH_CHECK_VALUE(tensor.is_non_overlapping_and_dense(), "Tensors must be non-overlapping and dense");
+      TORCH_CHECK_VALUE(tensor.device() == tensors[0].device(), "Expected list of tensors on the same device");
+    }
+    return each(tensors, tensors,
+                [&](auto& tensor, auto&) { return issue("all_reduce", {tensor}, {tensor}, {}, options.reduceOp); });
   }
 
   WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
@@ -89,7 +100,7 @@ class Nccl : public c10d::Backend {
   }
 
   WorkPtr _allgather_base(Tensor& output, Tensor& input, const c10d::AllgatherOptions& options) override {
-    Tensors outputs{output}, inputs{input};
+    Tensors inputs{contiguous(input)}, outputs{contiguous(output)};
     return allgather_into_tensor_coalesced(outputs, inputs, options);
   }
 
@@ -98,7 +109,7 @@ class Nccl : public c10d::Backend {
       TORCH_CHECK_TYPE(output.dtype() == input.dtype(), "output tensor must have the same type as input tensor");
       TORCH_CHECK_VALUE(output.numel() == input.numel() * size_,
                         "output tensor size must be equal to world_size times input tensor size");
-      return issue("all_gather", {flat(input)}, flat(output).tensor_split(size_));
+      return issue("all_gather_single", {input}, {output});
     });
   }
 
@@ -118,13 +129,14 @@ class Nccl : public c10d::Backend {
       TORCH_CHECK_TYPE(output.dtype() == input.dtype(), "input tensor must be the same type as the output tensor.");
       TORCH_CHECK_VALUE(input.numel() == output.numel() * size_,
                         "input tensor must be the same size as output size times world size");
-      return issue("reduce_scatter", flat(input).tensor_split(size_), {flat(output)}, {}, options.reduceOp);
+      return issue("reduce_scatter_single", {input}, {output}, {}, options.reduceOp);
     });
   }
 
   WorkPtr alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions&) override {
     for (auto tensors : {&outputs, &inputs})
-      for (auto& tensor : *tensors) dense(tensor);
+      for (auto& tensor : *tensors)
+        TORCH_CHECK(contiguous(tensor).device() == outputs.at(0).device(), "Tensors must be on the same device");
     return work({issue("all_to_all", inputs, outputs)}, outputs);
   }
 
@@ -134,21 +146,22 @@ class Nccl : public c10d::Backend {
   }
 
   WorkPtr gather(std::vector<Tensors>& outputs, Tensors& inputs, const c10d::GatherOptions& options) override {
-    auto gathered = outputs.empty() ? Tensors() : outputs[0];
-    return work({issue("gather", {only(inputs)}, gathered, options.rootRank)}, gathered);
+    auto gathered = list_at_root("gather", outputs, only(inputs), options.rootRank);
+    return work({issue("gather", inputs, gathered, options.rootRank)}, gathered);
   }
 
   WorkPtr scatter(Tensors& outputs, std::vector<Tensors>& inputs, const c10d::ScatterOptions& options) override {
-    return work({issue("scatter", inputs.empty() ? Tensors() : inputs[0], {only(outputs)}, options.rootRank)}, outputs);
+    auto scattered = list_at_root("scatter", inputs, single(outputs), options.rootRank);
+    return work({issue("scatter", scattered, outputs, options.rootRank)}, outputs);
   }
 
   // NCCL ignores tags.
   WorkPtr send(Tensors& tensors, int peer, int) override {
-    return work({issue("send", {flat(tensors.at(0))}, {}, peer)}, tensors);
+    return work({issue("send", {transferable(tensors)}, {}, peer)}, tensors);
   }
 
   WorkPtr recv(Tensors& tensors, int peer, int) override {
-    return work({issue("recv", {}, {flat(tensors.at(0))}, peer)}, tensors);
+    return work({issue("recv", {}, {transferable(tensors)}, peer)}, tensors);
   }
 
   WorkPtr recvAnysource(Tensors&, int) override {
@@ -156,31 +169,43 @@ class Nccl : public c10d::Backend {
   }
 
  private:
-  static const Tensor& dense(const Tensor& tensor) {
+  static const Tensor& on_gpu(const Tensor& tensor) {
     TORCH_CHECK_VALUE(tensor.is_cuda() && !tensor.is_sparse(), "Tensors must be CUDA and dense");
-    TORCH_CHECK_VALUE(tensor.is_contiguous(tensor.suggest_memory_format()), "Tensors must be contiguous");
     return tensor;
   }
 
-  static const Tensor& only(const Tensors& tensors) {
-    TORCH_CHECK_VALUE(tensors.size() == 1, "Expecting one tensor only but got multiple");
-    return dense(tensors[0]);
+  static const Tensor& contiguous(const Tensor& tensor) {
+    TORCH_CHECK_VALUE(on_gpu(tensor).is_contiguous(tensor.suggest_memory_format()), "Tensors must be contiguous");
+    return tensor;
   }
 
-  // NCCL sees a buffer, whatever the order of its dimensions.
-  static Tensor flat(const Tensor& tensor) {
-    TORCH_CHECK_VALUE(tensor.is_non_overlapping_and_dense(), "Tensors must be contiguous");
-    return tensor.detach().as_strided({tensor.numel()}, {1});
+  static const Tensor& single(const Tensors& tensors) {
+    TORCH_CHECK(tensors.size() == 1, "Expecting one tensor only but got multiple");
+    return on_gpu(tensors[0]);
+  }
+
+  static const Tensor& only(const Tensors& tensors) { return contiguous(single(tensors)); }
+
+  static const Tensor& transferable(const Tensors& tensors) {
+    TORCH_CHECK_VALUE(single(tensors).is_non_overlapping_and_dense(), "Tensors for P2P must be non-overlapping and dense");
+    return tensors[0];
+  }
+
+  Tensors list_at_root(const char* name, const std::vector<Tensors>& lists, const Tensor& own, int64_t root) const {
+    auto refuse = [&](const std::string& why) { TORCH_CHECK_VALUE(false, "ProcessGroupNCCL::", name, ": ", why); };
+    c10d::assertRootRank(refuse, root, size_);
+    if (rank_ != root) {
+      if (!lists.empty()) refuse("requires an empty list on non-root");
+      return {};
+    }
+    if (lists.size() != 1 || std::ssize(lists[0]) != size_) refuse(str("requires a list with ", size_, " tensors."));
+    c10d::assertTypeAndSizesMatch(refuse, lists[0], own.options(), own.sizes());
+    return lists[0];
   }
 
   Tensors split_rows(const Tensor& tensor, const std::vector<int64_t>& rows) const {
-    if (rows.empty()) {
-      TORCH_CHECK(tensor.size(0) % size_ == 0, "Tensor's dim 0 does not divide equally across group size");
-      return dense(tensor).detach().tensor_split(size_);
-    }
-    TORCH_CHECK(std::ssize(rows) == size_, "Number of tensor splits not equal to group size");
-    TORCH_CHECK(sum_integers(rows) == tensor.size(0), "Split sizes doesn't match total dim 0 size");
-    return dense(tensor).detach().split_with_sizes(rows);
+    c10d::checkSplitSizes(rows, contiguous(tensor), size_);
+    return rows.empty() ? tensor.detach().tensor_split(size_) : tensor.detach().split_with_sizes(rows);
   }
 
   int64_t issue(const char* name, const Tensors& inputs, const Tensors& outputs, std::optional<int64_t> peer = {},
@@ -192,7 +217,8 @@ class Nccl : public c10d::Backend {
         factor = premul->tensor_factor.defined() ? premul->tensor_factor.item<double>() : premul->double_factor;
     }
     issued_++;
-    return call_python("issue", {group_, name, inputs, outputs, peer, op, factor, batch_.has_value()}).toInt();
+    auto place_in_batch = batch_ ? IValue(int64_t{std::ssize(*batch_)}) : IValue();
+    return call_python("issue", {group_, name, inputs, outputs, peer, op, factor, place_in_batch}).toInt();
   }
 
   // The operations of a batch are waited for together, through the work that ends it.
