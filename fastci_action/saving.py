@@ -11,7 +11,9 @@ from fastci_action.evidence.store import Store
 from fastci_action.execute.runner import Runner
 from fastci_action.project import variables
 from fastci_action.project.context import Project
+from fastci_action.project.inputs import Inputs
 from fastci_action.project.reading import Reading
+from fastci_action.select.model import VARIABLE
 
 
 class Startup(NamedTuple):
@@ -47,15 +49,21 @@ def evidence_of(
     is_partial: bool,
 ) -> Evidence:
     uses, calls = footprints.edges_within(reading.sources.keys())
+    registered = {module for modules in reading.packages.values() for module in modules}
+    inputs = Inputs(project).fingerprints(uses, registered, reading.earlier_inputs, reading.began)
+    uses = {path: each for path, each in uses.items() if path in inputs or path[:1] != "/"}
+    calls = {path: each for path, each in calls.items() if path in inputs or path[:1] != "/"}
+    sources = reading.sources.values()
+    scanned = variables.sought_by_scans(sources, uses) if f"{VARIABLE}*" in uses else ()
+    names = variables.named_in(sources) | variables.read_in(uses)
+    seal = project.repository.vault.seal
     snapshot = Snapshot(
         commit=project.repository.head,
         time=time.time(),
         is_partial=is_partial,
         packages=reading.packages,
-        variables=variables.hashes_of(
-            variables.named_in(reading.sources.values()), project.environment
-        ),
-        files=project.files,
+        variables=variables.Variables(project).fingerprints(names, scanned),
+        files=project.files | {path: seal(project.files[path]) for path in reading.uncommitted},
         binary=reading.binary,
         resident=frozenset(footprints.resident),
         coverage={
@@ -67,11 +75,16 @@ def evidence_of(
         startup_writes=startup.writes,
         pytest_cov=startup.pytest_cov,
         stateful_files=startup.stateful_files,
+        inputs=inputs,
+        scanned=scanned,
+        is_sealed=True,
     )
     return Evidence(snapshot, tests, calibrations, uses, calls)
 
 
 def save(project: Project, store: Store, reading: Reading, evidence: Evidence) -> None:
     kept = reading.sources | reading.packaging
-    sources = {project.files[path]: source for path, source in kept.items()}
-    store.save(evidence, sources, reading.outlines, project.outline_version)
+    repository, hashes = project.repository, evidence.snapshot.files
+    repository.vault.keep({hashes[path]: kept[path] for path in reading.uncommitted & kept.keys()})
+    sources = {hashes[path]: kept[path] for path in kept.keys() - reading.uncommitted}
+    store.save(evidence, sources, reading.outlines, project.outline_version, repository.hashes_at)

@@ -5,16 +5,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 
+import msgspec
+
 from fastci_action.errors import UserError
-from fastci_action.evidence.model import Actor, Case, Evidence, Recording, Suite
+from fastci_action.evidence.model import Actor, Case, Evidence, Recording, Suite, package_path
 from fastci_action.evidence.store import UnusableStore
 from fastci_action.execute.jobs import may_start_together
 from fastci_action.execute.packing import cores
 from fastci_action.execute.runner import Runner
-from fastci_action.project import variables
 from fastci_action.project.context import Project
+from fastci_action.project.inputs import Inputs
 from fastci_action.project.repository import Change
-from fastci_action.project.versions import revision_between
+from fastci_action.project.variables import Variables
+from fastci_action.project.versions import revision_between, unsealed
 from fastci_action.report.progress import Progress
 from fastci_action.select import Impact, Reason, Revision, impact_of
 from fastci_action.source.diff import Diff
@@ -31,6 +34,11 @@ class Survey:
     @property
     def recordings(self) -> Mapping[str, Recording]:
         return self.evidence.tests if self.evidence else {}
+
+    @property
+    def is_of_format_1(self) -> bool:
+        """It still selects, but lacks the variables and the outside files that tests read."""
+        return bool(self.evidence and self.evidence.snapshot.inputs is None)
 
     def superseded_by(self, rerun: Collection[str], cases: Collection[Case]) -> set[Actor]:
         """Tests that ran again or are gone, and shared work that only such tests used."""
@@ -85,7 +93,10 @@ def no_tests(project: Project) -> UserError:
 
 
 def _compare(project: Project, evidence: Evidence, change: Change | None) -> Survey:
-    snapshot, target, notes = evidence.snapshot, dict(project.files), []
+    files, presumed = unsealed(project, evidence)
+    snapshot = msgspec.structs.replace(evidence.snapshot, files=files)
+    evidence = msgspec.structs.replace(evidence, snapshot=snapshot)
+    target, notes = dict(project.files), []
     since_recording = {path for path, _ in snapshot.files.items() ^ target.items()}
     if change:
         # Evidence recorded after a change is compared with the base, to find the same tests.
@@ -106,11 +117,15 @@ def _compare(project: Project, evidence: Evidence, change: Change | None) -> Sur
             f"These packages may drift and have, which selects no test: {', '.join(drifted)}."
         )
     modules = {**snapshot.packages, **project.modules_of(differing - snapshot.packages.keys())}
-    now = variables.hashes_of(snapshot.variables, project.environment)
+    inputs = Inputs(project).compared_with(snapshot.inputs or {})
+    inputs.update((path, "unknown") for path in presumed)
+    inputs.update((package_path(name), "same") for each in differing for name in modules[each])
+    variables = Variables(project).compared_with(snapshot)
     revision = replace(
         revision_between(project, snapshot.files, target),
         packages={each: modules[each] for each in sorted(differing.difference(drifted))},
-        variables=sorted(name for name, value in snapshot.variables.items() if now[name] != value),
+        variables={name: each == "changed" for name, each in variables.items() if each != "same"},
+        inputs={path: each == "changed" for path, each in inputs.items() if each != "same"},
     )
     if drifted:  # a requirement may have changed on purpose
         revision = replace(revision, redescribed=frozenset())

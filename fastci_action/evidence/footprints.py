@@ -86,7 +86,10 @@ class Footprints:
     def edges_within(
         self, modules: Container[str]
     ) -> tuple[dict[str, list[Use]], dict[str, list[tuple[int, Function]]]]:
-        """Uses and calls by file. Code outside `modules` has no recorded version."""
+        """Uses and calls by file. Code outside `modules` has no recorded version.
+
+        So to run any of it is to open its file.
+        """
         uses = defaultdict(list)
         for actor, footprint in self.of.items():
             if actor.kind != "import" or actor.name in modules:
@@ -94,6 +97,8 @@ class Footprints:
                     contexts = sorted(footprint.contexts[path]) if how == "ran" else ()
                     if not lines or path in modules:
                         uses[path].append(Use(actor, how, lines, tuple(contexts)))
+                    elif how == "ran" and (path, "opened") not in footprint.lines:
+                        uses[path].append(Use(actor, "opened"))
         calls = {
             path: [(line, caller) for line, caller in each if caller.path in modules]
             for path, each in self.calls.items()

@@ -17,6 +17,7 @@ How = Literal[
 ]  # fmt: skip
 AS_SCRIPT: Lines = 1  # line 0: the actor itself ran the file's top level, which it did not import
 FILE = -1  # in place of a function's line: the "call" reads, lists or looks for the file itself
+WRITTEN = "written"  # in place of the fingerprint of a file that tests write
 _RUNS_REMEMBERED = 20
 
 
@@ -190,8 +191,8 @@ class Snapshot(Struct, frozen=True):
     time: float
     is_partial: bool  # the recording was cut short, perhaps before it had seen every test
     packages: dict[str, tuple[str, ...]]  # name-version, and its top-level modules
-    variables: dict[str, str]  # those that the source names, and a hash of each value
-    files: dict[str, str]  # path to git's hash of the content
+    variables: dict[str, str]  # those that tests may read, and a fingerprint of each value
+    files: dict[str, str]  # path to git's hash of the content, sealed unless it is committed
     binary: frozenset[str]
     resident: frozenset[str]  # the modules that pytest's own process imported
     coverage: dict[str, FileCoverage]
@@ -201,6 +202,10 @@ class Snapshot(Struct, frozen=True):
     pytest_cov: PytestCov | None = None
     stateful_files: frozenset[str] = frozenset()  # of tests, whose import changes shared state
     pace: float | None = None  # the share of the recorded time that plain pytest would take
+    # Fingerprints of what tests read and git does not list. None in format 1, which had none.
+    inputs: dict[str, str] | None = None
+    scanned: tuple[str, ...] = ()  # patterns of the variables that a scan of them all may seek
+    is_sealed: bool = False  # no guess at a secret can be checked against it: see sealing.py
 
 
 class Evidence(Struct, frozen=True):

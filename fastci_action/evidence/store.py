@@ -1,15 +1,19 @@
 """The SQLite file that keeps evidence and failure history. docs/formats.md describes it."""
 
+import secrets
 import sqlite3
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from functools import cache
+from hashlib import blake2b
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec import DecodeError, json
+from msgspec.structs import replace
 
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import (
@@ -23,9 +27,11 @@ from fastci_action.evidence.model import (
     Suite,
     Use,
 )
+from fastci_action.evidence.sealing import scrubbed
 from fastci_action.source.lines import packed, unpacked
 
-FORMAT = 1
+# 2: the same tables. Uncommitted source is left out, and uses have kinds that 1 would pass over.
+FORMAT = 2
 _APPLICATION = int.from_bytes(b"FsCI", "big")
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -64,7 +70,7 @@ Value = TypeVar("Value")
 
 
 class UnusableStore(UserError):
-    """The file is damaged or is not FastCI's. `record` sets it aside; `run` runs every test."""
+    """The file is damaged or is not this FastCI's, so `run` runs every test."""
 
 
 class _ByPath(Mapping[str, Value]):
@@ -89,6 +95,7 @@ class Store:
         self._suite = json.encode(suite)
         self._connection: sqlite3.Connection | None = None
         self.problem = ""  # while there is one, it reads as if there were no file
+        self._is_newer = False
 
     def close(self) -> None:
         if self._connection:
@@ -192,8 +199,12 @@ class Store:
         sources: Mapping[str, bytes],
         outlines: Mapping[str, bytes],
         analyser: str,
+        hashes_at: Callable[[str], Set[str]] = lambda _: frozenset(),
     ) -> None:
-        """Replaces the suite's evidence. `sources` and `outlines` are keyed by content hash."""
+        """Replaces the suite's evidence. `sources` and `outlines` are keyed by content hash.
+
+        `hashes_at` gives those of a commit's files, which alone are kept of what format 1 stored.
+        """
         actors: dict[Actor, int] = defaultdict(lambda: len(actors))
         for test in evidence.tests:
             actors[Actor("test", test)] = len(actors)
@@ -238,7 +249,12 @@ class Store:
                 "INSERT OR IGNORE INTO outlines VALUES (?, ?, ?)",
                 ((digest, analyser, zlib.compress(text)) for digest, text in outlines.items()),
             )
+            _scrub(database, suite, {*evidence.snapshot.files.values()}, hashes_at)
             _drop_unused_sources(database)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+        with self._reading() as opened:
+            assert opened
+            opened.execute("VACUUM")  # free pages keep what was deleted
 
     def take_from(self, other: "Store") -> None:
         """Adds its sources and outlines, and puts its history in the place of this one's."""
@@ -271,9 +287,13 @@ class Store:
             self.problem = str(error)
 
     def set_aside(self) -> Path:
+        """Under a name that no earlier such file has. A later FastCI's store stays in place."""
+        if self._is_newer:
+            raise UserError(f"{self.problem}. Upgrade FastCI, or name another folder with --store.")
         self.close()
         self.problem = ""
-        return self.file.replace(self.file.with_suffix(".unusable"))
+        names = (self.file.with_suffix(".unusable" + f"-{n}" * (n > 1)) for n in count(1))
+        return self.file.rename(next(name for name in names if not name.exists()))
 
     # The connection
 
@@ -317,7 +337,8 @@ class Store:
             database.executescript(_SCHEMA)
         elif application != _APPLICATION:
             raise UnusableStore(f"{self.file} is not FastCI's")
-        elif version != FORMAT:
+        elif not 1 <= version <= FORMAT:
+            self._is_newer = version > FORMAT
             raise UnusableStore(f"{self.file} has format {version}, and this FastCI reads {FORMAT}")
 
 
@@ -339,9 +360,35 @@ def _set_rows(
     database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
 
 
+def _scrub(
+    database: sqlite3.Connection, saved: int, public: Set[str], hashes_at: Callable[[str], Set[str]]
+) -> None:
+    """Takes all that could confirm a secret out of the suites that were recorded in format 1."""
+    key = secrets.token_bytes(32)
+
+    def rekeyed(contexts: bytes) -> bytes:
+        """They hash short strings, and only their equality counts."""
+        pairs = json.decode(contexts, type=list[tuple[int, int]])
+        hashed = ((line, blake2b(b"%d" % each, key=key, digest_size=4)) for line, each in pairs)
+        return json.encode(sorted((line, int(each.hexdigest(), 16)) for line, each in hashed))
+
+    database.create_function("rekeyed", 1, rekeyed)
+    rows = database.execute("SELECT id, snapshot FROM suites WHERE snapshot IS NOT NULL")
+    for suite, row in rows.fetchall():
+        snapshot = json.decode(row, type=Snapshot)
+        if not snapshot.is_sealed:
+            # Merging needs no checkout, so the files of a part of format 1 wait for a recording.
+            snapshot = scrubbed(snapshot, public | hashes_at(snapshot.commit))
+            row = json.encode(replace(snapshot, is_sealed=suite != saved))
+            database.execute("UPDATE suites SET snapshot = ? WHERE id = ?", [row, suite])
+            query = "UPDATE uses SET contexts = rekeyed(contexts) WHERE suite = ?"
+            database.execute(query, [suite])
+
+
 def _drop_unused_sources(database: sqlite3.Connection) -> None:
     rows = database.execute("SELECT snapshot FROM suites WHERE snapshot IS NOT NULL")
     used = {each for (row,) in rows for each in json.decode(row, type=Snapshot).files.values()}
-    unused = {digest for (digest,) in database.execute("SELECT hash FROM sources")} - used
+    stored = database.execute("SELECT hash FROM sources UNION SELECT hash FROM outlines")
+    unused = {digest for (digest,) in stored} - used
     for table in ("sources", "outlines"):
         database.executemany(f"DELETE FROM {table} WHERE hash = ?", zip(unused))

@@ -20,6 +20,8 @@ class Interpreter(msgspec.Struct, frozen=True):
     has_torch: bool
     packages: dict[str, str]  # each name-version, or the project's name-local, and its .dist-info
     copies: dict[str, str]  # an installed copy of a package, and its place in the repository
+    sites: list[str]  # the folders that packages are installed in
+    search_path: list[str]  # those and all others on `sys.path`, outside the repository
 
 
 def find_python(named: str | None) -> str:

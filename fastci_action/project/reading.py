@@ -1,5 +1,6 @@
 """Analyses the source for a recording, on another core while the tests run."""
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -18,6 +19,9 @@ _SNIFFED_BYTES = 8000  # git calls a file binary if there is a NUL among these
 class Reading(ExitStack):
     def __init__(self, project: Project, earlier: Evidence | None) -> None:
         super().__init__()
+        self.began = time.time()
+        self.earlier_inputs = (earlier and earlier.snapshot.inputs) or {}
+        self.uncommitted = project.repository.uncommitted(project.files)
         # Read before the tests run, so that an edit made meanwhile shows as a change later.
         files = Outlines(project, project.files, {})
         self.sources = {path: files.source(path) for path in files}
@@ -32,9 +36,10 @@ class Reading(ExitStack):
         new = {
             project.files[p]: text
             for p, text in self.sources.items()
-            if project.files[p] not in known
+            if project.files[p] not in known and p not in self.uncommitted
         }
-        packages = earlier.snapshot.packages if earlier else {}
+        # Format 1 left out the modules of a package that acts without being imported.
+        packages = earlier.snapshot.packages if earlier and self.earlier_inputs else {}
         installed = project.interpreter.packages.keys()
 
         worker = ThreadPoolExecutor(1)
@@ -50,7 +55,7 @@ class Reading(ExitStack):
 
     @property
     def outlines(self) -> Mapping[str, bytes]:
-        """By content hash, those that the store lacks."""
+        """By content hash, those of committed files that the store lacks."""
         return {digest: outline.result() for digest, outline in self._outlines.items()}
 
     @property

@@ -3,14 +3,16 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha1
 from pathlib import Path
 
 import git
 
 from fastci_action.errors import UserError
+from fastci_action.project.vault import Vault
 from fastci_action.source.lines import Lines, span
 
 _EXECUTABLE, _LINK, _SUBMODULE = "100755", "120000", "160000"  # git's modes
@@ -79,13 +81,31 @@ class Repository:
             entries[path] = _EXECUTABLE if os.access(self.root / path, os.X_OK) else "", digest
         return dict(_entry(path, *entries[path]) for path in sorted(entries))
 
-    def change_since(self, ref: str, files: dict[str, str]) -> Change:
-        base = self._merge_base(ref)
-        at_base: dict[str, str] = {}
-        for entry in _split(self._repo.git.ls_tree("-rz", "--full-tree", base)):
+    @cached_property
+    def vault(self) -> Vault:
+        return Vault(Path(self._repo.common_dir, "fastci"))
+
+    def hashes_at(self, commit: str) -> set[str]:
+        """Of its files. There are none if the clone lacks it."""
+        found = self._commit(commit) if commit else None
+        return set(self._tree(found).values()) if found else set()
+
+    def uncommitted(self, files: Mapping[str, str]) -> set[str]:
+        """Those whose content only this clone may have."""
+        committed = self.hashes_at("HEAD")
+        return {path for path, digest in files.items() if digest not in committed}
+
+    def _tree(self, commit: str) -> dict[str, str]:
+        files: dict[str, str] = {}
+        for entry in _split(self._repo.git.ls_tree("-rz", "--full-tree", commit)):
             details, _, path = entry.partition("\t")
             mode, _, digest = details.split()
-            at_base.update([_entry(path, mode, digest)])
+            files.update([_entry(path, mode, digest)])
+        return files
+
+    def change_since(self, ref: str, files: dict[str, str]) -> Change:
+        base = self._merge_base(ref)
+        at_base = self._tree(base)
         changed = {path for path, _ in at_base.items() ^ files.items()}
         # A file that was only moved has no new lines.
         moved = {at_base[path] for path in changed if path not in files}

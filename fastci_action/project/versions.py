@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from posixpath import basename, dirname
 
 import msgspec
 
+from fastci_action.evidence import sealing
 from fastci_action.evidence.model import Evidence
 from fastci_action.project.context import Project
+from fastci_action.project.interpreter import Interpreter
 from fastci_action.select import Revision
 from fastci_action.source.countable import Countable
 from fastci_action.source.diff import diff
@@ -15,6 +19,7 @@ from fastci_action.source.outline import Outline
 from fastci_action.source.packaging import PACKAGING_FILES, differs_only_in_description
 from fastci_action.source.roles import is_test_code
 
+_LARGEST_CONFIGURATION = 1 << 20
 _COVERAGE_SETTINGS = {".coveragerc", ".coveragerc.toml", "pyproject.toml", "setup.cfg", "tox.ini"}
 
 
@@ -30,8 +35,13 @@ class Outlines(Mapping[str, Outline]):
     def __getitem__(self, path: str) -> Outline:
         digest = self._hashes[path]
         if digest not in self._known:
-            stored = self._project.store.outline(digest, self._project.outline_version)
-            encoded = stored or self._project.analyser.outline(self.source(path))
+            project = self._project
+            if not (encoded := project.store.outline(digest, project.outline_version)):
+                try:
+                    source = self.source(path)
+                except ValueError:
+                    return Outline(error="the recorded version is uncommitted, in another clone")
+                encoded = project.analyser.outline(source)
             self._known[digest] = msgspec.json.decode(encoded, type=Outline)
         return self._known[digest]
 
@@ -49,11 +59,37 @@ class Outlines(Mapping[str, Outline]):
 
 
 def content_of(project: Project, path: str, digest: str) -> bytes:
+    """Raises ValueError if it is nowhere to be had."""
     if project.files.get(path) == digest:
         file = project.root / path
         return file.read_bytes() if file.is_file() else b""  # a sparse checkout may lack it
+    if sealing.is_sealed(digest):
+        if (kept := project.repository.vault.source(digest)) is None:
+            raise ValueError(f"this clone lacks the recorded {path}")
+        return kept
     stored = project.store.source(digest)
     return project.repository.blob(digest) if stored is None else stored
+
+
+def unsealed(project: Project, evidence: Evidence) -> tuple[dict[str, str], set[str]]:
+    """The recorded files, and those of them that can only be presumed to be as they are on disk.
+
+    Such a file is uncommitted in two clones, as is one that each CI job generates.
+    """
+    files, presumed = dict(evidence.snapshot.files), set()
+    sealed = [path for path, digest in files.items() if sealing.is_sealed(digest)]
+    uncommitted = project.repository.uncommitted(project.files) if sealed else set()
+    for path in sealed:
+        now = project.files.get(path)
+        found = sealing.compare(files[path], project.repository.vault.seal(now or ""))
+        if now and found == "same":
+            files[path] = now
+        elif now and found == "unknown" and path in uncommitted:
+            files[path] = now
+            presumed.add(path)
+        elif not now and found == "unknown" and not evidence.uses[path]:
+            del files[path]
+    return files, presumed
 
 
 def _redescribed(project: Project, before: Mapping[str, str], after: Mapping[str, str]) -> set[str]:
@@ -61,7 +97,7 @@ def _redescribed(project: Project, before: Mapping[str, str], after: Mapping[str
     found = set()
     for path, digest in after.items() - before.items():
         if path in before and basename(path) in PACKAGING_FILES:
-            with suppress(ValueError):  # neither git nor the store has the earlier one
+            with suppress(ValueError):
                 old, new = (content_of(project, path, each) for each in (before[path], digest))
                 if differs_only_in_description(basename(path), old, new):
                     found.add(path)
@@ -79,7 +115,7 @@ def revision_between(
             path: "added" if path not in before else "modified" if path in after else "removed"
             for path in changed
         },
-        lasting_folders=frozenset(_folders(before) & _folders(after)),
+        lasting_folders=frozenset(folders_of(before) & folders_of(after)),
         diffs={
             path: diff(old.get(path) or Outline(), new.get(path) or Outline())
             for path in changed
@@ -88,7 +124,29 @@ def revision_between(
         old=old,
         new=new,
         redescribed=frozenset(_redescribed(project, before, after)),
+        read_text=lambda path: _text_of(project.root / path),
+        is_library_module=cache(partial(_is_library_module, project.interpreter)),
     )
+
+
+def _text_of(file: Path) -> str:
+    with suppress(OSError):
+        if file.is_file() and file.stat().st_size <= _LARGEST_CONFIGURATION:
+            return file.read_text(errors="replace")
+    return ""
+
+
+def _is_library_module(interpreter: Interpreter, name: tuple[str, ...]) -> bool:
+    for folder in interpreter.search_path:
+        if _holds_module(Path(folder), name[0]):
+            return _holds_module(Path(folder, *name[:-1]), name[-1])
+    # An editable installation may be found by a hook, and then nothing is known of its parts.
+    return any(each.lower().startswith(f"{name[0].lower()}-") for each in interpreter.packages)
+
+
+def _holds_module(folder: Path, name: str) -> bool:
+    files = (folder / f"{name}.py", *folder.glob(f"{name}.*so"))
+    return (folder / name).is_dir() or any(map(Path.is_file, files))
 
 
 def to_recount(project: Project, earlier: Evidence | None) -> set[str]:
@@ -113,7 +171,7 @@ def countables(
     )
 
 
-def _folders(files: Mapping[str, str]) -> set[str]:
+def folders_of(files: Mapping[str, str]) -> set[str]:
     folders: set[str] = set()
     for path in files:
         while (path := dirname(path)) and path not in folders:

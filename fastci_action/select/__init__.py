@@ -1,15 +1,41 @@
 """Selects the tests that a change can break. docs/selection.md gives the rules and their limits."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from fastci_action.evidence.model import FORMER, Actor, Case, Evidence, History, Recording
-from fastci_action.select.environment import follow_package
+from fastci_action.evidence.model import (
+    FORMER,
+    Actor,
+    Case,
+    Evidence,
+    History,
+    Recording,
+    package_path,
+)
+from fastci_action.select.environment import (
+    INCIDENTAL,
+    follow_input,
+    follow_package,
+    follow_variable,
+)
 from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
-from fastci_action.select.model import CONDITION, Cause, Impact, Reason, Revision, searched_path
-from fastci_action.source.roles import is_for_people
+from fastci_action.select.imports import folder_of, hidden_by
+from fastci_action.select.model import (
+    CONDITION,
+    PATH,
+    ROOT,
+    Cause,
+    Impact,
+    NarrowImpact,
+    Reason,
+    Revision,
+    searched_path,
+)
+from fastci_action.select.order import ORDER, moved_functions, reordered
+from fastci_action.source.roles import is_for_people, is_test_code
 
 __all__ = ["Impact", "Reason", "Revision", "add_predecessors", "impact_of", "select"]
 
@@ -23,11 +49,19 @@ def impact_of(revision: Revision, evidence: Evidence) -> Impact:
         follow_file(flow, evidence, revision, path)
     for path in revision.diffs:
         _follow_module(flow, evidence, revision, path)
+        if revision.files[path] == "added":
+            _follow_new_module(flow, graph, path)
     for package, modules in revision.packages.items():
         follow_package(flow, evidence, package, modules)
-    for name in revision.variables:
-        flow.variable_changed(name)
+    narrow = Flow(graph, impact=NarrowImpact())
+    for name, is_certain in revision.variables.items():
+        is_wide = is_certain and not INCIDENTAL.fullmatch(name)
+        follow_variable(flow if is_wide else narrow, evidence, name, is_certain)
+    for path, is_certain in revision.inputs.items():
+        follow_input(flow if is_certain else narrow, evidence, path, is_certain)
     impact = flow.finish()
+    impact.changed = {path: moved_functions(revision, path) for path in revision.files}
+    impact.take_tests_of(narrow.finish())
     for path in list(impact.imports_at_risk):
         if {use.actor for use in evidence.uses[path] if use.how == "loaded"} == {FORMER}:
             flow.module_came_or_went(path)  # no test is known to load it now, so try any that may
@@ -52,8 +86,10 @@ def select(
     """The tests to run, each with its reasons, the most direct and the rarest first."""
     selected = {}
     reached = Counter(reason.cause for each in impact.reasons.values() for reason in each)
+    moved = dict(reordered(cases, evidence, impact.changed)) if evidence and impact.changed else {}
     for case in cases:
-        reasons = [*impact.reasons.get(case.id, ()), *filter(None, [impact.everything])]
+        others = filter(None, [impact.everything, moved.get(case.id)])
+        reasons = [*impact.reasons.get(case.id, ()), *others]
         if evidence:
             reasons += _own_reasons(case, evidence.tests.get(case.id))
         if reasons:
@@ -67,7 +103,8 @@ def add_predecessors(
     selected: dict[str, list[Reason]], history: Mapping[str, History], cases: Sequence[Case]
 ) -> frozenset[str]:
     """Selects what tests that depend on order need before them, and returns both."""
-    bound, collected = set(), {case.id for case in cases}
+    bound = {test for test in selected if any(each.cause == ORDER for each in selected[test])}
+    collected = {case.id for case in cases}
     for test in [test for test in history if test in selected]:
         if (after := history[test].after) is not None:
             bound |= {test, *after}
@@ -90,8 +127,10 @@ def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str
         flow.module_came_or_went(path)
     if diff.is_reordered or revision.files[path] != "modified":
         flow.top_level_changed(path, cause)
+    if diff.is_reordered:
+        flow.imports_reordered(path, cause)
     if diff.docs_differ:
-        flow.docstring_changed(path)
+        flow.docstring_changed(path, diff.redocumented)
         if evidence.uses[searched_path(path)]:  # it may hold the first doctest
             flow.impact.needs_collection = True
         for test, recording in evidence.tests.items():
@@ -105,6 +144,20 @@ def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str
                 flow.impact.add(
                     test, Reason("unsure", f"a doctest may read a name of {path}", cause)
                 )
+
+
+def _follow_new_module(flow: Flow, graph: Graph, path: str) -> None:
+    """Whoever imports a library may now get this file: that need not be the project's code."""
+    evidence, cause = graph.evidence, Cause(path, path)
+    if path.endswith("/__init__.py") and is_test_code(path):  # pytest put the folder on `sys.path`
+        reason = Reason("depends", f"imports from the folder of {path}", cause)
+        flow.reach_processes(PATH + path.removesuffix("/__init__.py"), reason)
+    if not (name := hidden_by(graph, path)):
+        return
+    reason = Reason("depends", f"may import {path} in place of {name}", cause)
+    for folder in (PATH + folder_of(path), ROOT + folder_of(path)):
+        is_everywhere = folder in evidence.snapshot.resident and name not in sys.stdlib_module_names
+        flow.reach_processes(package_path(name) if is_everywhere else folder, reason)
 
 
 def _try_imports(impact: Impact, graph: Graph, revision: Revision, path: str, cause: Cause) -> None:

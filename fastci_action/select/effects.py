@@ -12,7 +12,13 @@ from fastci_action.source.outline import Place, Statement
 _HARMLESS = re.compile(
     r"print|super|pytest\..*|warnings\.warn|warn|(.*\.)?(debug|info|warning|error|exception|__init__)"
 )
-_REGISTERS = re.compile(r"regist|patch|hook|implements", re.IGNORECASE)
+# As a decorator, `mock.patch` does nothing until its test runs.
+_REGISTERS = re.compile(r"regist|patch(?!(\.\w+)?$)|hook|implements", re.IGNORECASE)
+# Calls of a library that change it, even if their result is kept too.
+_SETS = re.compile(
+    r"(.*\.)?((set|enable|disable|register|install|patch|use|init)(_\w+|[A-Z]\w*)|disable|enable"
+    r"|\w*seed\w*|chdir|umask|signal|filterwarnings|simplefilter|basicConfig|load_dotenv|set(?!tings)[a-z]+)"
+)
 _ON_CREATION = {"__init__", "__new__", "__post_init__"}
 
 
@@ -33,6 +39,14 @@ class Outside:
     """State in another package, such as torch's default dtype, where no reader can be traced."""
 
     name: str
+    only_in_children: bool = False  # pytest's own process has it either way
+
+
+@dataclass(frozen=True)
+class Submodule:
+    """Of a library. It is an attribute of its package only once something has imported it."""
+
+    name: Dotted
 
 
 @dataclass(frozen=True)
@@ -53,16 +67,16 @@ class Instance:
     writers: frozenset[Actor]
 
 
-Effect = Name | Attribute | Entry | Instance | Outside
+Effect = Name | Attribute | Entry | Instance | Outside | Submodule
 
 
 def writes_of(modules: Modules, path: str, statement: Statement) -> Iterator[Effect]:
-    """To modules and classes. What it writes to `self` or a closure is left to the caller."""
+    """To modules and classes. Those to `self`, a closure or an argument are left out."""
     for written in statement.writes:
         chain = tuple(written.split("."))
         if chain[0] == "cls":
             yield from map(Attribute, chain[1:2])
-        elif chain[0] not in ("self", "^"):
+        elif chain[0] not in ("self", "^", "@"):
             yield from _state_named(modules, path, chain)
 
 
@@ -81,8 +95,9 @@ def effects_at_import(modules: Modules, path: str, place: Place) -> Iterator[Eff
             is_for_effect = is_statement or (
                 called in statement.decorators and _REGISTERS.search(called)
             )
-            if is_for_effect and not found and not _HARMLESS.fullmatch(called):
-                yield Outside(called)
+            is_foreign = not found or (bool(found[0].rest) and _is_handle(found[0].place.statement))
+            if is_foreign and (is_for_effect or (not statement.blocks and _SETS.fullmatch(called))):
+                yield from [Outside(called)] * (not _HARMLESS.fullmatch(called))
             for definition in found:
                 if (is_for_effect or called in statement.decorators) and not _HARMLESS.fullmatch(
                     called
@@ -93,6 +108,11 @@ def effects_at_import(modules: Modules, path: str, place: Place) -> Iterator[Eff
                     seen.update(inside)
                     waiting += ((definition.path, each) for each in inside)
                     yield from (Name(definition.path, n) for s in inside[1:] for n in s.binds)
+
+
+def _is_handle(statement: Statement) -> bool:
+    """The logger of a name is one object, whichever module asks for it."""
+    return statement.kind == "other" and any(c.endswith("getLogger") for c in statement.calls)
 
 
 def _callees(
@@ -141,5 +161,6 @@ def _state_named(modules: Modules, path: str, chain: Dotted) -> Iterator[Effect]
         else:
             name = chain[len(chain) - len(definition.rest) - 1]
             yield Name(definition.path, name if name in statement.binds else statement.binds[0])
+            yield from [Outside(".".join(chain))] * _is_handle(statement)
     if not found and chain[0] in modules.outlines[path].bindings:
         yield Outside(".".join(chain))

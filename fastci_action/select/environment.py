@@ -1,12 +1,29 @@
-"""Changes outside the repository: installed packages and environment variables."""
+"""Changes outside git's view: installed packages, environment variables and ignored files."""
+
+import re
+from fnmatch import fnmatchcase
 
 from fastci_action.evidence.model import Evidence, package_path
 from fastci_action.select.flow import Flow
-from fastci_action.select.model import Cause, Reason
+from fastci_action.select.model import PACKAGE, VARIABLE, Cause, Reason
+
+# By the interpreter, pytest or compiled code, as a process starts.
+READ_UNSEEN = re.compile(
+    r"PYTHON(DEVMODE|HASHSEED|INTMAXSTRDIGITS|IOENCODING|OPTIMIZE|PATH|SAFEPATH|UTF8|WARNINGS)"
+    r"|PYTEST_(ADDOPTS|DISABLE_PLUGIN_AUTOLOAD|PLUGINS)|TZ|LANG|LC_(ALL|CTYPE|COLLATE|NUMERIC|TIME)"
+    r"|LD_(LIBRARY_PATH|PRELOAD)|(?!CUDA_VISIBLE_DEVICES)"
+    r"(ATEN|CUBLAS|CUDA|CUDNN|DNNL|GLOO|KMP|MKL|NCCL|OMP|ONEDNN|OPENBLAS|PYTORCH|TORCH|XLA)_\w+"
+)
+# These tell which run, machine or terminal it is, and differ though nothing has changed.
+INCIDENTAL = re.compile(
+    r"(ACTIONS|BUILD|BUILDKITE|CI|CIRCLE|CONDA|GIT|GITHUB|INPUT|JOB|RUNNER|SLURM|SSH|XDG)_\w+"
+    r"|COLORTERM|COLUMNS|DISPLAY|HOME|HOSTNAME|LINES|LOGNAME|OLDPWD|PATH|PRE_COMMIT\w*|PWD|SHELL"
+    r"|SHLVL|TEMP|TERM\w*|TMP|TMPDIR|USER|VIRTUAL_ENV|_|\w+_VISIBLE_DEVICES"
+)
 
 
 def follow_package(flow: Flow, evidence: Evidence, package: str, modules: tuple[str, ...]) -> None:
-    """`modules` are its top-level ones, or "*" if it acts without being imported."""
+    """`modules` are its top-level ones, with "*" if it acts without being imported."""
     cause = Cause(package, package)
     paths = [package_path(module) for module in modules]
     if "*" in modules or evidence.snapshot.resident.intersection(paths):
@@ -18,3 +35,34 @@ def follow_package(flow: Flow, evidence: Evidence, package: str, modules: tuple[
         if recording.programs:
             text = f"starts {recording.programs[0]}, which may use {package}"
             flow.impact.add(test, Reason("unsure", text, cause))
+
+
+def follow_variable(flow: Flow, evidence: Evidence, name: str, is_certain: bool) -> None:
+    """As it was when the run began."""
+    cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
+    if INCIDENTAL.fullmatch(name):
+        flow.variable_changed(name, in_libraries=False)
+        return
+    flow.variable_changed(name)
+    if any(fnmatchcase(name.upper(), pattern) for pattern in evidence.snapshot.scanned):
+        scan = f"{VARIABLE}*"
+        flow.was_read(scan, evidence.uses[scan], Reason("unsure", f"may look for {cause}", cause))
+    if is_certain:
+        if READ_UNSEEN.fullmatch(name):
+            flow.impact.add_everything(Reason("depends", f"{cause} can affect any test", cause))
+        flow.reach_processes(key, Reason("depends", f"uses a library that keeps {cause}", cause))
+
+
+def follow_input(flow: Flow, evidence: Evidence, path: str, is_certain: bool) -> None:
+    """A file or folder whose earlier content is not known, or a package with no metadata."""
+    if path.startswith(PACKAGE):
+        name = path.removeprefix(PACKAGE)
+        follow_package(flow, evidence, name, (name,))
+        return
+    cause = Cause(path, path)
+    readers = [use for use in evidence.uses[path] if use.how not in ("loaded", "wrote")]
+    flow.was_read(path, readers, Reason("depends", f"uses {path}", cause))
+    if path.endswith(".py") and not path.startswith("/"):
+        flow.module_came_or_went(path)
+    if is_certain and not path.endswith("version.py"):  # each build writes that anew
+        flow.reach_processes(path, Reason("depends", f"loads {path}", cause))

@@ -1,12 +1,12 @@
 """Changes that act through a file as a whole: data, settings, and files that come or go."""
 
 import re
-from collections.abc import Iterable, Iterator
-from posixpath import basename, dirname
+from collections.abc import Iterator
+from posixpath import basename, dirname, splitext
 
-from fastci_action.evidence.model import FILE, Evidence, Use
+from fastci_action.evidence.model import Evidence, Use
 from fastci_action.select.flow import Flow
-from fastci_action.select.model import METADATA, Cause, Reason, Revision, searched_path
+from fastci_action.select.model import METADATA, SOURCE, Cause, Reason, Revision, searched_path
 from fastci_action.source.roles import is_for_people
 
 # Read by pytest, an installer or a compiler before any test runs.
@@ -31,7 +31,12 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
     for touched, use in _accesses(evidence, revision, path):
         if use.how == "opened" or status != "modified" or not is_python:
             seen = True
-            _reach_readers(flow, evidence, touched, [use], _VERBS[use.how], cause)
+            flow.was_read(touched, [use], Reason("depends", f"{_VERBS[use.how]} {path}", cause))
+    if is_python:
+        reason = Reason("unsure", f"starts a program that may read {path}", cause)
+        flow.was_read(SOURCE, evidence.uses[SOURCE], reason)
+    elif path not in revision.redescribed:
+        _follow_unseen_reads(flow, evidence, path, seen)
     if is_python and status == "modified" and path not in revision.redescribed:
         return
     if evidence.uses[searched_path(path)] or (status == "added" and not is_for_people(path)):
@@ -53,6 +58,21 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
         flow.impact.add_everything(Reason("unsure", f"compiled code may read {path}", cause))
 
 
+def _follow_unseen_reads(flow: Flow, evidence: Evidence, path: str, is_seen: bool) -> None:
+    """Compiled code opens a file unseen, but Python must have told it which."""
+    cause, folder = Cause(path, path), dirname(path)
+    if is_for_people(path):
+        return
+    flow.named_in_strings(basename(path), cause, at_import_too=not is_seen)
+    siblings = (each for each in evidence.uses if dirname(each) == folder and each[-3:] != ".py")
+    if is_seen or any(use.how == "opened" for each in siblings for use in evidence.uses[each]):
+        return
+    # Nothing is seen to open any data there, so the name may be computed.
+    flow.named_in_strings(basename(folder) if folder else splitext(path)[0], cause)
+    listings = [use for use in evidence.uses[folder] if use.how == "listed"]
+    flow.was_read(folder, listings, Reason("unsure", f"lists the folder of {path}", cause))
+
+
 def _follow_description(flow: Flow, evidence: Evidence, cause: Cause) -> None:
     """The project's own installed metadata, such as its version, is made from it."""
     # pytest reads it, and refuses some TOML and INI that others accept.
@@ -62,18 +82,8 @@ def _follow_description(flow: Flow, evidence: Evidence, cause: Cause) -> None:
     others = {name for name, _, version in installed if version != "local"}
     for read in evidence.uses:
         if read.startswith(METADATA) and read.removeprefix(METADATA) not in others:
-            _reach_readers(
-                flow, evidence, read, evidence.uses[read], "reads the metadata in", cause
-            )
-
-
-def _reach_readers(
-    flow: Flow, evidence: Evidence, touched: str, uses: Iterable[Use], verb: str, cause: Cause
-) -> None:
-    readers = [reader for line, reader in evidence.calls[touched] if line == FILE]
-    for use in uses:
-        flow.reach(use.actor, Reason("depends", f"{verb} {cause.path}", cause))
-        flow.state_built_by(readers, {use.actor}, cause)  # they may have kept what they read
+            reason = Reason("depends", f"reads the metadata in {cause.path}", cause)
+            flow.was_read(read, evidence.uses[read], reason)
 
 
 def _accesses(evidence: Evidence, revision: Revision, path: str) -> Iterator[tuple[str, Use]]:

@@ -8,15 +8,25 @@ which reach the statements that read them.
 import re
 from collections import deque
 from collections.abc import Callable, Container, Iterable
+from dataclasses import replace
 from functools import partial
 
-from fastci_action.evidence.model import AS_SCRIPT, FORMER, Actor, Function, pickled_path
-from fastci_action.select import top_level
-from fastci_action.select.effects import Attribute, Effect, Entry, Instance, Name, Outside
+from fastci_action.evidence.model import AS_SCRIPT, FILE, FORMER, Actor, Function, Use, pickled_path
+from fastci_action.select import imports, top_level
+from fastci_action.select.effects import (
+    Attribute,
+    Effect,
+    Entry,
+    Instance,
+    Name,
+    Outside,
+    Submodule,
+)
 from fastci_action.select.graph import Graph
-from fastci_action.select.model import Cause, Impact, Reason, fixture_path
-from fastci_action.select.modules import parts_of
+from fastci_action.select.model import DOCSTRINGS, VARIABLE, Cause, Impact, Reason, fixture_path
+from fastci_action.select.modules import Dotted, parts_of
 from fastci_action.select.readers import Found
+from fastci_action.select.reflection import is_defined_for_library
 from fastci_action.select.state import State
 from fastci_action.source.diff import Edit
 from fastci_action.source.lines import Lines
@@ -24,12 +34,15 @@ from fastci_action.source.outline import Place, Statement
 from fastci_action.source.roles import is_test_code
 
 _COLLECTED = re.compile(r"(.*/)?test_[^/]*|.*_test\.py")
+_CHANCE = re.compile(r"\b(rand\w*|choice|uniform|bernoulli|time|monotonic|perf_counter|now)\b")
 _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
 
 
 class Flow:
-    def __init__(self, graph: Graph, follows_state: bool = True) -> None:
-        self.impact = Impact()
+    def __init__(
+        self, graph: Graph, follows_state: bool = True, impact: Impact | None = None
+    ) -> None:
+        self.impact = impact or Impact()
         self._graph, self._evidence = graph, graph.evidence
         self._state, self._follows_state = State(graph), follows_state
         self._marked: set[object] = set()
@@ -51,6 +64,12 @@ class Flow:
             actors: set[Actor] = set()
             for witness in edit.witnesses:
                 actors |= self._lines(path, witness.statement.lines, witness, reason)
+                self._by_chance(path, witness, cause)
+            for each in edit.old if actors else ():
+                for inside in each.walk():
+                    if inside.statement.loads:  # later tests may have found it loaded
+                        effects = imports.of_import(graph, graph.old, path, inside)
+                        self._mark((e for e in effects if not isinstance(e, Outside)), cause)
             for statement in edit.new_statements if actors else ():
                 self._mark(self._state.left_by(graph.new, path, place, statement, actors), cause)
             return
@@ -60,6 +79,9 @@ class Flow:
             self._lines(path, each.statement.lines, each, reason)
         if edit.is_signature:
             self._mark(top_level.of_signature(path, place), cause)
+            self._readers(
+                graph.readers.handing_over(path, (place.owner or place.statement).name), cause
+            )
             return
         for modules, places in ((graph.old, edit.old), (graph.new, edit.new)):
             for each in places:
@@ -69,6 +91,32 @@ class Flow:
             # Behind a `try`, a broken import shows only in what the handler does instead.
             self._readers(graph.readers.guards_of(path), cause)
 
+    def _by_chance(self, path: str, place: Place, cause: Cause) -> None:
+        """A test may take another branch than it did when it was recorded."""
+        reason = Reason("unsure", f"may get to {cause} by chance", cause)
+        for depth, parent in enumerate(place.parents):
+            if parent.is_choice and _CHANCE.search(" ".join(parent.names + parent.attributes)):
+                self._lines(path, parent.header_lines, Place(parent, place.parents[:depth]), reason)
+        if place.function and self._graph.generated_tests:
+            for use in self._graph.uses_of(path, place.function.lines, place):
+                if use.actor in self._graph.generated_tests:
+                    self.reach(use.actor, reason)
+
+    def imports_reordered(self, path: str, cause: Cause) -> None:
+        self._mark(imports.of_new_order(self._graph, path), cause, path)
+
+    def named_in_strings(self, word: str, cause: Cause, at_import_too: bool = True) -> None:
+        """In the source, or in a data file that a test opens."""
+        readers = self._graph.readers.of_string(word)
+        self._readers((r for r in readers if at_import_too or not r[1].runs_at_import), cause)
+        for path in self._graph.texts.holding(word) if at_import_too and "." in word else ():
+            self._named_in_text(path, cause)
+
+    def _named_in_text(self, path: str, cause: Cause) -> None:
+        uses = [use for use in self._evidence.uses[path] if use.how == "opened"]
+        step = cause.then(f"{path} names it")
+        self.was_read(path, uses, Reason("depends", f"reads {path}, which leads to {cause}", step))
+
     def top_level_changed(self, path: str, cause: Cause) -> None:
         if path not in self.impact.imports_at_risk:
             self.impact.imports_at_risk[path] = cause
@@ -77,9 +125,30 @@ class Flow:
     def module_came_or_went(self, path: str) -> None:
         readers = self._graph.readers.of_module(path, self._graph.was_sought(path))
         self._readers(readers, Cause(path, path), breaks_imports=True)
+        self._readers(self._graph.readers.guards_of(path), Cause(path, path))
 
-    def variable_changed(self, name: str) -> None:
-        self._readers(self._graph.readers.of_word(name), Cause(f"${name}", f"${name}"))
+    def variable_changed(self, name: str, in_libraries: bool = True) -> None:
+        cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
+        self._readers(self._graph.readers.of_word(name), cause)
+        hows = ("opened", "probed") if in_libraries else ("opened",)
+        uses = [use for use in self._evidence.uses[key] if use.how in hows]
+        self.was_read(key, uses, Reason("depends", f"reads {cause}", cause))
+
+    def was_read(self, path: str, uses: Iterable[Use], reason: Reason) -> None:
+        """Reaches its readers, and what they may have kept of it."""
+        assert reason.cause
+        readers = [reader for line, reader in self._evidence.calls[path] if line == FILE]
+        for use in uses:
+            self.reach(use.actor, reason)
+            self.state_built_by(readers, {use.actor}, reason.cause)
+
+    def reach_processes(self, path: str, reason: Reason) -> None:
+        """All tests in the processes that loaded it."""
+        if path in self._evidence.snapshot.resident:
+            self.impact.add_everything(replace(reason, text=f"pytest's process {reason.text}"))
+        for use in self._evidence.uses[path]:
+            if use.how == "loaded":
+                self.reach(use.actor, reason)
 
     def state_changed(self, path: str, name: str) -> None:
         """Of a module's name, or of a class's attribute as in `Trainer.count`."""
@@ -87,8 +156,18 @@ class Flow:
         effects: list[Effect] = [Name(path, owner), *[Attribute(attribute)] * bool(attribute)]
         self._mark(effects, Cause(name, path))
 
-    def docstring_changed(self, path: str) -> None:
+    def docstring_changed(self, path: str, places: Iterable[Place]) -> None:
         cause = Cause("a docstring", path)
+        reason = Reason("depends", f"reads a docstring of {path}", cause)
+        self.was_read(DOCSTRINGS + path, self._evidence.uses[DOCSTRINGS + path], reason)
+        for place in places:
+            outermost = place.owner or place.statement
+            if not is_defined_for_library(self._graph.old, path, place):
+                self._readers(self._graph.readers.handing_over(path, outermost.name), cause)
+            elif place.runs_at_import:
+                self._later(self._top_level, path, Place(outermost), cause)
+            else:
+                self._lines(path, place.statement.lines, place, reason)
         self._mark([Attribute("__doc__")], cause)
         self.word_matters("getdoc", cause)
         # Not a function that merely imports a package above the module, or a name from it.
@@ -182,6 +261,9 @@ class Flow:
                 self._readers([(path, function)], cause)
             case Instance():
                 self._instance(effect, cause)
+            case Submodule(submodule):
+                step = cause.then(f"{'.'.join(submodule)} may no longer be loaded")
+                self._readers(self._graph.readers.of_submodule(submodule), step)
 
     def _name(self, effect: Name, cause: Cause) -> None:
         path, name = effect.path, effect.name
@@ -190,7 +272,11 @@ class Flow:
         self._tests_named(path, name, reason)
         if _READ_BY_PYTEST.fullmatch(name):
             self.impact.add_everything(Reason("depends", f"pytest reads {name} in {path}", cause))
-        readers = self._graph.readers.of_name(path, name)
+        aliases: set[tuple[str, Dotted]] = set()
+        readers = list(self._graph.readers.of_name(path, name, aliases))
+        for module, alias in sorted(aliases):
+            for text in self._graph.texts.naming(module, alias[0]) if len(alias) == 1 else ():
+                self._named_in_text(text, cause)
         if not effect.is_passed_on:
             inside = ((file, place) for file, place in readers if not place.runs_at_import)
             self._readers((each for each in inside if each[1].statement.mentions(name)), cause)
@@ -257,6 +343,11 @@ class Flow:
         """It stays for the life of each process that imports `path`."""
         reason = Reason("depends", f"{cause} affects {effect.name} during an import", cause)
         is_new_test = path not in self._graph.old.outlines and is_test_code(path)
+        if effect.only_in_children:
+            for use in self._evidence.uses[path]:
+                if use.how == "loaded" and use.actor.kind != "session":
+                    self.reach(use.actor, reason)
+            return
         if is_new_test and _COLLECTED.fullmatch(path):
             self.impact.if_collected.setdefault(path, reason)
         elif not path or path in self._evidence.snapshot.resident or is_new_test:

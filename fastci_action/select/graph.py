@@ -9,6 +9,7 @@ from fastci_action.evidence.model import AS_SCRIPT, Actor, Evidence, Use, packag
 from fastci_action.select.model import MISSED, ROOT, Revision
 from fastci_action.select.modules import Modules, parts_of
 from fastci_action.select.readers import Readers
+from fastci_action.select.texts import Texts
 from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
 from fastci_action.source.roles import is_test_code
@@ -18,6 +19,8 @@ class Graph:
     def __init__(self, evidence: Evidence, revision: Revision) -> None:
         self.evidence = evidence
         self.old, self.new = Modules(revision.old), Modules(revision.new)
+        self.texts = Texts(evidence, revision.read_text)
+        self.is_library_module = revision.is_library_module
 
     @cached_property
     def readers(self) -> Readers:
@@ -44,6 +47,22 @@ class Graph:
             if "::" in test:
                 tests[recording.case.path].append(test)
         return tests
+
+    @cached_property
+    def resident_tests(self) -> list[str]:
+        """The files of tests and their helpers that pytest's process imports."""
+        return [p for p in self.evidence.snapshot.resident if p.endswith(".py") and is_test_code(p)]
+
+    @cached_property
+    def generated_tests(self) -> set[Actor]:
+        """Those of Hypothesis, which draws other examples each time."""
+        found: set[Actor] = set()
+        for path in self.tests_by_path if self.evidence.uses[package_path("hypothesis")] else ():
+            for place in self.old.outlines[path].functions.values() if path.endswith(".py") else ():
+                if any(each.endswith("given") for each in place.statement.decorators):
+                    uses = self.uses_of(path, place.statement.lines, place)
+                    found.update(use.actor for use in uses if use.actor.kind == "test")
+        return found
 
     @cached_property
     def opaque_tests(self) -> set[str]:

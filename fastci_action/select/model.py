@@ -1,6 +1,6 @@
 """What selection takes and gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Literal
@@ -10,8 +10,13 @@ from fastci_action.source.outline import Outline
 
 # The plugin notes these in place of a file's path.
 CONDITION = "<condition>"  # of a mark, in a string
+DOCSTRINGS = "<docstrings> "  # and a file, one of whose docstrings `inspect` was asked for
+SOURCE = "<source>"  # any Python file, which a program other than Python may read
 METADATA = "<metadata> "  # and the name of the installed package whose description was read
 MISSED = "<missed> "  # and the last part of the name of a submodule that could not be found
+PACKAGE = "<package> "  # and the name of a top-level module that was imported, or sought
+PATH = "<path> "  # and a folder that was on `sys.path`
+VARIABLE = "<variable> "  # and the name of one that was read, or "*" for a scan of them all
 ROOT = "<root> "  # and the folder on `sys.path` in which a module was found
 
 
@@ -37,8 +42,12 @@ class Revision:
     new: Mapping[str, Outline]
     # Those that came or went, with their top-level modules.
     packages: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    variables: Sequence[str] = ()
+    # For these two, False means that it may have changed: its fingerprint is another clone's.
+    variables: Mapping[str, bool] = field(default_factory=dict)
+    inputs: Mapping[str, bool] = field(default_factory=dict)  # that git does not list
     redescribed: frozenset[str] = frozenset()  # packaging files that build and test as before
+    read_text: Callable[[str], str] = lambda _: ""  # of a data file as it is on disk
+    is_library_module: Callable[[tuple[str, ...]], bool] = lambda _: True  # or else an attribute
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,14 @@ class Impact:
     imports_at_risk: dict[str, Cause] = field(default_factory=dict)  # their top level is affected
     # New files of tests that reach every test, should the suite turn out to hold them.
     if_collected: dict[str, Reason] = field(default_factory=dict)
+    # The files that differ, each with the functions that have changed places in it.
+    changed: dict[str, set[str]] = field(default_factory=dict)
+
+    def take_tests_of(self, other: "Impact") -> None:
+        self.needs_collection |= other.needs_collection
+        for test, reasons in other.reasons.items():
+            for reason in reasons:
+                self.add(test, reason)
 
     def add(self, test: str, reason: Reason) -> None:
         reasons = self.reasons.setdefault(test, [])
@@ -96,3 +113,10 @@ class Impact:
     def add_everything(self, reason: Reason) -> None:
         self.everything = self.everything or reason
         self.needs_collection = True
+
+
+class NarrowImpact(Impact):
+    """Of what differs, or cannot be compared, on every run. That must not select every test."""
+
+    def add_everything(self, reason: Reason) -> None:
+        pass

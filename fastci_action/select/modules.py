@@ -2,8 +2,8 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cache, cached_property
 from posixpath import dirname, join
 from typing import NamedTuple
 
@@ -32,14 +32,15 @@ def absolute(importer: str, name: str) -> Dotted:
     return (*folders, *relative.split("."))
 
 
-def _only_for_types(parent: Statement, place: Place) -> bool:
-    is_guard = parent.is_choice and parent.reads in (("TYPE_CHECKING",), ("typing.TYPE_CHECKING",))
-    return is_guard and place.statement in parent.blocks[0]
+def _packages_of(path: str) -> list[str]:
+    parts = parts_of(path)
+    return [join(*parts[:length], "__init__.py") for length in range(1, len(parts))]
 
 
 class Modules:
     def __init__(self, outlines: Mapping[str, Outline]) -> None:
         self.outlines = outlines
+        self.imports_of, self.libraries_of = cache(self._imports_of), cache(self._libraries_of)
 
     def names_of(self, path: str) -> Iterator[Dotted]:
         """Every name that a file could be imported by, since any folder may be on `sys.path`."""
@@ -91,17 +92,33 @@ class Modules:
         name = absolute(importer, loads)
         return self.files_named(importer, name) or self.files_named(importer, name[:-1])
 
-    def imports_of(self, path: str) -> list[str]:
+    def loaded_with(self, paths: Iterable[str]) -> set[str]:
+        """The project's files that importing these loads, themselves and their packages too."""
+        waiting = list(paths)
+        waiting += (package for path in tuple(waiting) for package in _packages_of(path))
+        found: set[str] = set()
+        while waiting:
+            if (path := waiting.pop()) not in found and path in self.outlines:
+                found.add(path)
+                waiting += self.imports_of(path)
+        return found
+
+    def _libraries_of(self, path: str) -> list[Statement]:
+        """Its imports, at the top level, of anything but the project."""
+        imports = (each for each in self._import_statements(path) if each.loads[0] != ".")
+        return [each for each in imports if not self.loaded_by(path, each.loads)]
+
+    def _import_statements(self, path: str) -> Iterator[Statement]:
+        places = self.outlines[path].top_level if path in self.outlines else ()
+        return (p.statement for p in places if p.statement.loads and not p.is_only_for_types)
+
+    def _imports_of(self, path: str) -> list[str]:
         """The project's files that importing it loads directly, in order, with their packages."""
-        top_level = self.outlines[path].top_level if path in self.outlines else ()
-        places = (each for place in top_level for each in place.walk(enter_functions=False))
         found: list[str] = []
-        for place in (each for each in places if each.statement.loads):
-            is_for_types = any(_only_for_types(each, place) for each in place.parents)
-            for file in () if is_for_types else self.loaded_by(path, place.statement.loads):
-                folders = (join(*parts_of(file)[:n], "") for n in range(1, len(parts_of(file))))
+        for statement in self._import_statements(path):
+            for file in self.loaded_by(path, statement.loads):
                 # Its own packages are being imported already.
-                found += (f"{each}__init__.py" for each in folders if not path.startswith(each))
+                found += (p for p in _packages_of(file) if not path.startswith(f"{dirname(p)}/"))
                 found.append(file)
         return [file for file in dict.fromkeys(found) if file in self.outlines]
 

@@ -1,13 +1,18 @@
 """Finds the statements, in all files, that can see a module's name or an object's attribute."""
 
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
+from itertools import pairwise
 from posixpath import dirname
 
 from fastci_action.select.modules import Dotted, Modules, absolute, parts_of
+from fastci_action.select.reflection import hands_over
 from fastci_action.source.outline import Place, Statement
 
 Found = tuple[str, Place]
+_PATCHES = ("patch", "setattr", "delattr")
 _LOAD_BY_PATH = ("spec_from_file_location", "SourceFileLoader")
 
 
@@ -25,8 +30,12 @@ class Readers:
         self._by_attribute: dict[str, list[Found]] = defaultdict(list)
         self._imports: dict[Dotted, list[Found]] = defaultdict(list)
         self._strings: dict[Dotted, list[Found]] = defaultdict(list)
+        self._by_string: dict[str, list[Found]] = defaultdict(list)
+        # Neighbours in a dotted string. The first is empty after a computed part.
+        self._by_pair: dict[tuple[str, str], list[Found]] = defaultdict(list)
         self._of_own_module: dict[str, list[Place]] = defaultdict(list)
         self._of_any_module: list[tuple[str, Place, set[str]]] = []
+        self._handing_over: dict[tuple[str, str], list[Found]] = {}
         for path, outline in modules.outlines.items():
             for place in outline.places:
                 self._index(path, place)
@@ -43,7 +52,16 @@ class Readers:
             self._by_root[path, chain[0]].append((chain, place))
         for attribute in statement.attributes:
             self._by_attribute[attribute].append((path, place))
+        for word in statement.strings:
+            self._by_string[word].append((path, place))
+            parts = re.split(r"[.:]+", word)
+            for pair in pairwise(parts):
+                self._by_pair[pair].append((path, place))
+            if len(parts) > 2 or not parts[0]:  # as `mock.patch` names a method
+                self._by_attribute[parts[-1]].append((path, place))
         for name in statement.dynamic:
+            if name.endswith(".") and name != "." and any(map(statement.mentions, _PATCHES)):
+                self._strings[tuple(name.split("."))[:-1]].append((path, place))
             if name == ".":
                 self._of_own_module[path].append(place)
             elif name == "*":
@@ -57,13 +75,21 @@ class Readers:
     def of_attribute(self, name: str) -> list[Found]:
         return self._by_attribute.get(name, [])
 
+    def of_string(self, word: str) -> list[Found]:
+        return self._by_string.get(word, [])
+
     def of_word(self, word: str) -> Iterator[Found]:
         for path, outline in self._modules.outlines.items():
             yield from ((path, place) for place in outline.places if word in place.statement.names)
 
-    def of_name(self, path: str, name: str) -> Iterator[Found]:
-        """Also under the names that imports give it. The imports themselves are among them."""
-        seen: set[tuple[str, Dotted]] = set()
+    def of_name(
+        self, path: str, name: str, seen: set[tuple[str, Dotted]] | None = None
+    ) -> Iterator[Found]:
+        """Also under the names that imports give it, which are added to `seen`.
+
+        The imports themselves are among them.
+        """
+        seen = set() if seen is None else seen
         waiting: list[tuple[str, Dotted]] = [(path, (name,))]
         while waiting:
             symbol = waiting.pop()
@@ -72,6 +98,32 @@ class Readers:
                 yield from self._within(*symbol)
                 yield from self._importers(*symbol, waiting)
                 waiting += self._lazy_exports(*symbol)
+
+    def handing_over(self, path: str, name: str) -> list[Found]:
+        """Those that may give it to a library, which can read of it what it likes."""
+        if (path, name) not in self._handing_over:
+            self._handing_over[path, name] = []  # `of_name` may come back here, for its hints
+            readers = self.of_name(path, name)
+            found = [each for each in readers if hands_over(self._modules, *each, name)]
+            self._handing_over[path, name] = found
+        return self._handing_over[path, name]
+
+    def of_submodule(self, name: Dotted) -> Iterator[Found]:
+        """Those that reach a library's submodule through its package, and do not import it."""
+        for length in range(1, len(name)):
+            for importer, place in self._imports.get(name[:length], ()):
+                own = self._modules.libraries_of(importer)
+                if any(tuple(each.loads.split("."))[: len(name)] == name for each in own):
+                    continue
+                if place.statement.binds:
+                    yield from self._within(importer, (place.statement.name, *name[length:]))
+                elif place.function and any(s.mentions(name[-1]) for s in place.function.walk()):
+                    yield importer, place
+
+    def standard_submodules(self, is_module: Callable[[Dotted], bool]) -> list[Dotted]:
+        """Of the standard library, that are read as attributes of their packages."""
+        chains = {c[:2] for each in self._by_root.values() for c, _ in each if c[1:]}
+        return sorted(c for c in chains if c[0] in sys.stdlib_module_names and is_module(c))
 
     def of_module(self, path: str, may_be_computed: bool = True) -> Iterator[Found]:
         """The statements that import it, or name it in a string, or may compute its name."""
@@ -102,9 +154,10 @@ class Readers:
         # A library that reads a function's annotations may build its arguments from them.
         for chain, place in self._by_hint.get((path, name[0]), ()):
             function = place.statement
-            if chain[: len(name)] == name[: len(chain)] and (
-                self.of_attribute("__annotations__") or self._was_inspected(path, function)
-            ):
+            if chain[: len(name)] != name[: len(chain)]:
+                continue
+            yield from self.handing_over(path, (place.owner or function).name)
+            if self.of_attribute("__annotations__") or self._was_inspected(path, function):
                 parents = (*place.parents, function)
                 yield from ((path, Place(inside, parents)) for inside in function.blocks[0])
 
@@ -130,6 +183,8 @@ class Readers:
                 yield from self._strings.get(full[:length], ()) if length <= len(module) else ()
             exports += ((importer, name) for importer, _ in self._imports.get((*module, "*"), ()))
         if len(name) == 1:
+            for before in (parts_of(path)[-1], ""):
+                yield from self._by_pair.get((before, name[0]), ())
             yield from ((path, place) for place in self._of_own_module.get(path, ()))
             for importer, place, attributes in self._of_any_module:
                 if {"*", name[0]} & attributes:

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
-from fastci_action.evidence.model import Actor, Function
+from fastci_action.evidence.model import FILE, Actor, Function
 from fastci_action.select.effects import (
     Attribute,
     Effect,
@@ -43,16 +44,42 @@ class State:
                 continue
             self._followed[function] |= actors
             calls = self._evidence.calls[function.path]
-            waiting += ((caller, actors) for line, caller in calls if line == function.line)
-            waiting += ((caller, actors) for caller in self._named_callers(function.path, place))
+            callers = {caller for line, caller in calls if line == function.line}
+            if place and Function(function.path, FILE) in callers:
+                callers.update(self._possible_callers(function.path, place))
+            callers.update(self._named_callers(function.path, place))
+            waiting += ((caller, actors) for caller in sorted(callers) if caller.line != FILE)
             if place and not place.statement.name.startswith("test"):
                 lines = 0
                 for actor in actors:
                     lines |= ran[actor]
                 yield from self._stored_by(function.path, place, lines, actors)
 
+    def _possible_callers(self, path: str, callee: Place) -> Iterator[Function]:
+        """Of a function that was called too often for each caller to be seen."""
+        readers, name = self._graph.readers, callee.statement.name
+        named = readers.of_attribute(name) if callee.owner else readers.of_name(path, name)
+        yield from (Function(file, p.function.first) for file, p in named if p.function)
+        yield from self._caching  # it may be reached by an operator, or as an argument
+
+    @cached_property
+    def _caching(self) -> list[Function]:
+        def keeps(function: Statement) -> bool:
+            kept = (n for each in function.walk() for n in each.writes if n[:4] != "self")
+            sets_global = any(
+                each.binds for block in function.blocks for s in block for each in s.walk()
+            )
+            return sets_global or any(map(_CACHES.search, (*function.decorators, *kept)))
+
+        return [
+            Function(path, line)
+            for path, outline in self._recorded.outlines.items()
+            for line, place in outline.functions.items()
+            if keeps(place.statement)
+        ]
+
     def _named_callers(self, path: str, callee: Place | None) -> Iterator[Function]:
-        """Only the first calls of a function were recorded, so its own file is also read."""
+        """Evidence of format 1 does not say which functions were called too often."""
         for place in (
             self._recorded.outlines[path].users.get(callee.statement.name, ()) if callee else ()
         ):
@@ -90,18 +117,38 @@ class State:
         for effect in writes_of(modules, path, statement):
             if at_import or not isinstance(effect, Outside):
                 yield effect
+        if _lends(modules, path, statement):
+            yield from _objects_read(modules, path, statement)
         function, owner = place.function, place.owner
         if modules is not self._recorded or not function or not owner:
             return
         for written in statement.writes:
             root, attribute, *inside = (*written.split("."), "")
             if root == "self" and attribute:
+                for each in owner.walk() if any(inside) else ():
+                    if f"self.{attribute}" in each.writes and not each.calls:  # it is an alias
+                        yield from _objects_read(modules, path, each)
                 if _is_kept_by_class(owner, attribute, in_place=any(inside)):
                     yield Attribute(attribute)
                 elif function.name not in ("__init__", "__post_init__"):
                     yield Instance(path, owner, attribute, frozenset(actors))
             elif root == "^" and (function is owner or self._graph.makers_of(path, owner)):
                 yield Entry(path, Place(function, place.parents[: place.parents.index(function)]))
+
+
+def _lends(modules: Modules, path: str, statement: Statement) -> bool:
+    """Whether it calls a function that changes an argument."""
+    calls = statement.calls if set(statement.reads) - set(statement.calls) else ()
+    callees = (each for call in calls for each in modules.definitions(path, tuple(call.split("."))))
+    return any("@" in each.writes for callee in callees for each in callee.place.statement.walk())
+
+
+def _objects_read(modules: Modules, path: str, statement: Statement) -> Iterator[Name]:
+    """Those of the top level that may be changed in place, as plain constants cannot."""
+    for read in set(statement.reads).difference(statement.calls):
+        for file, place, _ in modules.definitions(path, tuple(read.split("."))):
+            if place.statement.makes_object:
+                yield from (Name(file, name) for name in place.statement.binds)
 
 
 def _is_kept_by_class(owner: Statement, attribute: str, in_place: bool) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from fastci_action.select.effects import Attribute, Effect, Name, Outside, effects_at_import
 from fastci_action.select.graph import Graph
+from fastci_action.select.imports import of_import
 from fastci_action.select.model import Cause
-from fastci_action.select.modules import Modules, parts_of
+from fastci_action.select.modules import Modules
 from fastci_action.source.outline import Place
 
 _SEEDS = re.compile(r"seed|set_?(rng_)?state", re.IGNORECASE)
@@ -22,7 +23,7 @@ def consequences(graph: Graph, modules: Modules, path: str, place: Place) -> Ite
         if not each.owner:
             yield from (Name(path, name) for name in each.statement.binds)
         if each.statement.kind == "import":
-            yield from _of_import(graph, modules, path, each)
+            yield from of_import(graph, modules, path, each)
     if statement.kind == "class":
         yield Attribute("__subclasses__")
     if not owner:
@@ -61,27 +62,3 @@ def without_reseeding(effects: Iterable[Effect], cause: Cause) -> Iterable[Effec
     return (
         each for each in effects if not (isinstance(each, Outside) and _SEEDS.search(each.name))
     )
-
-
-def _of_import(graph: Graph, modules: Modules, path: str, place: Place) -> Iterator[Effect]:
-    """Loading a module for the first time, or no longer, adds or drops its effects."""
-    statement = place.statement
-    files = modules.loaded_by(path, statement.loads)
-    for loaded in files:
-        outline = modules.outlines[loaded]
-        if statement.name == "*":
-            yield from (Name(path, name) for name in outline.bindings)
-        stays = _imports(graph.old, path, loaded) and _imports(graph.new, path, loaded)
-        if not stays and (modules is graph.old or loaded not in graph.evidence.snapshot.resident):
-            *package, module = parts_of(loaded)  # an attribute of its package while it is loaded
-            yield Name("/".join([*package, "__init__.py"]), module)
-            for each in outline.top_level:
-                yield from effects_at_import(modules, loaded, each)
-    if statement.name == "*" and not files and path in graph.old.outlines:
-        yield from (Name(path, name) for name in graph.old.outlines[path].users)
-
-
-def _imports(modules: Modules, path: str, loaded: str) -> bool:
-    places = modules.outlines[path].top_level if path in modules.outlines else ()
-    loads = (each.statement.loads for each in places if each.statement.loads)
-    return any(loaded in modules.loaded_by(path, each) for each in loads)

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from fastci_action import coverage_delta
 from fastci_action.errors import UserError
+from fastci_action.evidence import sealing
 from fastci_action.evidence.footprints import Footprints
-from fastci_action.evidence.model import Evidence, History, Recording, Suite
+from fastci_action.evidence.model import WRITTEN, Evidence, History, Recording, Suite
 from fastci_action.evidence.store import Store
 from fastci_action.evidence.update import add_earlier
 from fastci_action.select import Impact
@@ -103,10 +104,14 @@ def _collected(parts: Sequence[Part]) -> list[str]:
 
 def _agreed(hashes: Sequence[Mapping[str, str]]) -> dict[str, str]:
     """The first shard's. What another had otherwise counts as changed next time."""
-    return {
-        name: value if all(each.get(name, value) == value for each in hashes) else "disputed"
-        for name, value in hashes[0].items()
-    }
+    agreed = {name: value for each in reversed(hashes) for name, value in each.items()}
+    for name, first in agreed.items():
+        values = [each[name] for each in hashes if name in each]
+        if WRITTEN in values:
+            agreed[name] = WRITTEN
+        elif any(sealing.compare(first, value) == "changed" for value in values):
+            agreed[name] = "disputed"
+    return agreed
 
 
 def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[str]) -> Evidence:
@@ -116,7 +121,9 @@ def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[st
             f"the parts are of different commits: {commits[0]:.12} and {commits[1]:.12}"
         )
     sources = [{p: h for p, h in each.files.items() if p.endswith(".py")} for each in snapshots]
-    if any(each != sources[0] for each in sources):
+    if any(each.keys() != sources[0].keys() for each in sources) or (
+        "disputed" in _agreed(sources).values()
+    ):
         raise UserError("the parts are of different versions of the project's Python files")
 
     footprints = Footprints()
@@ -144,8 +151,16 @@ def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[st
             for name, modules in earlier.snapshot.packages.items()
             if all(name in each.packages for each in snapshots)
         },
-        variables=_agreed([each.variables for each in snapshots]),
-        files=_agreed([each.files for each in snapshots]),
+        variables=_agreed([each.variables for each in (earlier.snapshot, *snapshots)]),
+        files={
+            path: digest
+            for path, digest in _agreed([each.files for each in snapshots]).items()
+            if path in snapshots[0].files
+        },
+        inputs=earlier.snapshot.inputs
+        if earlier.snapshot.inputs is None
+        else _agreed([each.inputs or {} for each in (earlier.snapshot, *snapshots)]),
+        scanned=tuple(sorted({p for each in (earlier.snapshot, *snapshots) for p in each.scanned})),
         resident=frozenset(footprints.resident),
         coverage={
             path: coverage_delta.score(

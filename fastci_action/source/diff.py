@@ -50,6 +50,7 @@ class Diff:
     edits: list[Edit] = field(default_factory=list)
     kept: list[tuple[Statement, Statement]] = field(default_factory=list)
     docs_differ: bool = False
+    redocumented: list[Place] = field(default_factory=list)  # in the old version
     is_reordered: bool = False  # at the top level, where the order can break an import
 
     def carry(self, lines: Lines) -> Lines:
@@ -80,12 +81,28 @@ def diff(old: Outline, new: Outline) -> Diff:
     return result
 
 
+def displaced(before: Sequence[str], after: Sequence[str]) -> set[str]:
+    """Those in both that have changed places with another."""
+    common = set(before).intersection(after)
+    ranks = {
+        name: rank for rank, name in enumerate(n for n in dict.fromkeys(before) if n in common)
+    }
+    found, highest = set(), -1
+    for position, name in enumerate(n for n in dict.fromkeys(after) if n in common):
+        highest = max(highest, ranks[name])
+        if not position == ranks[name] == highest:
+            found.add(name)
+    return found
+
+
 def _align(
     result: Diff, old: Block, new: Block, old_parents: Parents, new_parents: Parents
 ) -> None:
     def keep(before: Statement, after: Statement) -> None:
         result.kept.append((before, after))
-        result.docs_differ |= before.doc != after.doc
+        if before.doc != after.doc:
+            result.docs_differ = True
+            result.redocumented.append(Place(before, old_parents))
         for blocks in zip(before.blocks, after.blocks, strict=True):
             _align(result, *blocks, (*old_parents, before), (*new_parents, after))
 
@@ -123,18 +140,27 @@ def _pairs_by_name(old: Block, new: Block, in_class: bool) -> Iterator[tuple[Sta
     """Definitions whose position does not matter, and those that kept their name and place."""
     before, after = _bound_once(old), _bound_once(new)
     common = [name for name in before if name in after and before[name].kind == after[name].kind]
-    # A decorator may register what it is given, and then the order counts.
-    orders = [[n for n in side if n in common and side[n].decorators] for side in (before, after)]
-    in_order = orders[0] == orders[1]
+    moved = displaced(*([_key(each) for each in block if _acts(each)] for block in (old, new)))
     for name in common:
         first, second = before[name], after[name]
         if first.kind in ("def", "class"):
-            if in_order or not first.decorators:
+            if name not in moved:
                 yield first, second
         elif first.fingerprint == second.fingerprint and not (in_class or first.reads):
             is_import = first.kind == "import"
             if not is_import or _effects_before(first, old) == _effects_before(second, new):
                 yield first, second
+
+
+def _acts(statement: Statement) -> bool:
+    """A decorator or a base class may register a definition, and then the order counts."""
+    if statement.kind == "def":
+        return not (statement.is_plain or statement.is_only_marked)
+    return bool(statement.reads)
+
+
+def _key(statement: Statement) -> str:
+    return statement.name if statement.kind in ("def", "class") else statement.fingerprint
 
 
 def _effects_before(statement: Statement, block: Block) -> set[str]:

@@ -36,7 +36,8 @@ class Statement(Struct, frozen=True, eq=False):
     loads: str = ""  # what it loads to that end: `a.b`
     binds: tuple[str, ...] = ()  # in a module or a class
     # Dotted names that start at a global. `writes` may also start at `self` or `cls`, or be "^"
-    # for a variable of an enclosing function or a mutable default. `self.a.[]` mutates `a`.
+    # for a variable of an enclosing function or a mutable default. `self.a.[]` mutates `a`,
+    # and "@" an argument. A write through a local alias is one to what it stands for.
     reads: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()  # in a plain function's annotations
     calls: tuple[str, ...] = ()
@@ -45,6 +46,8 @@ class Statement(Struct, frozen=True, eq=False):
     attributes: tuple[str, ...] = ()
     names: tuple[str, ...] = ()  # local ones, keywords and one-word strings too
     dynamic: tuple[str, ...] = ()  # dotted names in strings; "." is its own module, "*" any
+    strings: tuple[str, ...] = ()  # the parts of paths, and the dotted words in any string
+    makes_object: bool = False  # it assigns a list, a dict, a set or the result of a call
     is_choice: bool = False  # an `if` or a `while`, which may pass over its first block
     has_limit: bool = False  # compares amounts, or holds an integer that may be a size
 
@@ -99,6 +102,13 @@ class Place(Struct, frozen=True):
     @property
     def runs_at_import(self) -> bool:
         return not any(each.kind in ("def", "main") for each in self.parents)
+
+    @property
+    def is_only_for_types(self) -> bool:
+        guards = (("TYPE_CHECKING",), ("typing.TYPE_CHECKING",))
+        inside = (*self.parents, self.statement)[1:]
+        pairs = zip(self.parents, inside, strict=True)
+        return any(p.is_choice and p.reads in guards and s in p.blocks[0] for p, s in pairs)
 
     @property
     def name(self) -> str:

@@ -101,7 +101,6 @@ def newer(file):
         lambda file: file.write_bytes(b"not a database" * 100),
         lambda file: file.write_bytes(file.read_bytes()[:9000]),
         foreign,
-        newer,
     ],
 )
 def test_unusable_store_runs_everything_and_is_kept(checkout, arithmetic, damage):
@@ -109,12 +108,25 @@ def test_unusable_store_runs_everything_and_is_kept(checkout, arithmetic, damage
     file = checkout.root / ".fastci/evidence.sqlite"
     damage(file)
     content = file.read_bytes()
+    file.with_suffix(".unusable").write_text("set aside earlier")
     ended = checkout.run()
     assert (ended.status, len(ended.decided("run"))) == (0, 2)
     assert "evidence.sqlite" in ended.comment
     assert checkout.fastci("record").status == 0
-    assert file.with_suffix(".unusable").read_bytes() == content
+    assert file.with_suffix(".unusable").read_text() == "set aside earlier"
+    assert file.with_suffix(".unusable-2").read_bytes() == content
     assert not checkout.plan().decided("run")
+
+
+def test_a_later_format_runs_everything_and_is_left_alone(checkout, arithmetic):
+    checkout.record(arithmetic)
+    file = checkout.root / ".fastci/evidence.sqlite"
+    newer(file)
+    content = file.read_bytes()
+    assert len(checkout.run().decided("run")) == 2
+    ended = checkout.fastci("record")
+    assert (ended.status, "has format 99" in ended.output) == (2, True), ended.output
+    assert [each.read_bytes() for each in file.parent.glob("evidence*")] == [content]
 
 
 @pytest.mark.parametrize(

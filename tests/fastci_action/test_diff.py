@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import itertools
 import random
 import sys
 
@@ -9,7 +10,7 @@ import msgspec
 import pytest
 
 from fastci_action.project.environment import INJECTED_PATH
-from fastci_action.source.diff import diff
+from fastci_action.source.diff import diff, displaced
 from fastci_action.source.lines import lines_of, numbers_in
 from fastci_action.source.outline import Outline
 
@@ -102,3 +103,12 @@ def test_line_sets_round_trip():
     for _ in range(100):
         numbers = sorted(rng.sample(range(3000), rng.randint(0, 50)))
         assert numbers_in(lines_of(numbers)) == numbers
+
+
+def test_displaced_are_those_in_an_inversion():
+    rng = random.Random(0)
+    for _ in range(300):
+        before, after = (rng.sample("abcdefg", rng.randrange(8)) for _ in range(2))
+        pairs = itertools.combinations([each for each in before if each in after], 2)
+        inverted = [(a, b) for a, b in pairs if after.index(a) > after.index(b)]
+        assert displaced(before, after) == {each for pair in inverted for each in pair}

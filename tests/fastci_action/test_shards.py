@@ -179,7 +179,9 @@ def test_bad_input_is_explained(checkout, arguments, said):
 
 def test_shadow_mode_finds_what_selection_cannot_see(checkout, arithmetic, tmp_path):
     (switch := tmp_path / "outside").touch()
-    unseen = f"import os\ndef test_unseen(): assert os.path.exists({str(switch)!r})"
+    unseen = (
+        f"import ctypes\ndef test_unseen(): assert not ctypes.CDLL(None).access({bytes(switch)}, 0)"
+    )
     checkout.record({**arithmetic, "tests/test_unseen.py": unseen})
     checkout.edit("lib/ops.py", "* 2", "+ x")
     switch.unlink()

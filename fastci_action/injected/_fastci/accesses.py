@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from _fastci import tracing
-from _fastci.programs import note_own_entry, note_program, note_replacement
+from _fastci import tracing, variables
+from _fastci.paths import MACHINERY
+from _fastci.programs import is_called_by_project, note_own_entry, note_program, note_replacement
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,31 +16,18 @@ if TYPE_CHECKING:
 
     from _fastci.recorder import Recorder
 
-# What these read is no input of a test: they find and load code, or print it in a traceback.
-_MACHINERY = {
-    "_fastci",
-    "_fastci_devices",
-    "_pytest",
-    "coverage",
-    "execnet",
-    "inspect",
-    "linecache",
-    "pluggy",
-    "runpy",
-    "site",
-    "xdist",
-    "zipimport",
-}
 # Parts of those that also read a data file for whoever calls them.
 _GO_BETWEENS = {"_pytest._py.error", "_pytest._py.path", "_pytest.pytester", "linecache", "runpy"}
 _PY_PATH = ("_pytest._py.",)
 _AUDITED = {
     *("exec", "open", "os.listdir", "os.scandir", "sqlite3.connect", "socket.bind"),
     *("os.system", "subprocess.Popen", "pickle.find_class", "fastci.new_program"),
-    *("os.exec", "os.mkdir", "os.putenv"),
+    *("os.exec", "os.mkdir", "os.putenv", "import", "ctypes.dlopen"),
 }
 # Parts of paths that no two tests share: those of tmp_path and tempfile, and devices.
 _PRIVATE = ("/pytest-of-", "/tmp/tmp", "/dev/")
+# What a library reads there describes the machine.
+_SYSTEM = ("/etc/", "/usr/", "/lib", "/bin/", "/sbin/", "/var/")
 _LOADERS = ("importlib._bootstrap", "_frozen_importlib")
 _METADATA = ("importlib.metadata", "importlib_metadata")
 _DESCRIPTIONS = (".dist-info/METADATA", ".egg-info/PKG-INFO")
@@ -56,8 +44,20 @@ def start(recorder: Recorder) -> None:
             recorder.touch(how, f"<metadata> {package}", caller)
         if "\0" not in name and _is_for_test(caller, is_data, () if how == "opened" else _PY_PATH):
             path = recorder.paths.relative(name)
+            if path is None and (path := recorder.paths.outside(name)):
+                is_machine = path.startswith(_SYSTEM) and not is_called_by_project(recorder, caller)
+                path = None if is_machine else path
             if path is not None:
                 recorder.touch(how, path, caller)
+
+    def load(file: Any, is_traced: bool) -> None:
+        """Code in a file that git may not list."""
+        if isinstance(file, str) and "/" in file and "\0" not in file and file[0] != "<":
+            path = recorder.paths.relative(file)
+            if path is None and (outside := recorder.paths.outside(file)):
+                recorder.load(outside)
+            elif path and not is_traced:
+                recorder.load(path)
 
     def write(target: Any, caller: FrameType | None) -> None:
         """Another test may use the same name, if it is the project's choice."""
@@ -85,6 +85,9 @@ def start(recorder: Recorder) -> None:
                 recorder.note("port", "")
         elif event == "exec":
             tracing.resume_for(recorder, arguments[0])
+            load(getattr(arguments[0], "co_filename", None), is_traced=True)
+        elif event in ("import", "ctypes.dlopen"):  # the first has a file only for an extension
+            load(arguments[event == "import"], is_traced=False)
         elif event == "sqlite3.connect":
             touch("opened", arguments[0], caller)
         elif event == "socket.bind":
@@ -116,6 +119,8 @@ def start(recorder: Recorder) -> None:
         def __reduce__(self) -> str:
             return self.__name__
 
+    searched: list[str] = []
+
     class PackageWatcher:
         """Sees failed imports too: installing an optional package changes what runs."""
 
@@ -123,18 +128,28 @@ def start(recorder: Recorder) -> None:
         def find_spec(name: str, path: object = None, _target: object = None) -> None:
             if path is None and name not in sys.stdlib_module_names:
                 recorder.load(f"<package> {name}")
+            if path is None and sys.path != searched:
+                searched[:] = sys.path
+                folders = (recorder.paths.relative(str(each)) for each in searched)
+                recorder.load(*(f"<path> {each}" for each in folders if each is not None))
 
     class LastResort:
-        """Is asked for a submodule that the other finders lack, and that a change may add."""
+        """Is asked for a module that the other finders lack, and that a change may add."""
 
         @staticmethod
         def find_spec(name: str, path: Any = None, _target: object = None) -> None:
             if any(recorder.paths.relative(str(each)) is not None for each in path or ()):
                 recorder.load(f"<missed> {name.rpartition('.')[2]}")
+            for folder in map(str, sys.path if path is None else path):
+                stem = os.path.join(folder, name.rpartition(".")[2])
+                for file in (f"{stem}.py", f"{stem}/__init__.py"):
+                    if found := recorder.paths.relative(file) or recorder.paths.outside(file):
+                        recorder.note("probed", found)
 
     sys.meta_path.insert(0, PackageWatcher)
     sys.meta_path.append(LastResort)
     sys.addaudithook(on_audit)
+    variables.start(recorder)
     for look_up in map(LookUp, ("stat", "lstat", "access")):
         for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if look_up.__wrapped__ in abilities:
@@ -152,7 +167,7 @@ def _is_for_test(frame: FrameType | None, is_data: bool, through: tuple[str, ...
         if (is_data and module in _GO_BETWEENS) or module.startswith(through):
             frame = frame.f_back
             continue
-        if package in _MACHINERY or module.startswith(_METADATA):
+        if package in MACHINERY or module.startswith(_METADATA):
             return False
         if module.startswith(_LOADERS):
             return is_data  # as pkgutil.get_data reads it

@@ -39,7 +39,16 @@ def _watch_inspect(recorder: Recorder, inspect: Any) -> None:
         _note_signature(recorder, function)
         return read_signature(cls, function, *more, **options)
 
-    read_signature = inspect._signature_from_function
+    def getdoc(object: Any) -> Any:
+        module = sys.modules.get(str(getattr(object, "__module__", "")))
+        file = vars(object if inspect.ismodule(object) else module or sys).get("__file__")
+        path = recorder.paths.relative(file) if file else None
+        if path and not _is_asked_by_tools(sys._getframe(1)):
+            recorder.note("inspected", f"<docstrings> {path}")
+        return read_doc(object)
+
+    read_signature, read_doc = inspect._signature_from_function, inspect.getdoc
+    inspect.getdoc = getdoc
     inspect.getsourcelines, inspect._signature_from_function = getsourcelines, signature
 
 

@@ -24,6 +24,10 @@ _IMPORT_BY_PATH = {"spec_from_file_location", "SourceFileLoader"}
 _LOCATE = {"inspect.getfile", "inspect.getabsfile", "inspect.getsourcefile"}
 _READ_EVERY_GLOBAL = {"globals", "eval", "exec"}
 _SHOW_DOCSTRING = {"callback", "command", "group", "tool"}  # as help, in click and its like
+_OBJECTS = (ast.Call, ast.Dict, ast.DictComp, ast.List, ast.ListComp, ast.Set, ast.SetComp)
+_GIVE_NO_COPY = {"get", "items", "setdefault", "values"}
+_LONGEST_STRING = 2000  # that is searched for names
+_QUOTED = re.compile(r"[\w-]*(?:[.:]+[\w-]+)+")
 _LARGEST_COUNT = 4  # a larger integer is more likely a size than an index or a power
 _PLAIN_DECORATORS = {"classmethod", "property", "staticmethod"}
 
@@ -66,10 +70,13 @@ def _import(node: ast.Import | ast.ImportFrom, alias: ast.alias, scope: Scope) -
 def _statement(node: ast.stmt, scope: Scope) -> dict[str, Any]:
     nodes = own_nodes(node)
     blocks = blocks_of(node)
-    inner, extra, doc = scope, None, ""
+    inner, doc = scope, ""
+    extra: object = None
     if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
         inner, blocks, doc = Scope(node, scope), [_without_doc(node)], _doc(node)
         extra = inner.is_generator, sorted(inner.declared)
+    if scope.postpones_annotations and any(_annotations(node)):
+        extra = extra, "they are strings"
     decorators = getattr(node, "decorator_list", [])
     called = [_dotted(getattr(each, "func", each)) or "?" for each in decorators]
     shown = doc if any(each.rpartition(".")[2] in _SHOW_DOCSTRING for each in called) else ""
@@ -113,6 +120,8 @@ def _kind(node: ast.stmt) -> str:
 
 def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str, Any]:
     reads, hints, calls, writes, attributes, names, dynamic = (set[str]() for _ in range(7))
+    strings: set[str] = set()
+    followed: set[str] = set()
     inside_a_chain = {id(each.value) for each in nodes if isinstance(each, ast.Attribute)}
     # A module that is only located gives none of its names away.
     located = {id(each.args[0]) for each in nodes if _locates(each)}
@@ -126,11 +135,19 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
 
     def write(target: ast.AST, in_place: bool) -> None:
         chain = _dotted(_container(target))
+        if of_class := re.match(r"(type\(self\)|self\.__class__)(\.\w+)", ast.unparse(target)):
+            chain = f"cls{of_class[2]}"
         root = chain.partition(".")[0]
         if chain and (root in ("self", "cls") or not scope.depth_of(root)):
             writes.add(chain + ".[]" * (in_place and root == "self"))
         elif chain and scope.outlasts_a_call(root):
             writes.add("^")
+        elif chain and root not in followed:
+            followed.add(root)
+            writes.update("@" * (root in scope.parameters))
+            for value in scope.values.get(root, ()):
+                for original in _aliased(value):
+                    write(original, in_place=True)
 
     for each in nodes:
         if isinstance(each, (ast.Name, ast.Attribute)):
@@ -154,6 +171,7 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         elif isinstance(each, ast.keyword) and each.arg:
             names.add(each.arg)
         elif isinstance(each, ast.Constant) and isinstance(each.value, str):
+            strings.update(_words_in(each.value))
             if (
                 len(each.value) < 200
                 and each.value.strip(".")  # "." stands for the module's own names
@@ -187,9 +205,34 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "attributes": sorted(attributes),
         "names": sorted(names),
         "dynamic": sorted(dynamic),
+        "strings": sorted(strings),
+        "makes_object": isinstance(node, (ast.Assign, ast.AnnAssign))
+        and any(isinstance(each, _OBJECTS) for each in nodes),
         "is_choice": isinstance(node, (ast.If, ast.While)),
         "has_limit": any(_is_limit(each) for each in nodes),
     }
+
+
+def _words_in(text: str) -> list[str]:
+    """Those that may name a file, a folder, or something in a module."""
+    if len(text) > _LONGEST_STRING or not text.replace("\n", "").replace("\t", "").isprintable():
+        return []
+    parts = text.split("/") if len(text.split()) == 1 else []
+    return [*filter(None, parts), *_QUOTED.findall(text)]
+
+
+def _aliased(value: ast.AST) -> list[ast.AST]:
+    """What an expression gives the very object of, or one from inside."""
+    if isinstance(value, (ast.BoolOp, ast.IfExp)):
+        choices = value.values if isinstance(value, ast.BoolOp) else [value.body, value.orelse]
+        return [each for choice in choices for each in _aliased(choice)]
+    if isinstance(value, ast.Subscript):
+        return [] if isinstance(value.slice, ast.Slice) else _aliased(value.value)
+    if isinstance(value, ast.Call):
+        if isinstance(value.func, ast.Attribute):
+            return _aliased(value.func.value) if value.func.attr in _GIVE_NO_COPY else []
+        return [value] if not value.args and _dotted(value.func).lstrip("_")[:3] == "get" else []
+    return [value] if _dotted(value) else []
 
 
 def _locates(node: ast.AST) -> TypeGuard[ast.Call]:

@@ -7,6 +7,23 @@ import sys
 
 from _fastci.system import content, real, resolved
 
+# What these read is no input of a test: they find and load code, or print it in a traceback.
+MACHINERY = {
+    "_fastci",
+    "_fastci_devices",
+    "_pytest",
+    "coverage",
+    "execnet",
+    "inspect",
+    "linecache",
+    "pluggy",
+    "runpy",
+    "site",
+    "xdist",
+    "zipimport",
+}
+_NO_FILES = ("/dev/", "/proc/", "/run/", "/sys/")
+
 
 class ProjectPaths:
     def __init__(self, root: str, copies: dict[str, str]) -> None:
@@ -16,6 +33,9 @@ class ProjectPaths:
         # An environment may lie within the project, but also the other way round.
         self._libraries = tuple(path + "/" for path in libraries if path.startswith(root + "/"))
         self._known: dict[str, str | None] = {}
+        ours = os.environ.get("FASTCI_PATH", own).split(os.pathsep)
+        installed = {*libraries, *ours, os.path.dirname(os.__file__)} - {"/usr", "/usr/local"}
+        self._not_inputs = (*_NO_FILES, *(f"{folder}/" for folder in installed))
 
     def relative(self, path: str) -> str | None:
         """The path within the repository, which is "" for its root."""
@@ -27,6 +47,15 @@ class ProjectPaths:
         if path not in self._known:
             self._known[path] = self._locate(resolved(path))
         return self._known[path]
+
+    def outside(self, path: str) -> str | None:
+        """In full, for one that `relative` does not know, unless it is part of an installation."""
+        try:
+            path = os.path.normpath(path if path.startswith("/") else f"{real.getcwd()}/{path}")
+        except FileNotFoundError:
+            return None
+        is_installed = f"{path}/".startswith(self._not_inputs) or "-packages/" in f"{path}/"
+        return None if is_installed else path
 
     def _locate(self, path: str) -> str | None:
         for copy, original in self._copies.items():

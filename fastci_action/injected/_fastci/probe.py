@@ -76,12 +76,15 @@ def main() -> None:
         for each in entries
         if each.endswith(".dist-info")
     }
+    own = {each for each in folders if f"{each}/".startswith(f"{question['root']}/")} - {*sites}
     answer = {
         "version": sys.version_info[:2],
         "has_pytest": has_pytest,
         "has_torch": has_torch,
         "packages": packages,
         "copies": copies,
+        "sites": sorted({*sites, *map(os.path.dirname, packages.values())} - own),
+        "search_path": [each for each in folders if each not in own],
     }
     print("\n" + json.dumps(answer))
 

@@ -192,6 +192,8 @@ class Recorder:
 
     def enter(self, unit: Unit, frame: FrameType) -> None:
         unit.calls += 1
+        if unit.calls == CALLS_EXAMINED:  # it may have callers that will not be seen
+            self._add(("called", unit.path, unit.first, unit.path, FILE, 0))
         caller = self._innermost(frame.f_back)
         if caller not in unit.callers:
             unit.callers.add(caller)
@@ -226,6 +228,9 @@ class Recorder:
                 return unit
             frame = frame.f_back
         return None
+
+    def has_noted(self, how: str, subject: str) -> bool:
+        return (how, subject, 0) in self._noted
 
     def note(self, how: str, subject: str, line: int = 0) -> None:
         if (how, subject, line) not in self._noted:

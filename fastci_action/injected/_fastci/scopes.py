@@ -29,6 +29,13 @@ def blocks_of(statement: ast.AST) -> list[list[ast.stmt]]:
     return [getattr(part, field) for part in parts for field in fields if hasattr(part, field)]
 
 
+def _postpones_annotations(module: ast.AST) -> bool:
+    imports = (each for each in ast.iter_child_nodes(module) if isinstance(each, ast.ImportFrom))
+    return any(
+        a.name == "annotations" for i in imports if i.module == "__future__" for a in i.names
+    )
+
+
 class Scope:
     def __init__(self, node: ast.AST, parent: Scope | None = None) -> None:
         self._parent, self._is_function = parent, isinstance(node, FUNCTIONS)
@@ -37,8 +44,14 @@ class Scope:
         self.declared: set[str] = set()  # global or nonlocal
         self.is_generator = False
         self._mutable_defaults: set[str] = set()
+        self.parameters: set[str] = set()
+        self.values: dict[str, list[ast.expr]] = {}  # that each local is set to, or drawn from
+        self.postpones_annotations: bool = (
+            parent.postpones_annotations if parent else _postpones_annotations(node)
+        )
         if isinstance(node, FUNCTIONS):
-            self._locals = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+            self.parameters = {a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg)}
+            self._locals = set(self.parameters)
             self._scan(node.body)
             pairs = [
                 *zip(reversed(node.args.args), reversed(node.args.defaults), strict=False),
@@ -50,6 +63,10 @@ class Scope:
     def _scan(self, block: list[ast.stmt]) -> None:
         for statement in block:
             self._locals |= self.bound_by(statement)
+            if isinstance(statement, (ast.Assign, ast.AnnAssign, ast.For)):
+                value = statement.iter if isinstance(statement, ast.For) else statement.value
+                for name in self.bound_by(statement) if value else ():
+                    self.values.setdefault(name, []).extend(filter(None, [value]))
             if isinstance(statement, (ast.Global, ast.Nonlocal)):
                 self.declared.update(statement.names)
             if isinstance(statement, ast.Global):
