@@ -2,7 +2,7 @@ import pytest
 
 from cluster_model import DeviceUse
 
-JOB = "devices"
+JOB = "devices kernels"
 
 
 def test_it_behaves_as_on_a_gpu(job, scenario):

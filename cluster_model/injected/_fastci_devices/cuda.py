@@ -13,7 +13,7 @@ import torch
 from _fastci_devices import card, link, native, settings, streams, torch_private, world
 
 _fixed: list[int] | None = None  # CUDA reads CUDA_VISIBLE_DEVICES once, as it initialises
-_is_bad_fork = _has_used_gpu = False
+_has_asked_driver = _is_bad_fork = _has_used_gpu = False
 
 
 def install() -> None:
@@ -23,13 +23,16 @@ def install() -> None:
     os.register_at_fork(after_in_child=_after_fork)
     torch_private.replace_cuda_runtime(
         initialise=_initialise,
-        count=lambda: len(visible()),
+        count_by_driver=_count_by_driver,
+        count_by_nvml=lambda: len(visible()),
         synchronize=lambda *_: world.finish_all(),
         properties=_properties,
         is_bad_fork=lambda: _is_bad_fork,
     )
     vars(torch.version)["cuda"] = torch.version.cuda or card.CUDA_VERSION
-    torch_private.compile_without_gpu_code(lambda: _has_used_gpu)
+    torch_private.compile_without_gpu_code(
+        lambda: _has_used_gpu, native.library.fastci_set_compiled
+    )
     torch_private.run_backward_in_calling_thread()
     for module in torch.cuda, torch.cuda.streams:
         vars(module).update(Stream=Stream, Event=Event)
@@ -40,6 +43,9 @@ def install() -> None:
 
 
 def count_devices() -> None:
+    """As torch is imported. A rank starts afresh, whatever the warm process behind it has asked."""
+    global _has_asked_driver, _is_bad_fork
+    _has_asked_driver = _is_bad_fork = False
     native.library.fastci_set_gpus(len(visible()))
 
 
@@ -59,12 +65,19 @@ def visible() -> list[int]:
     return indices if len(set(indices)) == len(indices) else []
 
 
+def _count_by_driver() -> int:
+    """`is_available()` comes here. A fork made from now on cannot use a GPU."""
+    global _has_asked_driver
+    _has_asked_driver = True
+    return len(visible())
+
+
 def _initialise() -> None:
     global _fixed
-    if not visible():
+    if not _count_by_driver():
         raise RuntimeError("No CUDA GPUs are available")
     _fixed = visible()
-    count_devices()
+    native.library.fastci_set_gpus(len(_fixed))
     map_meter()
     generators = tuple(torch.Generator(f"cuda:{index}") for index in range(len(_fixed)))
     vars(torch.cuda)["default_generators"] = generators
@@ -87,7 +100,7 @@ def _refuse_graphs(*_: object, **__: object) -> None:
 
 def _after_fork() -> None:
     global _is_bad_fork
-    _is_bad_fork = _fixed is not None
+    _is_bad_fork = _has_asked_driver
     native.library.fastci_forget_use()
 
 

@@ -27,10 +27,33 @@ def install() -> None:
     for name in ("_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"):
         if hasattr(torch.ops.aten, name):
             kernels[name] = kernels[f"{name}.Tensor"] = lambda *_: False
+    if hasattr(torch.ops.aten.mm, "dtype"):
+        kernels["mm.dtype"] = kernels["bmm.dtype"] = _multiply
+        kernels["addmm.dtype"] = kernels["baddbmm.dtype"] = _multiply_and_add
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that these displace a CUDA wheel's own
         for name, kernel in kernels.items():
             _aten.impl(name, kernel, "CUDA")
+
+
+# Products of half-precision matrices, with a float32 result.
+
+
+def _multiply(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
+    if left.dtype != right.dtype:
+        raise RuntimeError("input dtypes must be the same")
+    if dtype not in (left.dtype, _widened(left).dtype):
+        raise RuntimeError("out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs")
+    return left.to(dtype) @ right.to(dtype)
+
+
+def _multiply_and_add(
+    term: Tensor, left: Tensor, right: Tensor, dtype: torch.dtype, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    if term.dtype not in (dtype, left.dtype):
+        raise RuntimeError("self dtype must match either out_dtype or mat1 dtype")
+    product = alpha * _multiply(left, right, dtype)
+    return product.add(term, alpha=beta) if beta else product
 
 
 # A cell's last result is a workspace, which only its backward function reads.

@@ -67,7 +67,8 @@ def run_backward_in_calling_thread() -> None:
 def replace_cuda_runtime(
     *,
     initialise: Callable[[], None],
-    count: Callable[[], int],
+    count_by_driver: Callable[[], int],
+    count_by_nvml: Callable[[], int],
     synchronize: Callable[..., None],
     properties: Callable[[int], object],
     is_bad_fork: Callable[[], bool],
@@ -87,9 +88,12 @@ def replace_cuda_runtime(
     def current_stream(index: int) -> tuple[int, int, int]:
         return _C._accelerator_getStream(index).stream_id, index, _CUDA_TYPE
 
+    def refuse_jiterator(*_: object) -> None:
+        raise NotImplementedError("This needs a real GPU: a jiterator's kernel is CUDA source")
+
     stand_ins: dict[str, Callable[..., object]] = {
         "init": initialise,
-        "getDeviceCount": count,
+        "getDeviceCount": count_by_driver,
         "synchronize": synchronize,
         "getDevice": _C._accelerator_getDeviceIndex,
         "setDevice": _C._accelerator_setDeviceIndex,
@@ -106,6 +110,7 @@ def replace_cuda_runtime(
         "hostMemoryStats": dict,
         "getAllocatorBackend": lambda: "native",
         "getArchFlags": lambda: "sm_80",
+        "jiterator_compile_and_launch_kernel": refuse_jiterator,
         "emptyCache": nothing,
         "ipc_collect": nothing,
         "clearCublasWorkspaces": nothing,
@@ -128,7 +133,7 @@ def replace_cuda_runtime(
         # Dynamo wants two distinct functions.
         _maybe_exchange_device=lambda index: exchange_device(index),
         _is_in_bad_fork=_C._cuda_isInBadFork,
-        _device_count_nvml=lambda: -1,
+        _device_count_nvml=count_by_nvml,
         _cached_device_count=None,
         _get_device_properties=properties,
         _queued_calls=[],  # checks of the real card
@@ -178,16 +183,35 @@ def replace_peer_copies(functions: dict[str, Callable[..., object]]) -> None:
     vars(_C).update({f"_{name}": function for name, function in functions.items()})
 
 
-def compile_without_gpu_code(has_used_gpu: Callable[[], bool]) -> None:
-    """Inductor and TorchScript's fuser would write GPU kernels. Run their graphs op by op."""
+def compile_without_gpu_code(
+    has_used_gpu: Callable[[], bool], set_compiled: Callable[[bool], bool]
+) -> None:
+    """Inductor and TorchScript's fuser would write GPU kernels. Run their graphs op by op.
+
+    `set_compiled` is told when such a graph starts and ends, and returns what it was told last.
+    """
     wrapper: Any = vars(torch)["_TorchCompileInductorWrapper"]
     with_inductor = wrapper.__call__
+
+    def op_by_op(graph: object, inputs: object) -> object:
+        run = import_module("torch._dynamo.backends.debugging").boxed_nop(graph, inputs)
+
+        def run_as_compiled(arguments: object) -> object:
+            previous = set_compiled(True)
+            try:
+                return run(arguments)
+            finally:
+                set_compiled(previous)
+
+        vars(run_as_compiled).update(vars(run))
+        return run_as_compiled
 
     def compile_graph(self: object, graph: object, inputs: object, **options: object) -> object:
         if has_used_gpu():
             # The cache's key takes seconds to compute, and there would be nothing to keep.
             with import_module("torch._functorch.config").patch(enable_autograd_cache=False):
-                return import_module("torch._dynamo").lookup_backend("aot_eager")(graph, inputs)
+                backend = import_module("torch._dynamo").lookup_backend("aot_eager")
+                return backend(graph, inputs, fw_compiler=op_by_op, bw_compiler=op_by_op)
         return with_inductor(self, graph, inputs, **options)
 
     wrapper.__call__ = compile_graph

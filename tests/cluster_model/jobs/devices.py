@@ -152,6 +152,8 @@ def a_kernel_that_only_a_gpu_has_says_so():
     with pytest.raises(NotImplementedError, match="needs a real GPU"):
         torch.cuda.CUDAGraph()
     with pytest.raises(NotImplementedError, match="needs a real GPU"):
+        torch.cuda.jiterator._create_jit_fn("template <class T> T f(T x) { return x; }")(random())
+    with pytest.raises(NotImplementedError, match="needs a real GPU"):
         importlib.import_module("torch.utils.cpp_extension").load("fused", ["fused.cu"])
 
 
@@ -185,16 +187,29 @@ def use_is_reported_once_a_test():
     assert meter.peak_bytes == 2048 < kept.nbytes
 
 
+def fork_can_use_gpu():
+    if not (child := os.fork()):
+        try:
+            os._exit(random() is None)
+        except RuntimeError as error:
+            os._exit(2 if "forked subprocess" in str(error) else 1)
+    return {0: True, 2: False}[os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]
+
+
 @scenario(backend=None)
 def a_fork_cannot_use_the_gpu_that_its_parent_has_used():
     random()
-    if not (child := os.fork()):
-        try:
-            random()
-        except RuntimeError as error:
-            os._exit("forked subprocess" not in str(error))
-        os._exit(1)
-    assert os.waitpid(child, 0)[1] == 0
+    assert not fork_can_use_gpu()
+
+
+@scenario(backend=None)
+def a_fork_cannot_use_a_gpu_that_its_parent_has_asked_the_driver_about():
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    assert (torch.cuda.is_available(), torch.cuda.device_count()) == (True, 4)
+    assert fork_can_use_gpu()
+    del os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"]
+    assert torch.cuda.is_available()
+    assert not fork_can_use_gpu()
 
 
 @scenario(backend=None)

@@ -1,99 +1,17 @@
 // Gives every operator a CUDA kernel that runs the CPU's.
 #pragma once
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
+#include <ATen/ops/convolution.h>
 
-#include "call.h"
+#include "checks.h"
+#include "rules.h"
 
 namespace fastci {
 
-template <class F>
-void map_tensors(IValue& value, const F& change) {
-  if (value.isTensor()) {
-    value = change(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    auto list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); i++)
-      if (list.get(i).isTensor()) list.set(i, change(list.get(i).toTensor()));
-    value = list;
-  }
-}
-
-inline IValue* arguments_of(const OperatorHandle& op, Stack* stack) {
-  return stack->data() + stack->size() - op.schema().arguments().size();
-}
-
-inline bool may_mix_devices(const std::string& name) {
-  for (auto prefix : {"aten::copy_", "aten::index_put", "aten::_index_put", "aten::_foreach_", "aten::_fused_",
-                      "aten::_ctc_loss"})
-    if (name.starts_with(prefix)) return true;
-  return name == "aten::index";
-}
-
-// While it lives, a random kernel draws on the device's generator and leaves the CPU's as it was.
-class DeviceRandomness {
- public:
-  explicit DeviceRandomness(IValue* generator) {
-    auto rng = generator && generator->isGenerator() ? generator->toGenerator() : default_rngs.at(current);
-    TORCH_CHECK(rng.device().is_cuda(), "Expected a 'cuda' device type for generator but found 'cpu'");
-    auto seed = rng.get<Rng>()->next_seed();
-    if (generator) {
-      *generator = at::detail::createCPUGenerator(seed);
-    } else {  // dropout takes no generator
-      saved_ = host()->engine();
-      host()->set_engine(at::mt19937(seed));
-    }
-  }
-  ~DeviceRandomness() {
-    if (saved_) host()->set_engine(*saved_);
-  }
-
- private:
-  static at::CPUGeneratorImpl* host() { return at::detail::getDefaultCPUGenerator().get<at::CPUGeneratorImpl>(); }
-  std::optional<at::mt19937> saved_;
-};
-
-inline void run_on(DispatchKeySet keys, const OperatorHandle& op, Stack* stack) {
-  auto& schema = op.schema();
-  Call call;
-  IValue *value = arguments_of(op, stack), *generator = nullptr;
-  for (auto& argument : schema.arguments()) {
-    bool writes = argument.alias_info() && argument.alias_info()->isWrite();
-    map_tensors(*value, [&](const Tensor& tensor) { return call.lower(tensor, writes); });
-    if (value->isDevice() && value->toDevice().is_cuda()) {
-      call.device = gpu(value->toDevice().index());
-      *value = Device(kCPU);
-    }
-    if (argument.name() == "generator") generator = value;
-    value++;
-  }
-  if (!call.device) call.device = gpu();
-  TORCH_CHECK(!call.other || may_mix_devices(schema.name()),
-              "Expected all tensors to be on the same device, but found at least two devices, ", *call.device,
-              " and ", *call.other, "!");
-  DeviceGuard on_device(*call.device);
-  note_use(*call.device);
-  try {
-    std::optional<DeviceRandomness> randomness;
-    if (op.hasTag(at::Tag::nondeterministic_seeded)) randomness.emplace(generator);
-    impl::ExcludeDispatchKeyGuard plain(above_kernels);
-    op.redispatchBoxed(keys, stack);
-  } catch (const c10::Error& error) {
-    TORCH_CHECK_WITH(OutOfMemoryError, error.msg().find("can't allocate memory") == std::string::npos,
-                     "CUDA out of memory. The host of this simulated GPU has too little: ", error.msg());
-    throw;
-  }
-  call.write_back();
-  for (auto result = stack->end() - schema.returns().size(); result != stack->end(); result++)
-    map_tensors(*result, [&](const Tensor& tensor) { return call.lift(tensor); });
-}
-
-inline void run_on_cpu(const OperatorHandle& op, Stack* stack) { run_on(cpu_keys, op, stack); }
-
 inline void run_sparse_on_cpu(const OperatorHandle& op, Stack* stack) {
-  run_on(DispatchKeySet(DispatchKey::SparseCPU), op, stack);
+  run_lowered(op, stack, [&] { op.redispatchBoxed(DispatchKeySet(DispatchKey::SparseCPU), stack); });
 }
 
 inline void refuse(const OperatorHandle& op, Stack*) {
@@ -122,6 +40,47 @@ inline void softmax_backward(const OperatorHandle& op, Stack* stack) {
   auto wanted = std::exchange(arguments[3], arguments[0].toTensor().scalar_type()).toScalarType();
   run_on_cpu(op, stack);
   stack->back() = stack->back().toTensor().to(wanted);
+}
+
+// A GPU's batch of halves may have float statistics beside half weights. The CPU wants all of one type.
+inline void batch_norm(const OperatorHandle& op, Stack* stack) {
+  auto arguments = arguments_of(op, stack);
+  auto is_float = [](const IValue& value) { return value.isTensor() && value.toTensor().dtype() == kFloat; };
+  if (!is_half(arguments->toTensor().scalar_type()) || std::none_of(arguments, &stack->back(), is_float))
+    return run_on_cpu(op, stack);
+  run_lowered(op, stack, [&] {
+    run_widened(op, stack, [](const Argument& argument, ScalarType type) {
+      auto& name = argument.name();
+      return is_half(type) && (name == "weight" || name == "bias" || name.starts_with("running_")) ? kFloat : type;
+    });
+  });
+}
+
+// Only CUDA's takes complex numbers. Its arguments are those of a sum.
+inline void nansum(const OperatorHandle& op, Stack* stack) {
+  auto& self = arguments_of(op, stack)[0];
+  if (!self.toTensor().is_complex()) return run_on_cpu(op, stack);
+  impl::ExcludeDispatchKeyGuard plain(above_kernels);
+  self = self.toTensor().masked_fill(self.toTensor().isnan(), 0);
+  auto overload = op.schema().overload_name().empty() ? "dim_IntList" : "IntList_out";
+  Dispatcher::singleton().findSchemaOrThrow("aten::sum", overload).callBoxed(stack);
+}
+
+// Where a GPU's convolution of one group for each channel goes.
+// (self, weight, kernel_size, bias, stride, padding, dilation)
+inline void convolve_depthwise(const OperatorHandle& op, Stack* stack) {
+  run_lowered(op, stack, [&] {
+    auto arguments = arguments_of(op, stack);
+    auto& input = arguments[0].toTensor();
+    TORCH_CHECK_NOT_IMPLEMENTED(input.is_floating_point(), '"',
+                                input.dim() == 4 ? "conv_depthwise2d_forward_cuda" : "conv_depthwise3d",
+                                "\" not implemented for '", input.scalar_type(), "'");
+    auto result = at::convolution(input, arguments[1].toTensor(), arguments[3].toOptional<Tensor>(),
+                                  arguments[4].toIntVector(), arguments[5].toIntVector(), arguments[6].toIntVector(),
+                                  /*transposed=*/false, /*output_padding=*/{0}, /*groups=*/input.size(1));
+    torch::jit::drop(*stack, op.schema().arguments().size());
+    stack->emplace_back(std::move(result));
+  });
 }
 
 // Operators such as _fused_rms_norm have a CUDA-only backward. Take the generic route, as the CPU does.
@@ -170,24 +129,43 @@ KernelFunction boxed() {
 }
 
 // None for an operator whose generic kernel is good on any device.
-inline std::optional<KernelFunction> stand_in_for(const OperatorHandle& op) {
+inline Kernel* stand_in_for(const OperatorHandle& op) {
   auto& [name, overload] = op.operator_name();
-  if (name == "aten::record_stream") return boxed<do_nothing>();
+  if (name == "aten::record_stream") return do_nothing;
   // Generic, but they pick a device's code by themselves.
-  if (name == "aten::copy_" || name == "aten::convolution_backward") return boxed<run_on_cpu>();
+  for (auto generic : {"aten::copy_", "aten::convolution_backward", "aten::mode", "aten::conj_physical_"})
+    if (name == generic) return run_on_cpu;
+  if (overload.empty() && (name == "aten::_conv_depthwise2d" || name == "aten::conv_depthwise3d"))
+    return convolve_depthwise;
   bool on_cpu = op.hasKernelForDispatchKey(DispatchKey::CPU);
-  if (!on_cpu && !op.hasKernelForDispatchKey(DispatchKey::CUDA)) return std::nullopt;
+  if (!on_cpu && !op.hasKernelForDispatchKey(DispatchKey::CUDA)) return nullptr;
   if (!on_cpu && name.starts_with("aten::_foreach_") && op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd))
-    return boxed<loop_over_tensors>();
-  if (overload.empty() && (name == "aten::_softmax" || name == "aten::_log_softmax")) return boxed<softmax>();
+    return loop_over_tensors;
+  if (overload.empty() && (name == "aten::_softmax" || name == "aten::_log_softmax")) return softmax;
   if (overload.empty() && (name == "aten::_softmax_backward_data" || name == "aten::_log_softmax_backward_data"))
-    return boxed<softmax_backward>();
+    return softmax_backward;
+  if (name == "aten::nansum") return nansum;
+  if (on_cpu && is_fused_optimiser(name)) return step_optimiser;
+  if (on_cpu && name.find("batch_norm") != std::string::npos) return batch_norm;
   auto& returns = op.schema().returns();
   bool is_view = returns.size() == 1 && returns[0].alias_info() && !returns[0].alias_info()->isWrite();
   if (is_view || name == "aten::resize_" || name == "aten::is_set_to" || (name == "aten::set_" && !overload.empty()))
-    return boxed<run_as_is>();
-  return on_cpu ? boxed<run_on_cpu>() : boxed<run_on_cpu_or_refuse>();
+    return run_as_is;
+  return on_cpu ? run_on_cpu : run_on_cpu_or_refuse;
 }
+
+// Most operators have neither a check nor a rule.
+struct StandIn : OperatorKernel {
+  Kernel *run, *check;
+  Rules rules;
+
+  StandIn(const OperatorHandle& op, Kernel* run) : run(run), check(check_for(op.schema().name())), rules(op) {}
+
+  void operator()(const OperatorHandle& op, DispatchKeySet, Stack* stack) {
+    if (check) check(op, stack);
+    rules.run(op, stack, run);
+  }
+};
 
 // The newest registration for a key wins, also over a CUDA wheel's own. Leaking a handle keeps it.
 inline void take_over_kernels() {
@@ -208,10 +186,10 @@ inline void take_over_kernels() {
     if (!kernel) continue;
     if (op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
         !op->hasKernelForDispatchKey(DispatchKey::CPU)) {
-      kernel = boxed<decompose>();
-      put(DispatchKey::AutogradCUDA, *kernel);
+      kernel = decompose;
+      put(DispatchKey::AutogradCUDA, boxed<decompose>());
     }
-    put(DispatchKey::CUDA, *kernel);
+    put(DispatchKey::CUDA, KernelFunction::makeFromBoxedFunctor(std::make_unique<StandIn>(*op, kernel)));
   }
   // For the CPU kernels of extensions that are loaded later.
   new auto(dispatcher.registerFallback(DispatchKey::CUDA, boxed<run_on_cpu_or_refuse>(), "fastci"));

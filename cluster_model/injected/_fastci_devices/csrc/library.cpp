@@ -58,6 +58,8 @@ void fastci_install() {
 
 void fastci_set_gpus(int count) { gpus = count; }
 
+bool fastci_set_compiled(bool is_compiled) { return std::exchange(is_in_compiled_graph, is_compiled); }
+
 void fastci_forget_use() { forget_use(); }
 
 void fastci_map_meter(const char* path) {
