@@ -26,6 +26,8 @@ from structure import DEPEND_ON_ORDER, structural_changes
 
 import fastci_action
 
+_PATIENCE = 8  # a kind is given up when the suite has passed this many of it in a row
+
 
 def compare(options: argparse.Namespace, cache: Cache, clean: Run) -> None:
     if clean.failed:  # every run would be red
@@ -33,12 +35,16 @@ def compare(options: argparse.Namespace, cache: Cache, clean: Run) -> None:
     deadline, rows = time.monotonic() + options.seconds, []
     _record_testmon(options)
     version = None if options.full_runs_only else _record_fastci(options)
+    harmless_in_a_row = Counter()
     for change in _drawn(options, cache, clean):
+        if harmless_in_a_row[change.kind] >= _PATIENCE and change.kind != "reverted fix":
+            continue
         if len(rows) == options.faults or time.monotonic() > deadline:
             break
         failed = cache.get_or(
             f"full {change}", lambda c=change: _full_run(options, cache, clean, c)
         )
+        harmless_in_a_row[change.kind] = 0 if failed else harmless_in_a_row[change.kind] + 1
         if not failed:
             continue
         row = {"kind": change.kind, "change": str(change)}

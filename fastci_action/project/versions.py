@@ -14,7 +14,7 @@ from fastci_action.project.context import Project
 from fastci_action.project.interpreter import Interpreter
 from fastci_action.select import Revision
 from fastci_action.source.countable import Countable
-from fastci_action.source.diff import diff
+from fastci_action.source.diff import diff, reworded
 from fastci_action.source.outline import Outline
 from fastci_action.source.packaging import PACKAGING_FILES, differs_only_in_description
 from fastci_action.source.roles import is_test_code
@@ -125,6 +125,7 @@ def revision_between(
         new=new,
         redescribed=frozenset(_redescribed(project, before, after)),
         read_text=lambda path: _text_of(project.root / path),
+        reworded_lines=lambda path: reworded(old.source(path), new.source(path)),
         is_library_module=cache(partial(_is_library_module, project.interpreter)),
     )
 

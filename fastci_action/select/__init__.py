@@ -23,6 +23,7 @@ from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
 from fastci_action.select.imports import folder_of, hidden_by
+from fastci_action.select.layout import follow_layout
 from fastci_action.select.model import (
     CONDITION,
     PATH,
@@ -51,6 +52,8 @@ def impact_of(revision: Revision, evidence: Evidence) -> Impact:
         _follow_module(flow, evidence, revision, path)
         if revision.files[path] == "added":
             _follow_new_module(flow, graph, path)
+        elif revision.files[path] == "modified" and not flow.impact.everything:
+            follow_layout(flow, graph, revision, path)
     for package, modules in revision.packages.items():
         follow_package(flow, evidence, package, modules)
     narrow = Flow(graph, impact=NarrowImpact())

@@ -152,7 +152,7 @@ def _functions_run(definition: Definition, is_base: bool) -> list[Statement]:
     return [each for each in statement.blocks[0] if each.kind == "def" and each.name in names]
 
 
-def _state_named(modules: Modules, path: str, chain: Dotted) -> Iterator[Effect]:
+def _state_named(modules: Modules, path: str, chain: Dotted, steps: int = 3) -> Iterator[Effect]:
     found = modules.definitions(path, chain)
     for definition in found:
         statement = definition.place.statement
@@ -162,5 +162,9 @@ def _state_named(modules: Modules, path: str, chain: Dotted) -> Iterator[Effect]
             name = chain[len(chain) - len(definition.rest) - 1]
             yield Name(definition.path, name if name in statement.binds else statement.binds[0])
             yield from [Outside(".".join(chain))] * _is_handle(statement)
+            is_alias = statement.kind == "other" and not statement.makes_object
+            for read in statement.reads if is_alias and steps else ():
+                original = (*read.split("."), *definition.rest)
+                yield from _state_named(modules, definition.path, original, steps - 1)
     if not found and chain[0] in modules.outlines[path].bindings:
         yield Outside(".".join(chain))

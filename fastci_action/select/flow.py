@@ -35,6 +35,8 @@ from fastci_action.source.roles import is_test_code
 
 _COLLECTED = re.compile(r"(.*/)?test_[^/]*|.*_test\.py")
 _CHANCE = re.compile(r"\b(rand\w*|choice|uniform|bernoulli|time|monotonic|perf_counter|now)\b")
+_OF_PROCESS = ("argv", "exit", "open", "print", "read_text", "stderr", "stdin", "stdout", "warn")
+_SETS_UP_PACKAGE = re.compile(r"(setup|teardown)_module|(setUp|tearDown)Module")
 _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
 
 
@@ -86,6 +88,11 @@ class Flow:
         for modules, places in ((graph.old, edit.old), (graph.new, edit.new)):
             for each in places:
                 self._mark(top_level.consequences(graph, modules, path, each), cause, path)
+        statements = (
+            each for at in (*edit.old, *edit.new) for each in at.walk(enter_functions=False)
+        )
+        if any(_meets_its_process(each.statement) for each in statements):
+            self._mark([Outside("its process", only_in_children=True)], cause, path)
         may_raise = any(each.kind == "import" or each.calls for each in edit.new_statements)
         if may_raise and self._is_new((path, "guards")):
             # Behind a `try`, a broken import shows only in what the handler does instead.
@@ -104,6 +111,14 @@ class Flow:
 
     def imports_reordered(self, path: str, cause: Cause) -> None:
         self._mark(imports.of_new_order(self._graph, path), cause, path)
+
+    def order_matters(self, path: str, cause: Cause) -> None:
+        """A module's or a class's namespace lists its definitions in their order."""
+        for word in ("vars", "__dict__"):
+            self.word_matters(word, cause)
+        for place in self._graph.old.outlines[path].places:
+            if "." in place.statement.dynamic or "metaclass" in place.statement.names:
+                self._readers([(path, place)], cause)
 
     def named_in_strings(self, word: str, cause: Cause, at_import_too: bool = True) -> None:
         """In the source, or in a data file that a test opens."""
@@ -272,6 +287,10 @@ class Flow:
         self._tests_named(path, name, reason)
         if _READ_BY_PYTEST.fullmatch(name):
             self.impact.add_everything(Reason("depends", f"pytest reads {name} in {path}", cause))
+        if name == "__getattr__" and not (
+            old and new and name in {*old.bindings} & {*new.bindings}
+        ):
+            self.module_came_or_went(path)  # it answers for every name that is missing
         aliases: set[tuple[str, Dotted]] = set()
         readers = list(self._graph.readers.of_name(path, name, aliases))
         for module, alias in sorted(aliases):
@@ -313,6 +332,10 @@ class Flow:
         return self._holders[maker]
 
     def _tests_named(self, path: str, name: str, reason: Reason) -> None:
+        if path.endswith("__init__.py") and _SETS_UP_PACKAGE.fullmatch(name):
+            for test, recording in self._evidence.tests.items():
+                if recording.case.path.startswith(path.removesuffix("__init__.py")):
+                    self.impact.add(test, reason)
         for test in self._graph.tests_by_path.get(path, ()):
             if name in ("pytestmark", re.split(r"::|\[", test)[1]):
                 self.impact.needs_collection = True
@@ -364,6 +387,13 @@ class Flow:
 
     def _later(self, step: Callable[..., None], *arguments: object) -> None:
         self._steps.append(partial(step, *arguments))
+
+
+def _meets_its_process(statement: Statement) -> bool:
+    """It may then fail, or print what a test reads, in only some of the processes that run it."""
+    return statement.kind not in ("def", "main") and (
+        any(map(statement.mentions, _OF_PROCESS)) or "os.environ" in statement.reads  # not `get`
+    )
 
 
 def _may_read_doc(statement: Statement, module: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from fastci_action.source.diff import Diff, Edit
+from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Outline
 
 # The plugin notes these in place of a file's path.
@@ -47,6 +48,7 @@ class Revision:
     inputs: Mapping[str, bool] = field(default_factory=dict)  # that git does not list
     redescribed: frozenset[str] = frozenset()  # packaging files that build and test as before
     read_text: Callable[[str], str] = lambda _: ""  # of a data file as it is on disk
+    reworded_lines: Callable[[str], Lines] = lambda _: 0  # of the old text, comments included
     is_library_module: Callable[[tuple[str, ...]], bool] = lambda _: True  # or else an attribute
 
 

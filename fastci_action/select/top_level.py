@@ -29,6 +29,7 @@ def consequences(graph: Graph, modules: Modules, path: str, place: Place) -> Ite
     if not owner:
         return
     is_private = statement.name[:1] == "_" != statement.name[1:2] and not owner.reads
+    is_private &= not any("*" in each.attributes for each in owner.walk())  # as a visitor's
     if statement.kind == "def" and (
         statement.name.startswith("test") or (is_private and not statement.decorators)
     ):

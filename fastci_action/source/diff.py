@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import islice
 
-from fastci_action.source.lines import Lines, numbers_in
+from fastci_action.source.lines import Lines, numbers_in, span
 from fastci_action.source.outline import Outline, Place, Statement
 
 Block = Sequence[Statement]
@@ -79,6 +79,16 @@ def diff(old: Outline, new: Outline) -> Diff:
     result = Diff(docs_differ=old.doc != new.doc)
     _align(result, old.body, new.body, (), ())
     return result
+
+
+def reworded(old: bytes, new: bytes) -> Lines:
+    """The lines of `old` whose text differs, or that have new ones before them."""
+    lines = 0
+    matcher = SequenceMatcher(None, old.splitlines(), new.splitlines())
+    for tag, start, end, _, _ in matcher.get_opcodes():
+        if tag != "equal":
+            lines |= span(start + 1, max(end, start + 1))
+    return lines
 
 
 def displaced(before: Sequence[str], after: Sequence[str]) -> set[str]:
