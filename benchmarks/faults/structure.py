@@ -67,9 +67,10 @@ def structural_changes(source: str, tests: list[str], uses_torch: bool) -> Itera
             if isinstance(node, ast.ClassDef):
                 yield from _of_class(file, node)
             elif isinstance(node, ast.FunctionDef):
-                yield from _of_function(file, node)
-                for change in _leaks_of(file, node, leaks[node.lineno % len(leaks)]):
-                    yield replace(change, lines=_span(node.body[-1]))
+                body = range(node.body[0].lineno, node.end_lineno + 1)
+                leak = leaks[node.lineno % len(leaks)]
+                for change in (*_of_function(file, node), *_leaks_of(file, node, leak)):
+                    yield replace(change, lines=change.lines or body)
     for file in test_files:
         yield from _of_tests(file)
     for name in _SHADOWED:

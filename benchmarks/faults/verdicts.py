@@ -88,7 +88,7 @@ def _full_run(options: argparse.Namespace, cache: Cache, clean: Run, change: Cha
         only = {test for line in change.lines for test in executed.get(str(line), ())} - {""}
         if not only:
             return ""
-    if change.kind in DEPEND_ON_ORDER:
+    if not change.kind.endswith("swapped"):  # others may fail a test that does not run the lines
         only = None
     with change.applied():
         run = run_pytest(["-x", "-qq", *options.pytest_args], only, **limits)

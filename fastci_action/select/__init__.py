@@ -13,6 +13,8 @@ from fastci_action.evidence.model import (
     Recording,
     package_path,
 )
+from fastci_action.select.docstrings import follow_docstrings
+from fastci_action.select.edits import follow_edit
 from fastci_action.select.environment import (
     INCIDENTAL,
     follow_input,
@@ -22,7 +24,7 @@ from fastci_action.select.environment import (
 from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
-from fastci_action.select.imports import folder_of, hidden_by
+from fastci_action.select.imports import folder_of, hidden_by, of_new_order
 from fastci_action.select.layout import follow_layout
 from fastci_action.select.model import (
     CONDITION,
@@ -33,7 +35,6 @@ from fastci_action.select.model import (
     NarrowImpact,
     Reason,
     Revision,
-    searched_path,
 )
 from fastci_action.select.order import ORDER, moved_functions, reordered
 from fastci_action.source.roles import is_for_people, is_test_code
@@ -125,22 +126,15 @@ def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str
             flow.impact.add_everything(Reason("unsure", text, cause))
             return
     for edit in diff.edits:
-        flow.edit(path, edit)
+        follow_edit(flow, path, edit)
     if revision.files[path] != "modified":
         flow.module_came_or_went(path)
     if diff.is_reordered or revision.files[path] != "modified":
         flow.top_level_changed(path, cause)
     if diff.is_reordered:
-        flow.imports_reordered(path, cause)
+        flow.mark(of_new_order(flow.graph, path), cause, path)
     if diff.docs_differ:
-        flow.docstring_changed(path, diff.redocumented)
-        if evidence.uses[searched_path(path)]:  # it may hold the first doctest
-            flow.impact.needs_collection = True
-        for test, recording in evidence.tests.items():
-            if recording.case.is_doctest:
-                flow.impact.needs_collection = True
-                if recording.case.path == path:
-                    flow.impact.add(test, Reason("itself", f"a docstring changed in {path}", cause))
+        follow_docstrings(flow, path, diff.redocumented)
     if any(edit.place.runs_at_import for edit in diff.edits):
         for test, recording in evidence.tests.items():
             if recording.case.is_doctest:  # its code is in no outline, so it may read any name

@@ -63,12 +63,17 @@ def _follow_unseen_reads(flow: Flow, evidence: Evidence, path: str, is_seen: boo
     cause, folder = Cause(path, path), dirname(path)
     if is_for_people(path):
         return
-    flow.named_in_strings(basename(path), cause, at_import_too=not is_seen)
+    readers, texts = flow.graph.readers, flow.graph.texts
+    # A table at the top level names many files, and most of its readers open another.
+    named = readers.of_string(basename(path))
+    flow.reach_readers((each for each in named if not (is_seen and each[1].runs_at_import)), cause)
+    for text in () if is_seen else texts.holding(basename(path)):
+        flow.named_in_text(text, cause)
     siblings = (each for each in evidence.uses if dirname(each) == folder and each[-3:] != ".py")
     if is_seen or any(use.how == "opened" for each in siblings for use in evidence.uses[each]):
         return
     # Nothing is seen to open any data there, so the name may be computed.
-    flow.named_in_strings(basename(folder) if folder else splitext(path)[0], cause)
+    flow.reach_readers(readers.of_string(basename(folder) or splitext(path)[0]), cause)
     listings = [use for use in evidence.uses[folder] if use.how == "listed"]
     flow.was_read(folder, listings, Reason("unsure", f"lists the folder of {path}", cause))
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from functools import partial
 
-from fastci_action.evidence.model import AS_SCRIPT, FILE, FORMER, Actor, Function, Use, pickled_path
-from fastci_action.select import imports, top_level
+from fastci_action.evidence.model import FILE, FORMER, Actor, Function, Use, pickled_path
+from fastci_action.select import top_level
 from fastci_action.select.effects import (
     Attribute,
     Effect,
@@ -23,19 +23,15 @@ from fastci_action.select.effects import (
     Submodule,
 )
 from fastci_action.select.graph import Graph
-from fastci_action.select.model import DOCSTRINGS, VARIABLE, Cause, Impact, Reason, fixture_path
-from fastci_action.select.modules import Dotted, parts_of
+from fastci_action.select.model import VARIABLE, Cause, Impact, Reason, fixture_path
+from fastci_action.select.modules import Dotted
 from fastci_action.select.readers import Found
-from fastci_action.select.reflection import is_defined_for_library
 from fastci_action.select.state import State
-from fastci_action.source.diff import Edit
 from fastci_action.source.lines import Lines
-from fastci_action.source.outline import Place, Statement
+from fastci_action.source.outline import Place
 from fastci_action.source.roles import is_test_code
 
 _COLLECTED = re.compile(r"(.*/)?test_[^/]*|.*_test\.py")
-_CHANCE = re.compile(r"\b(rand\w*|choice|uniform|bernoulli|time|monotonic|perf_counter|now)\b")
-_OF_PROCESS = ("argv", "exit", "open", "print", "read_text", "stderr", "stdin", "stdout", "warn")
 _SETS_UP_PACKAGE = re.compile(r"(setup|teardown)_module|(setUp|tearDown)Module")
 _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
 
@@ -45,7 +41,7 @@ class Flow:
         self, graph: Graph, follows_state: bool = True, impact: Impact | None = None
     ) -> None:
         self.impact = impact or Impact()
-        self._graph, self._evidence = graph, graph.evidence
+        self.graph, self._evidence = graph, graph.evidence
         self._state, self._follows_state = State(graph), follows_state
         self._marked: set[object] = set()
         self._steps: deque[Callable[[], None]] = deque()
@@ -58,76 +54,7 @@ class Flow:
 
     # Where a change comes in
 
-    def edit(self, path: str, edit: Edit) -> None:
-        graph, place = self._graph, edit.place
-        cause = Cause(place.name or path, path, place.statement.first, edit)
-        reason = Reason("runs", f"runs {cause}", cause)
-        if not place.runs_at_import:
-            actors: set[Actor] = set()
-            for witness in edit.witnesses:
-                actors |= self._lines(path, witness.statement.lines, witness, reason)
-                self._by_chance(path, witness, cause)
-            for each in edit.old if actors else ():
-                for inside in each.walk():
-                    if inside.statement.loads:  # later tests may have found it loaded
-                        effects = imports.of_import(graph, graph.old, path, inside)
-                        self._mark((e for e in effects if not isinstance(e, Outside)), cause)
-            for statement in edit.new_statements if actors else ():
-                self._mark(self._state.left_by(graph.new, path, place, statement, actors), cause)
-            return
-        self.top_level_changed(path, cause)
-        self._lines(path, AS_SCRIPT, place, reason)
-        for each in edit.old:
-            self._lines(path, each.statement.lines, each, reason)
-        if edit.is_signature:
-            self._mark(top_level.of_signature(path, place), cause)
-            self._readers(
-                graph.readers.handing_over(path, (place.owner or place.statement).name), cause
-            )
-            return
-        for modules, places in ((graph.old, edit.old), (graph.new, edit.new)):
-            for each in places:
-                self._mark(top_level.consequences(graph, modules, path, each), cause, path)
-        statements = (
-            each for at in (*edit.old, *edit.new) for each in at.walk(enter_functions=False)
-        )
-        if any(_meets_its_process(each.statement) for each in statements):
-            self._mark([Outside("its process", only_in_children=True)], cause, path)
-        may_raise = any(each.kind == "import" or each.calls for each in edit.new_statements)
-        if may_raise and self._is_new((path, "guards")):
-            # Behind a `try`, a broken import shows only in what the handler does instead.
-            self._readers(graph.readers.guards_of(path), cause)
-
-    def _by_chance(self, path: str, place: Place, cause: Cause) -> None:
-        """A test may take another branch than it did when it was recorded."""
-        reason = Reason("unsure", f"may get to {cause} by chance", cause)
-        for depth, parent in enumerate(place.parents):
-            if parent.is_choice and _CHANCE.search(" ".join(parent.names + parent.attributes)):
-                self._lines(path, parent.header_lines, Place(parent, place.parents[:depth]), reason)
-        if place.function and self._graph.generated_tests:
-            for use in self._graph.uses_of(path, place.function.lines, place):
-                if use.actor in self._graph.generated_tests:
-                    self.reach(use.actor, reason)
-
-    def imports_reordered(self, path: str, cause: Cause) -> None:
-        self._mark(imports.of_new_order(self._graph, path), cause, path)
-
-    def order_matters(self, path: str, cause: Cause) -> None:
-        """A module's or a class's namespace lists its definitions in their order."""
-        for word in ("vars", "__dict__"):
-            self.word_matters(word, cause)
-        for place in self._graph.old.outlines[path].places:
-            if "." in place.statement.dynamic or "metaclass" in place.statement.names:
-                self._readers([(path, place)], cause)
-
-    def named_in_strings(self, word: str, cause: Cause, at_import_too: bool = True) -> None:
-        """In the source, or in a data file that a test opens."""
-        readers = self._graph.readers.of_string(word)
-        self._readers((r for r in readers if at_import_too or not r[1].runs_at_import), cause)
-        for path in self._graph.texts.holding(word) if at_import_too and "." in word else ():
-            self._named_in_text(path, cause)
-
-    def _named_in_text(self, path: str, cause: Cause) -> None:
+    def named_in_text(self, path: str, cause: Cause) -> None:
         uses = [use for use in self._evidence.uses[path] if use.how == "opened"]
         step = cause.then(f"{path} names it")
         self.was_read(path, uses, Reason("depends", f"reads {path}, which leads to {cause}", step))
@@ -135,16 +62,16 @@ class Flow:
     def top_level_changed(self, path: str, cause: Cause) -> None:
         if path not in self.impact.imports_at_risk:
             self.impact.imports_at_risk[path] = cause
-            self.impact.needs_collection |= self._graph.may_be_collected(path)
+            self.impact.needs_collection |= self.graph.may_be_collected(path)
 
     def module_came_or_went(self, path: str) -> None:
-        readers = self._graph.readers.of_module(path, self._graph.was_sought(path))
-        self._readers(readers, Cause(path, path), breaks_imports=True)
-        self._readers(self._graph.readers.guards_of(path), Cause(path, path))
+        readers = self.graph.readers.of_module(path, self.graph.was_sought(path))
+        self.reach_readers(readers, Cause(path, path), breaks_imports=True)
+        self.reach_readers(self.graph.readers.guards_of(path), Cause(path, path))
 
     def variable_changed(self, name: str, in_libraries: bool = True) -> None:
         cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
-        self._readers(self._graph.readers.of_word(name), cause)
+        self.reach_readers(self.graph.readers.of_word(name), cause)
         hows = ("opened", "probed") if in_libraries else ("opened",)
         uses = [use for use in self._evidence.uses[key] if use.how in hows]
         self.was_read(key, uses, Reason("depends", f"reads {cause}", cause))
@@ -169,33 +96,15 @@ class Flow:
         """Of a module's name, or of a class's attribute as in `Trainer.count`."""
         owner, _, attribute = name.partition(".")
         effects: list[Effect] = [Name(path, owner), *[Attribute(attribute)] * bool(attribute)]
-        self._mark(effects, Cause(name, path))
-
-    def docstring_changed(self, path: str, places: Iterable[Place]) -> None:
-        cause = Cause("a docstring", path)
-        reason = Reason("depends", f"reads a docstring of {path}", cause)
-        self.was_read(DOCSTRINGS + path, self._evidence.uses[DOCSTRINGS + path], reason)
-        for place in places:
-            outermost = place.owner or place.statement
-            if not is_defined_for_library(self._graph.old, path, place):
-                self._readers(self._graph.readers.handing_over(path, outermost.name), cause)
-            elif place.runs_at_import:
-                self._later(self._top_level, path, Place(outermost), cause)
-            else:
-                self._lines(path, place.statement.lines, place, reason)
-        self._mark([Attribute("__doc__")], cause)
-        self.word_matters("getdoc", cause)
-        # Not a function that merely imports a package above the module, or a name from it.
-        readers, own = self._graph.readers.of_name(path, "__doc__"), parts_of(path)[-1]
-        self._readers((each for each in readers if _may_read_doc(each[1].statement, own)), cause)
+        self.mark(effects, Cause(name, path))
 
     def word_matters(self, word: str, cause: Cause) -> None:
-        self._readers(self._graph.readers.of_word(word), cause)
-        self._mark([Attribute(word)], cause)
+        self.reach_readers(self.graph.readers.of_word(word), cause)
+        self.mark([Attribute(word)], cause)
 
     # From lines to actors, and from actors to tests
 
-    def _lines(
+    def reach_lines(
         self,
         path: str,
         lines: Lines,
@@ -203,7 +112,7 @@ class Flow:
         reason: Reason,
         among: Container[str] | None = None,
     ) -> set[Actor]:
-        uses = self._graph.uses_of(path, lines, place)
+        uses = self.graph.uses_of(path, lines, place)
         actors = {use.actor for use in uses}
         if among is not None:
             actors = {each for each in actors if each.kind != "test" or each.name in among}
@@ -216,7 +125,7 @@ class Flow:
             # What was read of its source or signature serves all who name it later.
             name = (place.owner or place.statement).name
             if name and any(use.how == "inspected" for use in uses):
-                self._mark([Name(path, name)], reason.cause)
+                self.mark([Name(path, name)], reason.cause)
         return actors
 
     def reach(self, actor: Actor, reason: Reason) -> None:
@@ -228,13 +137,13 @@ class Flow:
         elif actor.kind == "session":
             self.impact.add_everything(Reason("depends", f"pytest's start-up {reason.text}", cause))
         elif actor.kind == "import":
-            if place := self._graph.old.outlines[actor.name].top_level_at(actor.line):
+            if place := self.graph.old.outlines[actor.name].top_level_at(actor.line):
                 step = f"{actor.name}:{actor.line} gets there during an import"
-                self._later(self._top_level, actor.name, place, cause.then(step))
+                self._later(self.statement_affected, actor.name, place, cause.then(step))
         elif actor != FORMER:
             shared = "torch.compile" if actor.kind == "compiler" else actor.name.rpartition("::")[2]
             indirect = Reason("depends", f"uses {shared}, which {reason.text}", cause)
-            for test in self._graph.beneficiaries[actor]:
+            for test in self.graph.beneficiaries[actor]:
                 self.impact.add(test, indirect)
 
     def state_built_by(
@@ -242,48 +151,48 @@ class Flow:
     ) -> None:
         if self._follows_state:
             stored = self._state.built_through(functions, actors)
-            self._mark(stored, cause.then("a function that gets there stores a result"))
+            self.mark(stored, cause.then("a function that gets there stores a result"))
 
-    def _top_level(self, path: str, place: Place, cause: Cause) -> None:
+    def statement_affected(self, path: str, place: Place, cause: Cause) -> None:
         self.top_level_changed(path, cause)
-        graph, statement = self._graph, place.statement
-        if not self._is_new((path, statement)):
+        graph, statement = self.graph, place.statement
+        if not self.is_new((path, statement)):
             return
         if statement.is_only_marked:  # for the other tests, collection shows what came of it
             reason = Reason("depends", f"its marks or parameters depend on {cause}", cause)
-            self._lines(path, statement.lines, place, reason, graph.opaque_tests)
+            self.reach_lines(path, statement.lines, place, reason, graph.opaque_tests)
             return
         found = top_level.consequences(graph, graph.old, path, place)
-        self._mark(top_level.without_reseeding(found, cause), cause, path)
+        self.mark(top_level.without_reseeding(found, cause), cause, path)
 
     # From effects to the statements that can see them
 
-    def _mark(self, effects: Iterable[Effect], cause: Cause, imported: str = "") -> None:
+    def mark(self, effects: Iterable[Effect], cause: Cause, imported: str = "") -> None:
         for effect in effects:
             if isinstance(effect, Outside):
                 self._outside(effect, cause, imported)
-            elif self._is_new(effect):
+            elif self.is_new(effect):
                 self._later(self._follow, effect, cause)
 
     def _follow(self, effect: Effect, cause: Cause) -> None:
         match effect:
             case Attribute(name):
                 step = cause.then(f"the attribute {name}")
-                self._readers(self._graph.readers.of_attribute(name), step)
+                self.reach_readers(self.graph.readers.of_attribute(name), step)
             case Name(path, name):
                 self._name(effect, cause.then(f"{name} in {path}"))
             case Entry(path, function):
-                self._readers([(path, function)], cause)
+                self.reach_readers([(path, function)], cause)
             case Instance():
                 self._instance(effect, cause)
             case Submodule(submodule):
                 step = cause.then(f"{'.'.join(submodule)} may no longer be loaded")
-                self._readers(self._graph.readers.of_submodule(submodule), step)
+                self.reach_readers(self.graph.readers.of_submodule(submodule), step)
 
     def _name(self, effect: Name, cause: Cause) -> None:
         path, name = effect.path, effect.name
         reason = Reason("depends", f"depends on {cause}", cause)
-        old, new = self._graph.old.outlines.get(path), self._graph.new.outlines.get(path)
+        old, new = self.graph.old.outlines.get(path), self.graph.new.outlines.get(path)
         self._tests_named(path, name, reason)
         if _READ_BY_PYTEST.fullmatch(name):
             self.impact.add_everything(Reason("depends", f"pytest reads {name} in {path}", cause))
@@ -292,40 +201,40 @@ class Flow:
         ):
             self.module_came_or_went(path)  # it answers for every name that is missing
         aliases: set[tuple[str, Dotted]] = set()
-        readers = list(self._graph.readers.of_name(path, name, aliases))
+        readers = list(self.graph.readers.of_name(path, name, aliases))
         for module, alias in sorted(aliases):
-            for text in self._graph.texts.naming(module, alias[0]) if len(alias) == 1 else ():
-                self._named_in_text(text, cause)
+            for text in self.graph.texts.naming(module, alias[0]) if len(alias) == 1 else ():
+                self.named_in_text(text, cause)
         if not effect.is_passed_on:
             inside = ((file, place) for file, place in readers if not place.runs_at_import)
-            self._readers((each for each in inside if each[1].statement.mentions(name)), cause)
+            self.reach_readers((each for each in inside if each[1].statement.mentions(name)), cause)
             return
         for place in old.bindings.get(name, ()) if old else ():
             if place.statement.kind in ("def", "class"):  # a library may call it, unnamed
-                self._lines(path, place.statement.lines, place, reason)
+                self.reach_lines(path, place.statement.lines, place, reason)
         if name == "__all__" and old and new:
-            self._mark([Name(path, each) for each in old.exports ^ new.exports], cause)
+            self.mark([Name(path, each) for each in old.exports ^ new.exports], cause)
         uses = self._evidence.uses
         for use in (*uses[pickled_path(name)], *uses[fixture_path(name)]):
             self.reach(use.actor, reason)
-        self._readers(readers, cause, breaks_imports=not new or name not in new.bindings)
+        self.reach_readers(readers, cause, breaks_imports=not new or name not in new.bindings)
 
     def _instance(self, effect: Instance, cause: Cause) -> None:
         """Only an object that outlives a test can carry state, among the tests that hold it."""
-        for maker in self._graph.makers_of(effect.path, effect.owner):
+        for maker in self.graph.makers_of(effect.path, effect.owner):
             holders = self._tests_holding(maker, cause)
             is_written = any(each.kind != "test" or each.name in holders for each in effect.writers)
-            if is_written and self._is_new((maker, effect.attribute)):
+            if is_written and self.is_new((maker, effect.attribute)):
                 step = cause.then(
                     f"the attribute {effect.attribute} of a shared {effect.owner.name}"
                 )
                 reason = Reason("depends", f"depends on {cause}", step)
-                for path, place in self._graph.readers.of_attribute(effect.attribute):
-                    self._lines(path, place.statement.header_lines, place, reason, holders)
+                for path, place in self.graph.readers.of_attribute(effect.attribute):
+                    self.reach_lines(path, place.statement.header_lines, place, reason, holders)
 
     def _tests_holding(self, maker: Actor, cause: Cause) -> Container[str]:
         if maker not in self._holders:
-            trial = Flow(self._graph, follows_state=False)
+            trial = Flow(self.graph, follows_state=False)
             trial.reach(maker, Reason("depends", "", cause))
             found = trial.finish()
             self._holders[maker] = self._evidence.tests if found.everything else found.reasons
@@ -336,12 +245,12 @@ class Flow:
             for test, recording in self._evidence.tests.items():
                 if recording.case.path.startswith(path.removesuffix("__init__.py")):
                     self.impact.add(test, reason)
-        for test in self._graph.tests_by_path.get(path, ()):
+        for test in self.graph.tests_by_path.get(path, ()):
             if name in ("pytestmark", re.split(r"::|\[", test)[1]):
                 self.impact.needs_collection = True
                 self.impact.add(test, reason)
 
-    def _readers(
+    def reach_readers(
         self, readers: Iterable[Found], cause: Cause, breaks_imports: bool = False
     ) -> None:
         for path, place in readers:
@@ -352,20 +261,20 @@ class Flow:
                 self._tests_named(path, statement.name, reason)
                 continue
             is_marked = place.runs_at_import and statement.is_only_marked
-            if not is_marked and self._is_new((path, statement, "lines")):
+            if not is_marked and self.is_new((path, statement, "lines")):
                 lines = statement.lines if statement.kind == "def" else statement.header_lines
-                self._lines(path, lines, place, reason)
-            if place.runs_at_import and self._graph.ran_at_import(path, place):
+                self.reach_lines(path, lines, place, reason)
+            if place.runs_at_import and self.graph.ran_at_import(path, place):
                 if statement.kind == "def" and statement.is_plain:  # it is read for a default
                     self.top_level_changed(path, here)
-                    self._mark(top_level.of_signature(path, place), here)
+                    self.mark(top_level.of_signature(path, place), here)
                 else:
-                    self._later(self._top_level, path, place, here)
+                    self._later(self.statement_affected, path, place, here)
 
     def _outside(self, effect: Outside, cause: Cause, path: str) -> None:
         """It stays for the life of each process that imports `path`."""
         reason = Reason("depends", f"{cause} affects {effect.name} during an import", cause)
-        is_new_test = path not in self._graph.old.outlines and is_test_code(path)
+        is_new_test = path not in self.graph.old.outlines and is_test_code(path)
         if effect.only_in_children:
             for use in self._evidence.uses[path]:
                 if use.how == "loaded" and use.actor.kind != "session":
@@ -380,21 +289,10 @@ class Flow:
             if use.how == "loaded":
                 self.reach(use.actor, reason)
 
-    def _is_new(self, key: object) -> bool:
+    def is_new(self, key: object) -> bool:
         is_new = key not in self._marked
         self._marked.add(key)
         return is_new
 
     def _later(self, step: Callable[..., None], *arguments: object) -> None:
         self._steps.append(partial(step, *arguments))
-
-
-def _meets_its_process(statement: Statement) -> bool:
-    """It may then fail, or print what a test reads, in only some of the processes that run it."""
-    return statement.kind not in ("def", "main") and (
-        any(map(statement.mentions, _OF_PROCESS)) or "os.environ" in statement.reads  # not `get`
-    )
-
-
-def _may_read_doc(statement: Statement, module: str) -> bool:
-    return statement.kind != "import" or statement.loads.rpartition(".")[2] in ("__doc__", module)

@@ -22,7 +22,16 @@ def follow_layout(flow: Flow, graph: Graph, revision: Revision, path: str) -> No
     if any(old.first != new.first for old, new in diff.kept):
         _follow_line_numbers(flow, graph, path, cause)
     if _has_new_order(diff, revision.old[path], revision.new[path]):
-        flow.order_matters(path, cause)
+        _follow_order(flow, revision.old[path], cause)
+
+
+def _follow_order(flow: Flow, outline: Outline, cause: Cause) -> None:
+    """A module's or a class's namespace lists its definitions in their order."""
+    for word in ("vars", "__dict__"):
+        flow.word_matters(word, cause)
+    for place in outline.places:
+        if "." in place.statement.dynamic or "metaclass" in place.statement.names:
+            flow.reach_readers([(cause.path, place)], cause)
 
 
 def _follow_line_numbers(flow: Flow, graph: Graph, path: str, cause: Cause) -> None:
