@@ -1,17 +1,21 @@
 """A rank that is forked from a warm process sees what a new interpreter would."""
 
 import json
+from typing import NamedTuple
 
 import pytest
 
 RANK = """\
 import sys
 had_torch = "torch" in sys.modules
-import json, os, random
-if os.environ.get("LOCAL_RANK") == "3":
+import ctypes, json, os, random
+if os.environ.get("LOCAL_RANK") == "2":
     os.environ["TORCH_DISTRIBUTED_DEBUG"] = "INFO"
 import numpy, torch
 changed = False
+class Farewell:
+    def __del__(self, write=os.write):
+        write(2, b"finalised\\n")
 def describe(rank):
     same = {
         "argv": sys.argv, "path": sys.path, "folder": os.getcwd(), "name": __name__, "file": __file__,
@@ -21,6 +25,14 @@ def describe(rank):
         "gpus": torch.cuda.device_count(), "descriptors": len(os.listdir("/proc/self/fd")),
     }
     own = [random.random(), numpy.random.rand(), torch.rand(1).item()]
+    torch.manual_seed(0)
+    same["had_dynamo"] = "torch._dynamo" in sys.modules
+    if rank == 0 and "PARENT" in os.environ:
+        __import__("torch.distributed.tensor")
+        os.environ.update(TORCH_COMPILE_DISABLE="1", TORCHINDUCTOR_CACHE_DIR=f"{os.getcwd()}/cache")
+        same["is_disabled"] = torch._dynamo.config.disable
+        same["cache"] = torch._dynamo.package.DynamoCache._path_prefix
+    torch.nn.farewell = Farewell()
     is_fork = "_fastci_devices.warm" in sys.modules
     os.write(1, f"rank: {json.dumps([rank, same, own, hash('order'), is_fork])}\\n".encode())
 if __name__ == "__main__" and "RANK" in os.environ:
@@ -28,25 +40,39 @@ if __name__ == "__main__" and "RANK" in os.environ:
 elif __name__ == "__main__":
     changed = True
     os.environ.update(PARENT=str(os.getpid()), CUDA_VISIBLE_DEVICES="0,1,2")
-    torch.multiprocessing.spawn(describe, nprocs=4)
+    torch.multiprocessing.spawn(describe, nprocs=3)
 """
-TORCHRUN = "-m torch.distributed.run --nproc-per-node=4 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
+TORCHRUN = "-m torch.distributed.run --nproc-per-node=3 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
 
 
-@pytest.mark.parametrize(("launcher", "forks"), [("", 4), (TORCHRUN, 3)], ids=["spawn", "torchrun"])
-def test_a_fork_is_like_a_new_process(simulate, tmp_path, launcher, forks):
+class Ranks(NamedTuple):
+    numbers: tuple
+    seen: tuple
+    draws: tuple
+    hashes: tuple
+    are_forks: tuple
+
+
+@pytest.mark.parametrize(
+    ("launcher", "seed", "forks", "orders"),
+    [("", "random", 3, 3), (TORCHRUN, "7", 2, 1)],
+    ids=["spawn", "torchrun with a seed"],
+)
+def test_a_fork_is_like_a_new_process(simulate, tmp_path, launcher, seed, forks, orders):
     (tmp_path / "job.py").write_text(RANK)
 
     def ranks(fork_ranks):
         arguments = [*launcher.split(), "job.py", "an argument"]
-        run = simulate(*arguments, root=tmp_path, fork_ranks=fork_ranks, VARIABLE="value")
+        variables = {"VARIABLE": "value", "PYTHONHASHSEED": seed}
+        run = simulate(*arguments, root=tmp_path, fork_ranks=fork_ranks, **variables)
         assert run.status == 0, run.output
+        assert run.output.count("finalised") == 3, run.output
         lines = (line[6:] for line in run.output.splitlines() if line.startswith("rank: "))
-        return list(zip(*sorted(map(json.loads, lines)), strict=True))
+        return Ranks(*zip(*sorted(map(json.loads, lines)), strict=True))
 
-    _, expected, _, _, were_forks = ranks(fork_ranks=False)
-    _, found, draws, hashes, are_forks = ranks(fork_ranks=True)
-    assert (sum(were_forks), sum(are_forks)) == (0, forks)
-    assert found == expected
-    assert len({number for each in draws for number in each}) == 12
-    assert hashes[0] != hashes[1]
+    new, forked = ranks(fork_ranks=False), ranks(fork_ranks=True)
+    assert (sum(new.are_forks), sum(forked.are_forks)) == (0, forks)
+    assert forked.seen == new.seen
+    assert len({number for each in forked.draws for number in each}) == 9
+    assert len(set(forked.hashes)) == orders
+    assert (forked.hashes == new.hashes) == (seed != "random")

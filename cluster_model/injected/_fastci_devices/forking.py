@@ -2,7 +2,7 @@
 
 A rank must not be able to tell. It is the launcher's own child, with the arguments, variables,
 folder and descriptors that the launcher gave. Whatever a fork cannot be given starts as usual.
-`warm.py` is the other end.
+`warm_pool.py` keeps those processes.
 """
 
 from __future__ import annotations
@@ -10,39 +10,23 @@ from __future__ import annotations
 import _posixsubprocess
 import ctypes
 import itertools
-import marshal
 import os
 import re
-import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+import traceback
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
 
 from _fastci_devices import settings
+from _fastci_devices.warm_pool import Launch, Pool, seeds_for
 
-# Read by Python or a compiled library as it loads.
-READ_AT_START = re.compile(
-    r"(PYTHON|LD_|LC_|LANG|TZ$|MALLOC_|G?OMP_|KMP_|MKL|OPENBLAS|NPY_|ATEN|C10|GLOG|COV|FASTCI_"
-    r"|PYTORCH|TORCH(?!ELASTIC|_NCCL))"
-)
-_INHERITED = re.compile(rb"^(?:Umask|[UG]id|SigBlk|SigIgn|Cpus_allowed):.*", re.MULTILINE)
 _MOST_DESCRIPTORS = 200  # a message on a Unix socket holds 253
-_SET_SUBREAPER, _GET_SUBREAPER = 36, 37
 _libc = ctypes.CDLL(None)
+_pool = Pool()
 _fork_exec: Any = _posixsubprocess.fork_exec
 is_rank = False  # its own children are loaders and writers, too few to pay for a warm process
-
-
-class Launch(NamedTuple):
-    command: list[str]
-    flags: list[str]  # the interpreter's own
-    environment: dict[str, str]
-    folder: str
-    descriptors: dict[int, int]  # the child's number, and the launcher's
-    new_session: bool
 
 
 def install() -> None:
@@ -53,7 +37,32 @@ def install() -> None:
 
 def _start(*arguments: Any) -> Any:
     launch = None if is_rank else _launch_of(*arguments)
-    return (launch and _pool.fork(launch)) or _fork_exec(*arguments)
+    if not launch or not _imports_torch_first(_argument_of("_launch", "process_obj")):
+        return _fork_exec(*arguments)
+    is_worker = "-c" in launch.command[: 2 + len(launch.flags)]
+    expected = (
+        _argument_of("start_processes", "nprocs") if is_worker else _ranks_in(launch.environment)
+    )
+    if not (pid := _pool.fork(launch, expected if isinstance(expected, int) else 1)):
+        _pool.note_fresh(pid := _fork_exec(*arguments))
+    return pid
+
+
+def _argument_of(function: str, name: str) -> Any:
+    """Of a call in progress."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((f.f_locals.get(name) for f in frames if f.f_code.co_name == function), None)
+
+
+def _imports_torch_first(process: object) -> bool:
+    """A worker that imports it later may first set variables that only a new one would heed."""
+    if process is None:
+        return True
+    target = getattr(process, "_target", None) or type(process)
+    module = sys.modules.get(getattr(getattr(target, "func", target), "__module__", ""))
+    held = [module, *vars(module).values()] if module else []
+    names = (each.__name__ for each in held if type(each) is ModuleType)
+    return any(name.partition(".")[0] == "torch" for name in names)
 
 
 def _launch_of(
@@ -84,104 +93,17 @@ def _launch_of(
 
 
 def _is_one_of_many(environment: dict[str, str]) -> bool:
-    """Such a launcher starts its ranks once, and two cost no more than the warm processes."""
+    """Such a launcher starts its ranks once, so forks pay only if they share a warm process."""
+    ranks = _ranks_in(environment)
+    return "LOCAL_RANK" in environment and ranks > max(seeds_for(ranks, environment), 2)
+
+
+def _ranks_in(environment: dict[str, str]) -> int:
     ranks = environment.get("LOCAL_WORLD_SIZE") or environment.get("WORLD_SIZE", "")
-    return "LOCAL_RANK" in environment and ranks.isdecimal() and int(ranks) > 2
+    return int(ranks) if ranks.isdecimal() else 0
 
 
 def _own_variables() -> Iterator[bytes]:
     """Unlike `os.environ`, these include what compiled code has set."""
     entries = ctypes.POINTER(ctypes.c_char_p).in_dll(_libc, "environ")
     return itertools.takewhile(bool, (entries[index] for index in itertools.count()))
-
-
-class _Pool:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._kind: object = None
-        self._warm: list[tuple[int, socket.socket]] = []
-
-    def fork(self, launch: Launch) -> int | None:
-        with self._lock, suppress(OSError):
-            if (kind := _kind_of(launch)) != self._kind:
-                self._close()
-                # Forks share the order of their sets. With two orders, ranks that wrongly rely
-                # on having the same one still disagree.
-                is_fixed = launch.environment.get("PYTHONHASHSEED", "").isdecimal()
-                self._kind = kind
-                self._warm = [_warm_up(launch) for _ in range(1 if is_fixed else 2)]
-            self._warm = self._warm[1:] + self._warm[:1]
-            return _ask(self._warm[0][1], launch) if self._warm else None
-        return None
-
-    def disown(self) -> None:
-        for _, channel in self._warm:
-            channel.close()
-        self._lock, self._kind, self._warm = threading.Lock(), None, []
-
-    def _close(self) -> None:
-        while self._warm:
-            pid, channel = self._warm.pop()
-            channel.close()
-            os.waitpid(pid, 0)
-
-
-_pool = _Pool()
-
-
-def _kind_of(launch: Launch) -> object:
-    """All that a process keeps from its start."""
-    variables = {n: value for n, value in launch.environment.items() if READ_AT_START.match(n)}
-    is_absolute = all(map(os.path.isabs, variables.get("PYTHONPATH", "/").split(os.pathsep)))
-    inherited = _INHERITED.findall(_read("/proc/self/status")), _read("/proc/self/limits")
-    return launch.flags, variables, is_absolute or launch.folder, inherited, os.getpgrp()
-
-
-def _read(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, 1 << 16)
-    finally:
-        os.close(descriptor)
-
-
-def _worth_preloading() -> list[str]:
-    """Every optimiser imports Dynamo, which takes as long as torch. So does Inductor."""
-    return ["torch", "torch._dynamo", *{"torch._inductor.compile_fx"}.intersection(sys.modules)]
-
-
-def _warm_up(launch: Launch) -> tuple[int, socket.socket]:
-    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    command = [sys.executable, *launch.flags, "-m", "_fastci_devices", *_worth_preloading()]
-    folders = launch.environment.get("PYTHONPATH", "").split(os.pathsep)
-    path = os.pathsep.join(os.path.join(launch.folder, folder) for folder in folders)
-    actions: Sequence[Any] = [
-        (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
-        *((os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)),
-    ]
-    with theirs:
-        environment = {**launch.environment, "PYTHONPATH": path}
-        return os.posix_spawn(sys.executable, command, environment, file_actions=actions), ours
-
-
-def _ask(channel: socket.socket, launch: Launch) -> int | None:
-    """The rank answers with its id. If the warm process declines, nobody does."""
-    answer, theirs = socket.socketpair()
-    with answer, _adopting_orphans():
-        with theirs:
-            descriptors = [theirs.fileno(), *launch.descriptors.values()]
-            socket.send_fds(channel, [marshal.dumps(tuple(launch))], descriptors)
-        return int(answer.recv(32) or 0) or None
-
-
-@contextmanager
-def _adopting_orphans() -> Iterator[None]:
-    """The rank's parent exits at once, and the kernel hands the rank to this process."""
-    before = ctypes.c_int()
-    _libc.prctl(_GET_SUBREAPER, ctypes.byref(before))
-    if _libc.prctl(_SET_SUBREAPER, ctypes.c_ulong(1)):
-        raise OSError("this kernel has no sub-reapers")
-    try:
-        yield
-    finally:
-        _libc.prctl(_SET_SUBREAPER, ctypes.c_ulong(before.value))
