@@ -48,10 +48,11 @@ class Inputs:
         for path in uses:
             if path.startswith(PACKAGE) and path.removeprefix(PACKAGE) not in registered:
                 found[path] = self._of_package(path)
-            if not self._is_input(path) or self._is_temporary(path, since):
+            hows = {use.how for use in uses[path]}
+            if hows == {"wrote"} or not self._is_input(path) or self._is_temporary(path, since):
                 continue
             file = self._project.root / path
-            if os.path.isdir(file) and any(use.how == "listed" for use in uses[path]):
+            if os.path.isdir(file) and "listed" in hows:
                 inside = self._unlisted_in(path)
                 written.update(
                     each
@@ -60,7 +61,7 @@ class Inputs:
                 )
                 found[path] = self._of_folder(path, written)
             elif path not in self._folders:
-                written.update([path] * self._is_newer(path, since))
+                written.update([path] * ("wrote" in hows or self._is_newer(path, since)))
                 found[path] = WRITTEN if path in written else self._of_file(path)
         return found | dict.fromkeys(written - self._folders - found.keys(), WRITTEN)
 

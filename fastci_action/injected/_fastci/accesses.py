@@ -58,6 +58,8 @@ def start(recorder: Recorder) -> None:
                 recorder.load(outside)
             elif path and not is_traced:
                 recorder.load(path)
+            elif file.endswith("/pytest_randomly/__init__.py"):  # pytest's finder answers first
+                recorder.load("<package> pytest_randomly")
 
     def write(target: Any, caller: FrameType | None) -> None:
         """Another test may use the same name, if it is the project's choice."""
@@ -140,7 +142,8 @@ def start(recorder: Recorder) -> None:
         def find_spec(name: str, path: Any = None, _target: object = None) -> None:
             if any(recorder.paths.relative(str(each)) is not None for each in path or ()):
                 recorder.load(f"<missed> {name.rpartition('.')[2]}")
-            for folder in map(str, sys.path if path is None else path):
+            folders = () if name in sys.stdlib_module_names else sys.path
+            for folder in map(str, folders if path is None else path):
                 stem = os.path.join(folder, name.rpartition(".")[2])
                 for file in (f"{stem}.py", f"{stem}/__init__.py"):
                     if found := recorder.paths.relative(file) or recorder.paths.outside(file):

@@ -62,6 +62,8 @@ def _note(recorder: Recorder, name: str, caller: FrameType) -> None:
             break
         is_library = package not in sys.stdlib_module_names and package not in MACHINERY
         how = "probed" if is_library and package != "__main__" else how
+        if how == "probed" and recorder.has_noted(how, key):
+            return
         is_kept = is_kept or (package != "__main__" and _may_keep(frame))
         frame = frame.f_back
     if is_kept and name != "*" and not recorder.has_noted("probed", key):
