@@ -1,5 +1,6 @@
 """`fastci comment`"""
 
+import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from fastci_action.errors import UserError
 from fastci_action.github.comments import post
 from fastci_action.github.events import Origin, current_origin
 from fastci_action.github.thread import WORKFLOW_LOGIN, Thread
-from fastci_action.github.trial_merge import at_head
 from fastci_action.report.markdown import render
 from fastci_action.report.merge import read_merged
 
@@ -43,6 +43,9 @@ def main(arguments: Namespace) -> int:
     if not origin:
         raise UserError("no event names a pull request here, so pass --pull-request NUMBER")
     report = replace(read_merged(arguments.reports), name=arguments.name)
-    report = at_head(report, origin.head) if origin.head else report
+    if origin.head and shutil.which("git"):  # without which GitPython cannot be imported
+        from fastci_action.github.trial_merge import at_head
+
+        report = at_head(report, origin.head)
     print(post(Thread(origin, arguments.name, arguments.author), render(report)))
     return 0

@@ -17,6 +17,7 @@ from fastci_action.evidence.store import make_folder
 from fastci_action.project.interpreter import find_python
 from fastci_action.project.repository import Repository
 from fastci_action.project.settings import Settings, load_settings
+from fastci_action.redaction import redacted
 from fastci_action.replay import showing
 from fastci_action.replay.checkout import Checkout, Step, steps_in
 from fastci_action.replay.measuring import Bench
@@ -68,10 +69,8 @@ def _measure(steps: list[Step], bench: Bench) -> Replay:
         try:
             done[step.commit] = done.get(step.commit) or bench.measure(step)
         except UserError as error:
-            replay.skipped[step.commit] = str(error)
-            Terminal().line(
-                f"{step.commit[:8]} is left out: {printable(str(error))[:300]}", "yellow"
-            )
+            replay.skipped[step.commit] = why = redacted(str(error))
+            Terminal().line(f"{step.commit[:8]} is left out: {printable(why)[:300]}", "yellow")
             continue
         Terminal().line(showing.line_of(done[step.commit]))
         commits = tuple(done[each.commit] for each in steps if each.commit in done)

@@ -11,7 +11,7 @@ _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 
 
 def hide_memory() -> None:
-    """It then takes CAP_SYS_PTRACE to read this process, which a container's root lacks too."""
+    """Reading this process then takes capabilities that even a container's root lacks."""
     _prctl(_PR_SET_DUMPABLE, 0)
 
 

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import git
 import msgspec
 from msgspec.structs import replace
 
+from fastci_action.project.environment import git_environment
 from fastci_action.report.model import Coverage, FileLines, Report
 from fastci_action.report.sections import file_and_line
 from fastci_action.source.lines import lines_of, numbers_in, packed, unpacked
@@ -30,6 +32,7 @@ class _Hunk(NamedTuple):
 def at_head(report: Report, head: str) -> Report:
     """As it is, unless it is of a trial merge of `head` that this clone has."""
     repository, options = git.Git(), ("--verify", "--quiet", "--end-of-options")
+    repository.update_environment(**git_environment(Path.cwd()))
     with suppress(git.GitCommandError):  # a partial clone may lack the head's files
         if repository.rev_parse(*options, f"{report.head}^2") == head:
             moves = _Moves(repository, report.head, head)

@@ -19,6 +19,7 @@ from fastci_action.execute.session import Tracing
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
 from fastci_action.recording import record
+from fastci_action.redaction import redacted
 from fastci_action.replay import mutations
 from fastci_action.replay.checkout import Checkout, Step
 from fastci_action.replay.model import Commit, Comparison, Seeded, Side
@@ -86,7 +87,8 @@ class Bench:
         seconds, report = self._run_fastci(parent)
         runner, old, full_seconds = self._run_in_full(stops_at_failure)
         new, errors, flaky = set(runner.failures) - old, runner.errors, set[str]()
-        caught = report.errors or any(e.fails_the_run and e.id not in old for e in report.tests)
+        known = redacted(list(old))  # as the report names them
+        caught = report.errors or any(e.fails_the_run and e.id not in known for e in report.tests)
         if (new or errors) and not caught:  # in full again, since it may depend on the order
             again = self._run_in_full(stops_at_failure=False)[0]
             flaky, errors = new - set(again.failures), errors and again.errors
@@ -103,7 +105,8 @@ class Bench:
             missed_tests=() if caught else tuple(sorted(new)),
             flaky_tests=tuple(sorted(flaky)),
         )
-        return pair, report, {test: each.test.seconds for test, each in runner.results.items()}
+        lengths = {test: each.test.seconds for test, each in runner.results.items()}
+        return redacted(pair), report, redacted(lengths)
 
     def _run_in_full(self, stops_at_failure: bool) -> tuple[Runner, set[str], float]:
         """With the tests that failed on the parent, and its seconds."""
