@@ -5,8 +5,9 @@ After Dong et al., "Enhancing Large-Scale AI Training Efficiency: The C4 Solutio
 
 from c4._agreement import disagreeing
 from c4._graph import wait_graph
+from c4._mismatches import describe_garbling
 from c4._records import Cohort, Diagnosis, Failure, Group, Operation, Race, Rank
-from c4._rules import describe_garbling, describe_stall, diagnose, diagnose_races
+from c4._rules import describe_stall, diagnose, diagnose_races
 
 __all__ = [
     "Cohort",
