@@ -77,6 +77,11 @@ def find_newcomer(job: Job, last: Operation, ranks: tuple[int, int]) -> Slip | N
     return None
 
 
+def is_routine(rank: Rank, call: Operation) -> bool:
+    """Whether the rank has made a call from the same lines before."""
+    return any(_lines(op) == _lines(call) for op in calls_until(rank, call)[:-1])
+
+
 def as_parted(call: Operation, other: Operation) -> Operation:
     """With the line at which its stack parts from the other's as its caller."""
     pairs = zip(reversed(_lines(call)), reversed(_lines(other)), strict=False)

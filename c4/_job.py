@@ -55,7 +55,7 @@ class Job:
         for number, rank in self.ranks.items():
             doing, stack = say.doing(rank), rank.failure.stack if rank.failure else rank.stack
             if (call := parting.get(number)) and call.stack:
-                doing, stack = f"{doing}, out of step since {say.call(call)}", call.stack
+                doing, stack = f"{doing}, out of step since this {call.name}", call.stack
             waits_for = tuple(sorted(self.waits_for.get(number, ())))
             alike[number in culprits, doing, stack, waits_for, rank.state].append(number)
         ordered = sorted(alike, key=lambda key: not key[0])

@@ -50,7 +50,7 @@ def describe_mismatch(
 def after_slip(
     job: Job, slip: Slip, kind: Literal["mismatch", "deadlock"], ranks: tuple[int, ...], end: str
 ) -> Diagnosis:
-    met = job.meetings[slip.call.channel, slip.call.sequence][slip.other]
+    met = as_parted(job.meetings[slip.call.channel, slip.call.sequence][slip.other], slip.call)
     message = (
         f"rank {slip.rank} called {say.call(slip.call, arguments=True)}, which rank {slip.other} "
         f"did not, so it met that rank's {say.call(met)}; out of step from there, {end}"

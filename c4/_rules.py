@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from c4 import _wording as say
 from c4._agreement import disagreeing, minority
-from c4._history import Loops, find_slip
+from c4._history import Loops, find_slip, is_routine
 from c4._job import Job
 from c4._mismatches import after_slip, describe_mismatch
 from c4._records import Cohort, Diagnosis, Failure, Group, Operation, Race, Rank
@@ -171,7 +171,8 @@ def _deadlock(job: Job) -> Diagnosis | None:
     for number, op in awaited.items():
         if slip := find_slip(job, op, (number, min(job.waits_for[number]))):
             return after_slip(job, slip, "deadlock", cycle, message[0].lower() + message[1:])
-    first = max(awaited.values(), key=lambda op: op.backend == "store")
+    strays = [op for number, op in awaited.items() if not is_routine(job.ranks[number], op)]
+    first = max([*strays, *awaited.values()], key=lambda op: op.backend == "store")
     return Diagnosis("deadlock", cycle, first.location, message + _rule_of_nccl(job, awaited))
 
 

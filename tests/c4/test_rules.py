@@ -150,6 +150,12 @@ def test_stray_calls_are_blamed_at_their_own_line(stray, count):
         assert found.location == "job.py:50"
 
 
+def test_a_deadlock_is_blamed_on_the_call_that_is_not_routine():
+    programs = {rank: training(rank, 2) for rank in range(2)}
+    programs[1].insert(4, replace(from_lines(50), group="other"))
+    assert verdict(play(programs)) == ("deadlock", (0, 1), "job.py:50")
+
+
 def test_lines_that_rightly_differ_are_not_taken_for_a_slip():
     for place in range(16):
         programs = {rank: training(rank, 4) for rank in range(2)}
