@@ -29,7 +29,9 @@ class Readers:
         elif state.name.startswith("$"):
             flow.variable_changed(state.name[1:])
         elif state.name.startswith(FIXTURE):
-            flow.reach(Actor("fixture", state.name.removeprefix(FIXTURE)), reason)
+            flow.reach(
+                Actor("fixture", state.name.removeprefix(FIXTURE).removesuffix("()")), reason
+            )
         elif state.name.startswith(FILE):
             for use in self._evidence.uses[state.name.removeprefix(FILE)]:
                 if use.how in ("opened", "probed", "listed") and use.actor.kind != "session":

@@ -72,7 +72,7 @@ class Sharing:
             return False  # it sets that fixture up itself
         if state.name.startswith(FILE):
             return test in self._readers_alone(state)
-        if state.path and not write.left.before:
+        if (state.path or state.is_cache) and not write.left.before:
             # What is only added to or filled in was there for it on the base, and did no harm.
             return not state.is_cache and self._readers.may_begin_to_read(state, selected[test])
         return self._can_see(test, state, selected)

@@ -112,14 +112,17 @@ class Timeline:
         if left.fixture:  # which test sets it up or tears it down depends on which run
             return all(each.left.after != left.after for each in writes)
         earlier = [each.left.after for each in writes if each.place <= place]
+        if state.is_cache and state in self.writes:  # which test fills an entry depends on the run
+            is_known = (state, left.after) in self._first_added
+            return not is_known and (
+                bool(left.before) or (state, slot) in recorded or bool(earlier)
+            )
         if left.after == (earlier[-1] if earlier else writes[0].left.before if writes else first):
             return False
         if (own := recorded.get((state, slot))) and own.before != left.before:
             return False  # a count or a log, which depends on how many tests came before
         if left.before or state.is_of_process:
             return True
-        if state.is_cache and state in self.writes and not earlier:
-            return False  # it is asked for a key that the base had no need of
         return self._first_added.get((state, left.after), place + 1) > place
 
 

@@ -32,7 +32,7 @@ def _flat(name: str, value: Any, test: str, depth: int) -> Iterator[tuple[str, f
         for key, item in value.items() if issubclass(kind, dict) else enumerate(value):
             yield from _flat(f"{name}.{label_of(key)}", item, test, depth - 1)
     else:
-        label = {int: hex, str: disguised}.get(kind, label_of)(value)
+        label = hex(value) if kind is int else disguised(value) if kind is str else label_of(value)
         # Nothing tells two objects of one class apart, so each counts as one of a kind.
         is_opaque = kind not in SCALARS and label in (f"<{kind.__name__}>", "<<lambda>>")
         is_code = kind.__name__ == "code"

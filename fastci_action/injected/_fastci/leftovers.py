@@ -15,14 +15,15 @@ from typing import Any
 from zlib import crc32
 
 from _fastci import process_state, tracing, writes
-from _fastci.snapshots import Node, Observer, address
+from _fastci.snapshots import Attributes, Items, Node, Observer, address
 from _fastci.system import real
 
 Slot = tuple[str, str, int]  # as a `Leftover`'s path, name and slot
 Changes = dict[Slot, tuple[int, int]]  # its `before` and `after`
+Keys = tuple[object, ...]  # the way from a name to a part of its value
 Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a namespace
 
-_MODULES_AT_ONCE = 32  # under one signature
+_ROOTS_AT_ONCE = 48  # under one signature: fewer are quicker to look at when it changes
 _MOST_SLOTS = 16  # of one name
 _ABSENT = object()
 _CACHE = re.compile("cache|memo(?!ry)", re.IGNORECASE)
@@ -99,6 +100,7 @@ class Watcher:
         self._observer, self._watched = Observer(), list[_Watched]()
         self._fixtures: dict[str, _Watched] = {}
         self._own_modules, self._libraries = set[str](), set[int]()
+        self._patches = _Libraries([], self._observer, self._own_modules)
         self._owners = [""]
         self._booked: dict[str, Changes] = {}
         self._ready: list[list[object]] = []
@@ -167,25 +169,27 @@ class Watcher:
         writes.set_by_libraries.clear()
         self._variables, self._settings = variables, settings
         found: Changes = {}
-        watched = (*self._watched, *self._fixtures.values())
+        watched = (*self._watched, self._patches, *self._fixtures.values())
         for (path, prefix, names), old, new in (*pairs, *(c for w in watched for c in w.changes())):
             for name in old.keys() | new.keys() if old != new else ():
                 before, after = old.get(name, _ABSENT), new.get(name, _ABSENT)
                 is_import = before is _ABSENT and str(after).startswith("<module ")
                 if before != after and not is_import:
-                    is_cache = type(names.get(name)) is _lru_cache_wrapper or _CACHE.search(name)
-                    suffix = "()" if path and is_cache else ""
-                    found |= self._slots(path, prefix + name + suffix, before, after)
+                    is_cache = type(names.get(name)) is _lru_cache_wrapper or _is_cache(name)
+                    changes = list(_differences((), before, after, bool(path and is_cache)))
+                    for suffix in ("", "()"):
+                        some = [each[:3] for each in changes if each[3] == bool(suffix)]
+                        found |= self._slots(path, prefix + name + suffix, some)
         self._watch_new_modules()
         return found
 
-    def _slots(self, path: str, name: str, before: object, after: object) -> Changes:
+    def _slots(self, path: str, name: str, changes: list[tuple[Keys, object, object]]) -> Changes:
         found = {
             (path, name, self._hash((self._rank, keys), name="")): (
                 self._hash(old, name=f"{name} {keys[-1:]}"),
                 self._hash(new, name=f"{name} {keys[-1:]}"),
             )
-            for keys, old, new in _differences((), before, after)
+            for keys, old, new in changes
         }
         if len(found) <= _MOST_SLOTS:
             return found
@@ -220,10 +224,11 @@ class Watcher:
     def _watch_new_modules(self) -> None:
         modules, libraries = tracing.take_imported(), list[Root]()
         self._own_modules.update(str(namespace.get("__name__")) for _, namespace in modules)
-        for start in range(0, len(modules), _MODULES_AT_ONCE):
-            some = modules[start : start + _MODULES_AT_ONCE]
-            roots = [root for module in some for root in self._roots_of(*module)]
-            self._watched.append(_Watched(roots, self._observer))
+        roots = [root for module in modules for root in self._roots_of(*module)]
+        if roots and self._watched and len(self._watched[-1].roots) < _ROOTS_AT_ONCE:
+            roots[:0] = self._watched.pop().roots
+        for start in range(0, len(roots), _ROOTS_AT_ONCE):
+            self._watched.append(_Watched(roots[start : start + _ROOTS_AT_ONCE], self._observer))
         held = [each for _, namespace in modules for each in list(namespace.values())]
         for module in (*held, *map(sys.modules.get, process_state.PATCHED_OFTEN)):
             if type(module) is ModuleType and address(module) not in self._libraries:
@@ -231,7 +236,8 @@ class Watcher:
                 if (name := vars(module).get("__name__")) not in self._own_modules:
                     libraries.append(("", f"{name}.", vars(module)))
         if libraries:
-            self._watched.append(_Libraries(libraries, self._observer, self._own_modules))
+            roots = [*self._patches.roots, *libraries]
+            self._patches = _Libraries(roots, self._observer, self._own_modules)
 
     def _roots_of(self, path: str, namespace: dict[str, Any], prefix: str = "") -> Iterator[Root]:
         """A module or class, the classes that it defines, and what its functions keep."""
@@ -258,13 +264,22 @@ def _kept_by(function: FunctionType) -> Iterator[object]:
         yield vars(function)
 
 
+def _is_cache(name: object) -> bool:
+    return type(name) is str and bool(_CACHE.search(name))
+
+
 def _differences(
-    keys: tuple[object, ...], before: Any, after: Any
-) -> Iterator[tuple[tuple[object, ...], object, object]]:
-    if isinstance(before, Node) and type(before) is type(after):
-        for key in before.keys() | after.keys():
-            old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
-            if old is not new and old != new:
-                yield from _differences((*keys, key), old, new)
-    else:
-        yield keys, before, after
+    keys: Keys, before: Any, after: Any, in_cache: bool
+) -> Iterator[tuple[Keys, object, object, bool]]:
+    """Of a cache only the entries count, and not their order, their eviction or a tally of hits."""
+    if not isinstance(before, Node) or type(before) is not type(after):
+        if not (in_cache and after is _ABSENT):
+            yield keys, before, after, in_cache
+        return
+    keeps_books = in_cache and type(after) is Attributes and (not keys or _is_cache(keys[-1]))
+    for key in before.keys() | after.keys():
+        old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
+        is_books = keeps_books and (type(new) is Items or not isinstance(new, Node))
+        if old is not new and old != new and not is_books:
+            is_cache = in_cache or (type(after) is Attributes and _is_cache(key))
+            yield from _differences((*keys, key), old, new, is_cache)

@@ -30,7 +30,16 @@ _SIZED = frozenset({*_CONTAINERS, Counter, OrderedDict, defaultdict})
 _NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
 # Their objects keep books of their own, which change with every use.
 _OPAQUE = (
-    *("_frozen_importlib", "_pytest", "asyncio", "concurrent", "dataclasses", "importlib", "io"),
+    *(
+        "_frozen_importlib",
+        "_frozen_importlib_external",
+        "_pytest",
+        "asyncio",
+        "concurrent",
+        "dataclasses",
+        "importlib",
+        "io",
+    ),
     *("logging", "multiprocessing", "os", "pluggy", "queue", "random", "threading", "torch._"),
     *("torch.cuda", "torch.distributed", "torch.library", "triton", "typing", "typing_extensions"),
     *("unittest", "weakref", "_fastci", "_fastci_devices", "_weakrefset"),
@@ -39,6 +48,14 @@ _OPAQUE = (
 
 class Node(dict[Any, Any]):
     """What an object holds, by key, position or attribute."""
+
+
+class Items(Node):
+    """Of a sequence."""
+
+
+class Attributes(Node):
+    """Of an object that is no container."""
 
 
 def tensor_class() -> Any:
@@ -78,7 +95,9 @@ def is_mock(kind: type) -> bool:
 def has_parts(kind: type) -> bool:
     if issubclass(kind, (*_CONTAINERS, CellType)) or kind is _lru_cache_wrapper:
         return True
-    if issubclass(kind, (*_NAMED, *SCALARS, Enum, PurePath, BaseException)):
+    if issubclass(
+        kind, (*_NAMED, *SCALARS, Enum, PurePath, BaseException, staticmethod, classmethod)
+    ):
         return False
     module = f"{kind.__module__}."
     if module.startswith(tuple(each if each[-1] == "_" else f"{each}." for each in _OPAQUE)):
@@ -91,6 +110,8 @@ def label_of(value: Any) -> object:
     kind = type(value)
     if kind in SCALARS:
         return value
+    if kind is FunctionType:  # the commonest by far
+        return f"<{value.__qualname__}>"
     if issubclass(kind, ModuleType):
         return f"<module {ModuleType.__getattribute__(value, '__dict__').get('__name__')}>"
     if issubclass(kind, _NAMED):
@@ -114,8 +135,8 @@ def parts_of(value: Any) -> Node:
     if base and base.__len__(value) > _MOST_ITEMS:
         return Node(length=base.__len__(value))
     if base in (list, tuple, deque):
-        return Node(enumerate(list(base.__iter__(value))))
-    parts = Node()
+        return Items(enumerate(list(base.__iter__(value))))
+    parts = Node() if base else Attributes()
     if base is dict:
         parts.update((label_of(key), item) for key, item in list(dict.items(value)))
     elif base:
@@ -150,67 +171,62 @@ def _cached_by(wrapper: Any) -> Node:
     return parts_of(table)
 
 
+class _IsTelling(dict[type, bool]):
+    """Whether there is more to an object of a type than its address. It fills `stamps` too."""
+
+    def __init__(self, stamps: dict[type, Callable[[Any], object]]) -> None:
+        super().__init__(dict.fromkeys(SCALARS, True) | {type(None): False, bool: False})
+        self._stamps = stamps
+
+    def __missing__(self, kind: type) -> bool:
+        if stamp := _stamp_for(kind):
+            self._stamps[kind] = stamp
+        self[kind] = bool(stamp) or has_parts(kind)
+        return self[kind]
+
+
 class Observer:
     def __init__(self) -> None:
-        self._known: set[type] = set(SCALARS)
-        self._holders: set[type] = set()
         self._stamps: dict[type, Callable[[Any], object]] = {}
-        self._telling: set[type] = set(SCALARS)  # more than by their address
-
-    def _learn(self, kinds: Iterable[type]) -> None:
-        for kind in set(kinds) - self._known:
-            self._known.add(kind)
-            if stamp := _stamp_for(kind):
-                self._stamps[kind] = stamp
-            elif has_parts(kind):
-                self._holders.add(kind)
-            else:
-                continue
-            self._telling.add(kind)
+        self._is_telling = _IsTelling(self._stamps)
 
     def can_change(self, value: Any) -> bool:
-        self._learn([type(value)])
         if type(value) is tuple:
             return any(map(self.can_change, value))
-        return type(value) in self._telling and type(value) not in SCALARS
+        return type(value) not in SCALARS and self._is_telling[type(value)]
 
-    def signature(self, holders: list[Any], depth: int = 2 * DEPTH) -> int:
+    def signature(self, holders: list[Any], depth: int = 2 * DEPTH - 1) -> int:
         """An instance and its `__dict__` are two levels here, and one in a snapshot."""
         marks: list[object] = []
         seen = {address(vars(sys.modules["builtins"]))}
         while holders and depth:
             level, depth = gc.get_referents(*holders), depth - 1
-            kinds = list(map(type, level))
-            self._learn(kinds)
-            marks += map(address, level)
-            level = list(compress(level, map(self._telling.__contains__, kinds)))
-            kinds = list(map(type, level))
-            marks += compress(level, map(SCALARS.__contains__, kinds))  # addresses are reused
-            stamped = compress(level, map(self._stamps.__contains__, kinds))
-            marks += [self._stamps[type(each)](each) for each in stamped]
-            level = list(compress(level, map(self._holders.__contains__, kinds)))
-            fresh = dict(zip(map(address, level), level, strict=True))
+            marks.append(hash(tuple(map(address, level))))
+            level = list(compress(level, map(self._is_telling.__getitem__, map(type, level))))
             holders = []
-            for place in fresh.keys() - seen if depth else ():
-                each = fresh[place]
-                if type(each) in _SIZED and len(each) > _MOST_ITEMS:
+            for each in level:
+                kind = type(each)
+                if kind in SCALARS:  # its address may have been another's
+                    marks.append(each)
+                elif kind in self._stamps:
+                    marks.append(self._stamps[kind](each))
+                elif kind in _SIZED and not 0 < len(each) <= _MOST_ITEMS:
                     marks.append(len(each))
-                else:
+                elif (place := address(each)) not in seen:
+                    seen.add(place)
                     holders.append(each)
-            seen.update(fresh)
         return hash(tuple(marks))
 
     def snapshot(self, parts: Node, seen: dict[int, Node], depth: int = DEPTH) -> Node:
         """Puts a label, a stamp or a snapshot in the place of each part."""
-        self._learn(map(type, parts.values()))
         for key, value in parts.items():
             kind = type(value)
             if kind in SCALARS:
                 continue
-            if kind in self._stamps:
-                parts[key] = self._stamps[kind](value)
-            elif kind not in self._holders or not depth:
+            if not self._is_telling[kind] or not (depth or kind in self._stamps):
                 parts[key] = label_of(value)
+            elif kind in self._stamps:
+                parts[key] = self._stamps[kind](value)
             elif address(value) in seen:
                 parts[key] = seen[address(value)]
             else:
