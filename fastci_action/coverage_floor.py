@@ -2,28 +2,48 @@
 
 from collections.abc import Callable, Mapping
 
+import msgspec
+
 from fastci_action.evidence.model import Evidence, PytestCov
 from fastci_action.project.context import Project
+from fastci_action.report.model import Floor
 from fastci_action.source.diff import Diff
 from fastci_action.source.lines import Lines, numbers_in
 
 
-def below_floor(
+def floor_of(
     project: Project,
     options: PytestCov | None,
     lines_run: Callable[[list[str]], Mapping[str, Lines]],
-) -> list[str]:
-    """An error, or none. Reading the lines of every file takes time, so it is put off."""
-    if not options or not (floor := project.analyser.coverage_floor(options)):
-        return []
+) -> Floor | None:
+    """Reading the lines of every file takes time, so that is put off until there is a floor."""
+    if not options or not (percent := project.analyser.coverage_floor(options)):
+        return None
     paths = [path for path in project.files if path.endswith(".py")]
     lines = lines_run(paths)
     ran = {path: numbers_in(lines.get(path, 0)) for path in paths}
-    total = project.analyser.shortfall(project.root, options, ran)
-    if total is None:
-        return []
     setting = "fail_under" if options.fail_under is None else "--cov-fail-under"
-    return [f"Coverage is {total:.2f}%, below the project's floor of {floor:g}% ({setting})."]
+    gaps = project.analyser.gaps(project.root, options, ran)
+    return msgspec.convert({"percent": percent, "setting": setting, **gaps}, Floor)
+
+
+def shortfall(*shards: Floor | None) -> list[str]:
+    """An error, or none."""
+    floors = [each for each in shards if each]
+    if len(floors) < len(shards):
+        return []
+    from coverage.results import should_fail_under  # slow to import
+
+    total = missed = 0
+    for path in {path for each in floors for path in each.files}:
+        seen = [each.files[path] for each in floors if path in each.files]
+        total += seen[0][0]
+        missed += len(set(seen[0][1]).intersection(*(gaps for _, gaps in seen)))
+    percent, floor = 100 * (total - missed) / total if total else 100.0, floors[0]
+    if not should_fail_under(percent, floor.percent, floor.precision):
+        return []
+    below = f"below the project's floor of {floor.percent:g}% ({floor.setting})"
+    return [f"Coverage is {percent:.2f}%, {below}."]
 
 
 def with_cpu_lines(

@@ -105,7 +105,8 @@ def _below_floor(project: Project) -> list[str]:
         lines = {path: coverage_delta.lines_run(evidence.uses[path]) for path in paths}
         return coverage_floor.with_cpu_lines(lines, evidence, {})
 
-    return coverage_floor.below_floor(project, evidence.snapshot.pytest_cov, lines_run)
+    floor = coverage_floor.floor_of(project, evidence.snapshot.pytest_cov, lines_run)
+    return coverage_floor.shortfall(floor)
 
 
 def work_to_record(project: Project, progress: Progress, full: bool) -> Work:
@@ -186,7 +187,7 @@ class _Session:
         self.found = survey(project)
         project.notes += self.found.notes
         self.runner.recordings = self.found.recordings
-        self.starts_again = full or bool(self.found.impact.everything)
+        self.starts_again = full or bool(self.found.impact.everything) or self.found.is_of_format_1
         self._history = project.store.history()
         self._pace = self.found.evidence.snapshot.pace if self.found.evidence else None
         self._planned: list[Case] = []

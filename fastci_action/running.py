@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from fastci_action import coverage_delta, coverage_floor, deferral, shadowing, without_gpus
 from fastci_action.confirming import Finding, confirm
 from fastci_action.errors import UserError
@@ -17,7 +19,7 @@ from fastci_action.project.context import Project
 from fastci_action.project.versions import countables, to_recount
 from fastci_action.recall import to_recall
 from fastci_action.report.build import Ending, build_report
-from fastci_action.report.model import Coverage, Report
+from fastci_action.report.model import Coverage, Floor, Report
 from fastci_action.report.progress import Progress
 from fastci_action.select import Reason
 from fastci_action.shards.model import Shard, Share
@@ -55,8 +57,12 @@ def run_change(
         coverage = _coverage(run.plan, runner, counted)
     if run.follow_state():
         coverage = _coverage(run.plan, runner, counted)
-    if not (shard or run.has_failed or run.unreached or run.plan.over_budget):
-        runner.errors += _below_floor(project, run.plan, runner)
+    if not (run.has_failed or run.unreached or run.plan.over_budget):
+        floor = _floor(project, run.plan, runner)
+        if shard:
+            coverage = structs.replace(coverage, floor=floor)
+        else:
+            runner.errors += coverage_floor.shortfall(floor)
 
     escaped: set[str] = set()
     if runner.failures and not (settings.prune or settings.reduce):  # as in a merge queue
@@ -242,14 +248,14 @@ def _counts_gpus(plan: Plan) -> bool:
     return any(_GPU_COUNT.search(" ".join(each.names + each.attributes)) for each in statements)
 
 
-def _below_floor(project: Project, plan: Plan, runner: Runner) -> list[str]:
+def _floor(project: Project, plan: Plan, runner: Runner) -> Floor | None:
     def lines_run(paths: list[str]) -> Mapping[str, Lines]:
         lines = _lines_at_head(plan, runner, paths)
         return coverage_floor.with_cpu_lines(lines, plan.evidence, plan.survey.diffs)
 
     recorded = plan.evidence.snapshot.pytest_cov if plan.evidence else None
     has_started = runner.attempts or runner.cases
-    return coverage_floor.below_floor(
+    return coverage_floor.floor_of(
         project, runner.pytest_cov if has_started else recorded, lines_run
     )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from c4.dumps import Unreadable, diagnose_folder
 from fastci_action.errors import UserError
+from fastci_action.redaction import redacted
 from fastci_action.report.diagnosis import describe
 from fastci_action.report.files import write_json
 from fastci_action.report.wording import plural, printable
@@ -20,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     try:
-        findings = diagnose_folder(arguments.folder)
+        findings = redacted(diagnose_folder(arguments.folder))
     except Unreadable as error:
         raise UserError("\n  ".join(map(printable, str(error).splitlines()))) from error
     for each in findings.skipped:

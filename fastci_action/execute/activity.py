@@ -20,7 +20,7 @@ class Activity:
     timeline: tuple[Step, ...] = ()  # the last collectives, which are those before a fault
 
     @classmethod
-    def of(cls, events: Iterable[cluster_model.Event]) -> "Activity":
+    def of(cls, events: Iterable[cluster_model.Event], has_failed: bool = False) -> "Activity":
         devices, collectives = set(), []
         diagnoses: dict[str, Diagnosis] = {}  # by its words, as a race may recur at each step
         for event in events:
@@ -28,7 +28,8 @@ class Activity:
                 devices.add(event.device)
             elif isinstance(event, cluster_model.Collective):
                 collectives.append(event)
-            elif not event.injected:  # whether the job survives that is for the job to show
+            elif not event.injected and (has_failed or not event.survivable):
+                # Whether the job survives those two is for the job to show.
                 diagnoses.setdefault(event.diagnosis.message, event.diagnosis)
         communication = Communication(
             collectives=len(collectives),

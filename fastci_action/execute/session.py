@@ -119,8 +119,12 @@ class Pytest(ExitStack):
             while not self._has_exited():
                 read()
                 if overdue := transcript.overdue(time_limit_of):
-                    stacks = self._stacks()
-                    break
+                    stuck, stacks = transcript.unfinished, self._stacks()
+                    self._end_jobs()
+                    read()
+                    if transcript.unfinished == stuck:  # or its ranks were all that held it up
+                        break
+                    overdue, stacks = None, ""
                 if self._request.waits and transcript.has_collected:
                     return Session(transcript, {}, "", False, is_waiting=True)
                 if transcript.waits_in_vain:
@@ -209,6 +213,12 @@ class Pytest(ExitStack):
         dumps = (file.read_text(errors="replace").rpartition("first):\n")[2] for file in files)
         frames = (line for dump in dict.fromkeys(dumps) for line in reversed(dump.splitlines()))
         return "".join(f"\n{line}" for line in frames if not _OF_PYTEST.search(line))
+
+    def _end_jobs(self) -> None:
+        """The cluster then says where each rank was."""
+        if self._cluster:
+            self._cluster.end_jobs()
+            time.sleep(_STACK_SECONDS)
 
     def _has_exited(self) -> bool:
         with suppress(subprocess.TimeoutExpired):

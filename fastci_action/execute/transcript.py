@@ -189,7 +189,11 @@ class Transcript:
             started = self._started.get(event.session, [])
             place = bisect_right(started, event.at, key=lambda each: each.at)
             by_test[started[place - 1].id if place else ""].append(event)
-        return {test: Activity.of(each) for test, each in by_test.items()}
+        passed = {test for test, each in self.finished.items() if each.outcome != "failed"}
+        return {
+            test: Activity.of(each, has_failed=bool(test) and test not in passed)
+            for test, each in by_test.items()
+        }
 
 
 def _merged(ranks: list[records.Finished]) -> records.Finished:

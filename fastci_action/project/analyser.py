@@ -51,10 +51,9 @@ class Analyser(ExitStack):
     def coverage_floor(self, options: PytestCov) -> float:
         return float(self._ask_coverage("floor", options))
 
-    def shortfall(self, root: Path, options: PytestCov, ran: dict[str, list[int]]) -> float | None:
-        """pytest-cov's total for these lines, if that is below its floor."""
-        total: float | None = self._ask_coverage("shortfall", str(root), options, ran)
-        return total
+    def gaps(self, root: Path, options: PytestCov, ran: dict[str, list[int]]) -> dict[str, Any]:
+        """A `Floor`'s precision and files."""
+        return dict(self._ask_coverage("gaps", str(root), options, ran))
 
     def _ask_coverage(self, *question: object) -> Any:
         answer = msgspec.json.decode(self._ask(*question))

@@ -12,6 +12,7 @@ from pathlib import Path
 import git
 
 from fastci_action.errors import UserError
+from fastci_action.project.environment import git_environment
 from fastci_action.project.vault import Vault
 from fastci_action.source.lines import Lines, span
 
@@ -35,6 +36,7 @@ class Repository:
     def __init__(self, folder: Path) -> None:
         try:
             self._repo = git.Repo(folder, search_parent_directories=True)
+            self._repo.git.update_environment(**git_environment(folder))
             self.root = Path(self._repo.git.rev_parse("--show-toplevel")).resolve()
         except git.InvalidGitRepositoryError:
             raise UserError(

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fastci_action.coverage_delta import merged_coverage
+from fastci_action.coverage_floor import shortfall
 from fastci_action.errors import UserError
 from fastci_action.redaction import redacted
 from fastci_action.report.files import read_report
@@ -56,6 +57,8 @@ def of_shards(reports: Sequence[Report]) -> Report:
     if gaps or not all(report.head for report in reports):  # the figures would be of a part
         whole = replace(failing(whole, *gaps), coverage=Coverage(lines={}))
         whole = replace(whole, full_suite=None, full_suite_seconds=None)
+    elif errors := shortfall(*(report.coverage.floor for report in reports)):
+        whole = failing(whole, *errors)
     recorded_at = {report.recorded_at for report in reports}
     firsts = [each.first_failure_seconds for each in reports if each.first_failure_seconds]
     return replace(

@@ -123,6 +123,15 @@ class FileLines(Struct, frozen=True, omit_defaults=True):
     base_ran: _Bits = b""
 
 
+class Floor(Struct, frozen=True):
+    """The least coverage that the project accepts, and what counts towards it."""
+
+    percent: float
+    setting: str
+    precision: int
+    files: dict[str, tuple[int, tuple[str, ...]]]  # its statements and branches; those not run
+
+
 class Coverage(Struct, frozen=True):
     base_percent: float | None = None
     head_percent: float | None = None
@@ -130,6 +139,7 @@ class Coverage(Struct, frozen=True):
     uncovered: dict[str, list[int]] = field(default_factory=dict)
     files: dict[str, FileDelta] = field(default_factory=dict)  # those that changed or moved
     lines: dict[str, FileLines] | None = None
+    floor: Floor | None = None  # of a shard, since only all of them together can be judged
 
 
 class Cost(Struct, frozen=True):

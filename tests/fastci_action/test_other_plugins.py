@@ -70,3 +70,21 @@ def test_the_projects_floor_holds_for_the_heads_coverage(checkout, options, sett
     total = "44.44" if settings else "57.14"  # as pytest-cov has it
     for ended in (checkout.run(), checkout.fastci("record")):
         assert (ended.status, f"Coverage is {total}%, below" in ended.output) == (1, True)
+
+
+def test_shards_are_held_to_the_floor_together(checkout):
+    files = {
+        f"test_{name}.py": USES + f"def test_it(): assert {name}()\n" for name in ("one", "two")
+    }
+    recorded_with(checkout, "-p pytest_cov.plugin --cov=lib --cov-fail-under=100", files)
+    checkout.edit("lib/m.py", "return 2\n", "return 1 + 1\n")
+
+    def merged():
+        for number in (1, 2):
+            shard = "--shard", f"{number}/2", "--json", f"../{number}.json"
+            assert checkout.fastci("run", "--base", "main", *shard).status == 0
+        return checkout.fastci("merge", "../1.json", "../2.json")
+
+    assert merged().status == 0
+    checkout.write({"lib/untested.py": "A = 1\n"})
+    assert "Coverage is 80.00%, below" in merged().output

@@ -330,6 +330,14 @@ def test_beside_other_plugins_and_a_check_for_leaks(checkout, arithmetic, plugin
     assert checkout.run().tests["test_double"]["outcome"] == "failed"
 
 
+def test_the_workspace_of_a_container_job_is_trusted(checkout, arithmetic, monkeypatch):
+    checkout.commit(arithmetic)
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert checkout.fastci("record").status == 2
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(checkout.root))
+    assert checkout.fastci("record").status == 0
+
+
 def test_threads_that_start_at_once_all_run(checkout):
     test = """\
         import sys, threading, time

@@ -24,7 +24,7 @@ class _Lender:
 def serve() -> None:
     from coverage import CoverageException
 
-    from _fastci.measure import floor_of, measure, shortfall
+    from _fastci.measure import floor_of, gaps, measure
     from _fastci.outline import outline
 
     def answer(question: str, *details: object) -> object:
@@ -34,7 +34,7 @@ def serve() -> None:
             except (SyntaxError, ValueError, RecursionError) as error:
                 return {"error": str(error)}
         try:
-            ask = {"measure": measure, "floor": floor_of, "shortfall": shortfall}[question]
+            ask = {"measure": measure, "floor": floor_of, "gaps": gaps}[question]
             return ask(*details)  # type: ignore[operator]
         except CoverageException as error:
             return str(error)

@@ -9,7 +9,6 @@ from typing import Any
 import coverage
 from coverage.files import GlobMatcher, prep_patterns
 from coverage.python import PythonFileReporter
-from coverage.results import should_fail_under
 
 
 def measure(root: str, paths: list[str], tests: list[str]) -> dict[str, Any]:
@@ -36,30 +35,33 @@ def floor_of(options: dict[str, Any]) -> float:
     return float(_as_pytest_cov(options).config.fail_under if given is None else given)
 
 
-def shortfall(root: str, options: dict[str, Any], ran: dict[str, list[int]]) -> float | None:
-    """pytest-cov's total, if it is below the floor. A branch counts if both its ends ran."""
+def gaps(root: str, options: dict[str, Any], ran: dict[str, list[int]]) -> dict[str, Any]:
+    """For each file that pytest-cov would count: its statements and branches, and those missed."""
     tool = _as_pytest_cov(options)
     files = {os.path.join(root, path): path for path in ran}
     sources = {os.path.realpath(each) for each in tool.config.source or ()}
     has_source = bool(sources or tool.config.source_pkgs or tool.config.source_dirs)
-    total = missed = 0
+    found = {}
     for file in _counted(tool, files, tests=set()):
         folder, lines = os.path.dirname(file), ran[files[file]]
         is_importable = folder in sources or os.path.exists(f"{folder}/__init__.py")
-        is_found = has_source and (is_importable or tool.config.include_namespace_packages)
-        reporter = PythonFileReporter(file, tool)
-        with suppress(coverage.CoverageException, SyntaxError, UnicodeError):
-            statements = reporter.lines() if lines or is_found else set()
-            unrun = statements - reporter.translate_lines(lines)
-            total, missed = total + len(statements), missed + len(unrun)
-            exits = reporter.exit_counts() if tool.config.branch and statements else {}
-            for line in (each for each in statements if exits.get(each, 0) > 1):
-                untaken = sum(start == line and end in unrun for start, end in reporter.arcs())
-                untaken *= line not in reporter.no_branch_lines()
-                total += exits[line]
-                missed += exits[line] if line in unrun else untaken
-    percent = 100 * (total - missed) / total if total else 100.0
-    return percent if should_fail_under(percent, floor_of(options), tool.config.precision) else None
+        if lines or (has_source and (is_importable or tool.config.include_namespace_packages)):
+            with suppress(coverage.CoverageException, SyntaxError, UnicodeError):
+                found[files[file]] = _gaps_in(
+                    PythonFileReporter(file, tool), lines, tool.config.branch
+                )
+    return {"precision": tool.config.precision, "files": found}
+
+
+def _gaps_in(reporter: PythonFileReporter, ran: list[int], branch: bool) -> tuple[int, list[str]]:
+    """Only lines are recorded, so a branch counts as taken if both its ends ran."""
+    statements = reporter.lines()
+    unrun = statements - reporter.translate_lines(ran)
+    exits = {line: count for line, count in reporter.exit_counts().items() if branch and count > 1}
+    arcs = (arc for arc in (reporter.arcs() if exits else ()) if arc[0] in exits)
+    counted = (arc for arc in arcs if arc[0] not in reporter.no_branch_lines())
+    untaken = (f"{start}>{end}" for start, end in counted if start in unrun or end in unrun)
+    return len(statements) + sum(exits.values()), [*map(str, unrun), *untaken]
 
 
 def _as_pytest_cov(options: dict[str, Any]) -> coverage.Coverage:
