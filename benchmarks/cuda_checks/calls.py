@@ -153,7 +153,22 @@ def gather():
             for sample in itertools.islice(samples, SAMPLES):
                 with contextlib.suppress(Exception), listener:
                     _run_sample(op, sample)
-    return [call for heard in listener.heard.values() for call in _chosen(heard.values())]
+    chosen = [_chosen(heard.values()) for heard in listener.heard.values()]
+    return [call for calls in chosen for call in (*calls, *_with_scalars(calls))]
+
+
+def _with_scalars(calls):
+    """A call for each argument that takes a scalar, though no sample gave it one."""
+    had = {name for call in calls for name, tensor in call.tensors().items() if not tensor.dim()}
+    for call in calls:
+        is_public = not (call.operator.startswith("_") or "backward" in call.operator)
+        if is_public and len(call.tensors()) > 1:
+            for name in sorted(call.tensors().keys() - had - {"out"}):
+                changed = call.with_tensors(lambda tensor: tensor.flatten()[0].clone(), [name])
+                with contextlib.suppress(Exception):
+                    changed.on("cpu").run()
+                    had.add(name)
+                    yield changed
 
 
 def _run_sample(op, sample):

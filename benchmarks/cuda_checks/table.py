@@ -76,6 +76,8 @@ def rules(seen):
 def _of_types(both):
     for dtype, name in NAMES.items():
         pairs = both.get(f"type {dtype}", [])
+        if all(is_error(gpu) and is_error(cpu) for gpu, cpu in pairs):  # say, a scale must be float
+            pairs = both.get(f"mixed self {dtype} among float32", [])
         refusals = [gpu for gpu, _ in pairs if _lacks_type(gpu)]
         if refusals and all(is_error(gpu) for gpu, _ in pairs):
             if any(_lacks_type(gpu) and not is_error(cpu) for gpu, cpu in pairs):

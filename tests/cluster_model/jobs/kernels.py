@@ -57,6 +57,8 @@ def only_some_operators_take_a_scalar_from_elsewhere():
     for function in F.mse_loss, torch.equal, torch.logaddexp:
         with refused("to be on the same device"):
             function(ones(), scalar)
+    with refused("to be on the same device"):
+        ones(3).clamp(max=scalar)
     with refused("got mask on cpu and self on cuda:0"):
         ones(3).masked_fill(mask.cpu(), 0)
     assert torch.maximum(ones(1), scalar).tolist() == [2]
@@ -103,6 +105,15 @@ def types_that_only_the_cpu_has_are_refused():
             function(*(whole(*shape) for shape in shapes))
     with refused("Could not run 'aten::histogram.bin_ct' with arguments from the 'CUDA' backend"):
         torch.histogram(ones(4), 2)
+    assert (whole(2, 2) @ whole(2, 0)).shape == (2, 0)  # no kernel is launched
+
+
+@scenario(backend=None)
+def gradients_in_bfloat16_cannot_be_unscaled():
+    weight, scaler = ones(2, dtype=BF16).requires_grad_(), torch.GradScaler()
+    scaler.scale(weight.sum()).backward()
+    with refused("unscale_cuda\" not implemented for 'BFloat16'"):
+        scaler.step(torch.optim.SGD([weight]))
 
 
 @scenario(backend=None)
@@ -118,6 +129,8 @@ def shapes_and_options_that_cuda_lacks_are_refused():
         torch.fft.rfft(ones(6, dtype=torch.half))
     with refused("needs to be greater than 16, but got 8"):
         torch._int_mm(*[ones(8, 8, dtype=torch.int8)] * 2)
+    with refused("not implemented for 'Bool'"):
+        ones(2, dtype=torch.bool).scatter_reduce(0, whole(2), ones(2, dtype=torch.bool), "amax")
     with refused("other than `gels` is not supported on CUDA"):
         torch.linalg.lstsq(ones(2, 2), ones(2, 2), driver="gelsd")
 
@@ -213,8 +226,11 @@ def fused_adam_may_keep_its_state_in_bfloat16():
 
 @scenario(backend=None)
 def a_compiled_graph_may_mix_what_inductor_would_fuse():
-    layer, data = nn.LayerNorm(4).cuda(), ones(2, 4, dtype=BF16)
-    with torch.no_grad():
-        assert torch.compile(layer)(data).tolist() == [[0] * 4] * 2
-    with refused("expected scalar type"):
-        layer(data)
+    def distance(value):
+        return F.mse_loss(value, torch.tensor(3.0))
+
+    value = ones().requires_grad_()
+    torch.compile(distance, fullgraph=True)(value).backward()
+    assert value.grad == -4
+    with refused("to be on the same device"):
+        distance(value)

@@ -61,6 +61,17 @@ inline void check_bincount(const OperatorHandle& op, Stack* stack) {
   visit_tensors(arguments_of(op, stack)[1], [](const Tensor&) { alert_if(true, "_bincount_cuda"); });
 }
 
+// (self, dim, index, src, reduce)
+inline void check_scatter_reduce(const OperatorHandle& op, Stack* stack) {
+  auto arguments = arguments_of(op, stack);
+  auto type = arguments[0].toTensor().scalar_type();
+  auto& reduction = arguments[4].toStringRef();
+  if (!arguments[2].toTensor().numel() || is_in_compiled_graph) return;
+  TORCH_CHECK_NOT_IMPLEMENTED(reduction == "sum" || (type != kBool && !isComplexType(type)),
+                              "\"cuda_scatter_gather_base_kernel_func\" not implemented for '", type, "'");
+  alert_if(reduction == "prod", "scatter_reduce_cuda_prod_");
+}
+
 inline void check_median(const OperatorHandle& op, Stack*) {
   alert_if(op.schema().overload_name() == "dim_values", "median CUDA with indices output");
 }
@@ -69,7 +80,7 @@ inline void check_median(const OperatorHandle& op, Stack*) {
 inline void check_fft(const OperatorHandle& op, Stack* stack) {
   auto arguments = arguments_of(op, stack);
   auto& self = arguments[0].toTensor();
-  if (!is_half(toRealValueType(self.scalar_type()))) return;
+  if (toRealValueType(self.scalar_type()) != kHalf) return;
   auto sizes = arguments[1].toIntVector();
   for (auto& each : sizes) each = self.size(each);
   if (op.schema().name() == "aten::_fft_c2r") sizes.back() = arguments[3].toInt();
@@ -102,6 +113,7 @@ inline Kernel* check_for(const std::string& name) {
   if (name == "aten::_index_put_impl_") return check_index_put;
   if (name == "aten::masked_fill_") return check_masked_fill;
   if (name == "aten::nll_loss2d_forward") return check_nll_loss2d;
+  if (name.starts_with("aten::scatter_reduce")) return check_scatter_reduce;
   if (name == "aten::bincount") return check_bincount;
   if (name == "aten::median" || name == "aten::nanmedian") return check_median;
   if (name.starts_with("aten::_fft_")) return check_fft;

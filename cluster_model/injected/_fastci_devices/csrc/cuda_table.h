@@ -52,6 +52,8 @@
 {has, "eye.m_out eye.out", "ComplexHalf UInt16 UInt32 UInt64", "{}"},
 {has, "rrelu_with_noise rrelu_with_noise_", "Half", "{}"},
 {has, "multilabel_margin_loss_forward", "BFloat16 Half", "{} {}"},
+{lacks, "_amp_foreach_non_finite_check_and_unscale_",
+ "BFloat16", "\"_amp_foreach_non_finite_check_and_unscale_cuda\" not implemented for '{}'"},
 {lacks, "abs.out", "Float8_e4m3fn Float8_e5m2", "\"abs_cuda\" not implemented for '{}'"},
 {lacks, "addcmul addcmul.out addcmul_", "ComplexHalf", "\"addcmul_cuda\" not implemented for '{}'"},
 {lacks, "addbmm addbmm.out addbmm_ addmm addmm.out addmm_ mm mm.out",
@@ -106,17 +108,20 @@
 {lacks, "slow_conv_dilated2d slow_conv_dilated3d", "Long", "\"slow_conv_dilated<>\" not implemented for '{}'"},
 {lacks, "slow_conv_transpose2d", "Long", "\"slow_conv_transpose2d_out_cuda\" not implemented for '{}'"},
 {lacks, "slow_conv_transpose3d", "Long", "\"slow_conv_transpose3d_out_cuda\" not implemented for '{}'"},
-{lacks, "sort.stable sort.values_stable", "UInt16 UInt32 UInt64", "\"sortKeyValueInplace\" not implemented for '{}'"},
+{lacks, "sort.stable", "UInt16 UInt32 UInt64", "\"sortKeyValueInplace\" not implemented for '{}'"},
 {lacks, "topk topk.values",
  "Float8_e4m3fn Float8_e5m2 UInt16 UInt32 UInt64", "\"topk_out_cuda\" not implemented for '{}'"},
 {lacks, "upsample_bicubic2d", "Byte", "\"upsample_bicubic2d_out_frame\" not implemented for '{}'"},
 {lacks, "_upsample_bicubic2d_aa _upsample_bilinear2d_aa upsample_bilinear2d",
  "Byte", "\"upsample_bilinear2d_out_frame\" not implemented for '{}'"},
 {lacks, "histc histc.out", "Half", "HalfTensor is not supported"},
+{no_cpu_scalar, "linalg_lu.out", "L P U", ""},
+{no_cpu_scalar, "triangular_solve.X", "M X", ""},
 {no_cpu_scalar, "polar.out", "abs angle", ""},
 {no_cpu_scalar, "log_sigmoid_backward", "buffer grad_output self", ""},
-{no_cpu_scalar, "lerp_.Scalar", "end", ""},
-{no_cpu_scalar, "lerp.Scalar lerp.Scalar_out", "end self", ""},
+{no_cpu_scalar, "isin.Tensor_Tensor isin.Tensor_Tensor_out", "elements test_elements", ""},
+{no_cpu_scalar, "lerp_.Scalar lerp_.Tensor", "end", ""},
+{no_cpu_scalar, "lerp.Scalar lerp.Scalar_out lerp.Tensor lerp.Tensor_out", "end self", ""},
 {no_cpu_scalar, "_amp_foreach_non_finite_check_and_unscale_", "found_inf inv_scale", ""},
 {no_cpu_scalar, "hardshrink_backward", "grad_out self", ""},
 {no_cpu_scalar, "multilabel_margin_loss_backward", "grad_output is_target self target", ""},
@@ -133,51 +138,61 @@
 {no_cpu_scalar, "nll_loss_backward", "grad_output target total_weight", ""},
 {no_cpu_scalar, "nll_loss2d_backward", "grad_output total_weight", ""},
 {no_cpu_scalar, "complex.out", "imag real", ""},
-{no_cpu_scalar, "scatter_.value", "index", ""},
-{no_cpu_scalar, "gather gather.out index_select scatter.value scatter.value_out take take.out", "index self", ""},
+{no_cpu_scalar, "index_fill_.int_Scalar index_fill_.int_Tensor scatter_.value", "index", ""},
+{no_cpu_scalar, "gather gather.out index_select index_select.out scatter.value scatter.value_out take take.out",
+ "index self", ""},
+{no_cpu_scalar, "index_add index_add.out index_copy index_copy.out index_reduce index_reduce.out",
+ "index self source", ""},
 {no_cpu_scalar, "scatter.src scatter.src_out scatter_add scatter_add.out scatter_reduce.two scatter_reduce.two_out",
  "index self src", ""},
-{no_cpu_scalar, "put_", "index source", ""},
+{no_cpu_scalar, "index_add_ index_copy_ index_reduce_ put_", "index source", ""},
 {no_cpu_scalar, "scatter_.src scatter_add_ scatter_reduce_.two", "index src", ""},
 {no_cpu_scalar, "embedding_dense_backward", "indices", ""},
-{no_cpu_scalar, "kthvalue.values topk.values", "indices self values", ""},
-{no_cpu_scalar, "masked_scatter_", "mask", ""},
+{no_cpu_scalar, "kthvalue.values sort.values_stable topk.values", "indices self values", ""},
 {no_cpu_scalar, "masked_select masked_select.out", "mask self", ""},
+{no_cpu_scalar, "masked_scatter_", "mask source", ""},
 {no_cpu_scalar, "clamp_max_.Tensor", "max", ""},
+{no_cpu_scalar, "clamp_.Tensor", "max min", ""},
+{no_cpu_scalar, "clamp.Tensor clamp.Tensor_out", "max min self", ""},
 {no_cpu_scalar, "clamp_max.Tensor", "max self", ""},
+{no_cpu_scalar, "normal.Tensor_float_out", "mean", ""},
 {no_cpu_scalar, "clamp_min_.Tensor", "min", ""},
 {no_cpu_scalar, "clamp_min.Tensor", "min self", ""},
 {no_cpu_scalar, "rrelu_with_noise_", "noise", ""},
 {no_cpu_scalar, "rrelu_with_noise", "noise self", ""},
 {no_cpu_scalar, "gcd_ igamma_ igammac_ lcm_ nextafter_", "other", ""},
 {no_cpu_scalar, "equal gcd gcd.out igamma igamma.out igammac igammac.out lcm lcm.out logaddexp logaddexp.out "
- "nextafter nextafter.out",
+ "logaddexp2 logaddexp2.out nextafter nextafter.out",
  "other self", ""},
-{no_cpu_scalar, "acos.out acosh.out addbmm addbmm.out addmm addmm.out addmv addmv.out addr addr.out all.all_out "
- "all.dims_out all.out amax.out amin.out aminmax.out any.all_out any.dims_out any.out argmax.out "
- "argmin.out baddbmm baddbmm.out bitwise_not.out bucketize.Tensor bucketize.Tensor_out cos.out "
- "cosh.out cumprod.out cumsum.out digamma.out erfc.out exp.out exp2.out hardshrink.out histc.out "
- "i0.out index_select.out lgamma.out linalg_vector_norm.out log.out log10.out log2.out logical_not.out"
- " logit.out max.dim_max max.unary_out mean.out min.dim_min min.unary_out mvlgamma.out nan_to_num.out "
- "nansum.out polygamma.out pow.Tensor_Scalar_out reciprocal.out round.decimals_out rsqrt.out "
- "sigmoid.out sinc.out softplus.out softshrink.out special_bessel_j0.out special_bessel_j1.out "
- "special_bessel_y0.out special_bessel_y1.out special_entr.out special_erfcx.out special_i0e.out "
- "special_i1.out special_i1e.out special_log_ndtr.out special_modified_bessel_i0.out "
- "special_modified_bessel_i1.out special_modified_bessel_k0.out special_modified_bessel_k1.out "
- "special_ndtri.out",
+{no_cpu_scalar, "native_batch_norm.out", "save_invstd save_mean", ""},
+{no_cpu_scalar, "abs.out acos.out acosh.out addbmm addbmm.out addmm addmm.out addmv addmv.out addr addr.out "
+ "all.all_out all.dims_out all.out amax.out amin.out aminmax.out angle.out any.all_out any.dims_out "
+ "any.out argmax.out argmin.out asin.out asinh.out atan.out atanh.out baddbmm baddbmm.out "
+ "bitwise_not.out bucketize.Tensor bucketize.Tensor_out ceil.out conj_physical.out cos.out cosh.out "
+ "cumprod.out cumsum.out digamma.out erf.out erfc.out erfinv.out exp.out exp2.out expm1.out floor.out "
+ "frac.out gelu.out hardshrink.out histc.out i0.out isneginf.out isposinf.out lgamma.out "
+ "linalg_vector_norm.out log.out log10.out log1p.out log2.out logical_not.out logit.out max.dim_max "
+ "max.unary_out mean.out min.dim_min min.unary_out mvlgamma.out nan_to_num.out nansum.out neg.out "
+ "nonzero.out polygamma.out pow.Tensor_Scalar_out reciprocal.out round.decimals_out round.out "
+ "rsqrt.out sgn.out sigmoid.out sign.out signbit.out sin.out sinc.out sinh.out softplus.out "
+ "softshrink.out special_bessel_j0.out special_bessel_j1.out special_bessel_y0.out "
+ "special_bessel_y1.out special_entr.out special_erfcx.out special_i0e.out special_i1.out "
+ "special_i1e.out special_log_ndtr.out special_modified_bessel_i0.out special_modified_bessel_i1.out "
+ "special_modified_bessel_k0.out special_modified_bessel_k1.out special_ndtri.out sqrt.out "
+ "std.correction_out sum.IntList_out tan.out tanh.out trunc.out var.correction_out",
  "self", ""},
-{no_cpu_scalar, "index_add index_add.out index_copy index_copy.out index_reduce index_reduce.out", "self source", ""},
-{no_cpu_scalar, "binary_cross_entropy mse_loss multi_margin_loss multilabel_margin_loss_forward smooth_l1_loss",
+{no_cpu_scalar, "binary_cross_entropy huber_loss mse_loss multi_margin_loss multilabel_margin_loss_forward "
+ "smooth_l1_loss",
  "self target", ""},
 {no_cpu_scalar, "addcdiv addcdiv.out", "self tensor1 tensor2", ""},
 {no_cpu_scalar, "_prelu_kernel", "self weight", ""},
-{no_cpu_scalar, "index_add_ index_copy_ index_reduce_", "source", ""},
 {no_cpu_scalar, "_fused_adagrad_ _fused_adam_ _fused_adamw_", "state_steps", ""},
 {no_cpu_scalar, "nll_loss_forward", "target", ""},
 {no_cpu_scalar, "addcdiv_", "tensor1 tensor2", ""},
 {no_cpu_scalar, "special_airy_ai.out special_scaled_modified_bessel_k0.out special_scaled_modified_bessel_k1.out "
  "special_spherical_bessel_j0.out",
  "x", ""},
+{no_cpu_scalar, "linalg_polar.out", "H U", "", 14, 99},
 {no_cpu_scalar, "normal.Tensor_Tensor normal.Tensor_Tensor_out", "mean std", "", 14, 99},
 {no_cpu_scalar, "addcmul addcmul.out",
  "self", "CPU Scalar support for self argument is not supported when calling addcmul on CUDA tensors."},

@@ -70,8 +70,6 @@ void fastci_map_meter(const char* path) {
   close(file);
 }
 
-void fastci_close_stderr() { close(STDERR_FILENO); }
-
 Ledger* fastci_ledger(int device) { return &ledgers[device]; }
 
 const char* fastci_share(StorageImpl* storage, const char* path, bool is_new) try {

@@ -115,15 +115,16 @@ class Rules {
   }
 
   Summary summarise(const OperatorHandle& op, const IValue* arguments) const {
+    Summary call;
     const Tensor *lead = nullptr, *placed = nullptr;
     auto value = arguments;
     for (auto& argument : op.schema().arguments())
       visit_tensors(*value++, [&](const Tensor& tensor) {
         if (!lead || (promotes_ && !argument.is_out() && precedence(tensor) > precedence(*lead))) lead = &tensor;
+        call.is_empty |= !tensor.numel() && !argument.is_out();
         if (tensor.is_cuda() && (!placed || (!placed->dim() && tensor.dim()))) placed = &tensor;
       });
-    Summary call;
-    if (lead) call.type = lead->scalar_type(), call.is_empty = !lead->numel();
+    if (lead) call.type = lead->scalar_type();
     if (placed) call.device = placed->device();
     if (dtype_ && !arguments[*dtype_].isNone()) call.type = arguments[*dtype_].toScalarType();
     return call;
