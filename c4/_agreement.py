@@ -10,6 +10,9 @@ def disagreeing(meeting: Mapping[int, Operation]) -> tuple[int, ...]:
     """The ranks to blame if their operations, given by rank, do not fit together."""
     if any(op.connects for op in meeting.values()):
         return ()
+    if all(op.is_transfer and op.backend == "gloo" for op in meeting.values()):
+        size = {op.name: op.bytes for op in meeting.values()}  # a receive may have room to spare
+        return tuple(sorted(meeting)) if 0 < size.get("recv", 0) < size.get("send", 0) else ()
     calls = {rank: (op.is_transfer or op.name, op.arguments) for rank, op in meeting.items()}
     if odd := minority(calls):
         return odd

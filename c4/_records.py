@@ -67,6 +67,7 @@ class Operation:
     stack: Stack = ()  # where it was issued
     connects: bool = False  # it stands for the meeting of a group's ranks before the named call
     is_batched: bool = False
+    bytes: int = 0  # 0 if unknown
 
     @property
     def group_name(self) -> str:

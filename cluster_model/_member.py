@@ -83,6 +83,7 @@ class Member:
             _shared(issue.stack),
             issue.connects,
             issue.is_batched,
+            issue.bytes,
         )
         # A rank that sends to itself is at both ends of one channel.
         side = operation.channel, issue.name == "recv"
@@ -108,7 +109,14 @@ class Member:
         if self.blocked and self.awaited:
             state, stack = self.end or "waiting", self.blocked.stack or ()
             return replace(rank, state=state, awaited=self.awaited.operation, stack=stack)
-        return rank
+        return replace(rank, awaited=self._given_up_by_gloo())
+
+    def _given_up_by_gloo(self) -> c4.Operation | None:
+        """Gloo raises at a short time-out, and at once if a peer has left. That was a wait too."""
+        if not self.failure or "/gloo/" not in self.failure.description:
+            return None
+        calls = (part.operation for part in reversed(self.unfinished.values()))
+        return next((call for call in calls if call.backend == "gloo"), None)
 
     def reply(self, reply: Reply, blobs: Sequence[bytes] = ()) -> None:
         self.stop_waiting(reply.work)

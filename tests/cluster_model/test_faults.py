@@ -67,4 +67,5 @@ def test_a_deadlock_that_rests_on_a_rule_of_nccl_names_it(job):
 
 def test_only_on_gloo_may_a_job_be_meant_to_survive_a_crash(job):
     survivable = {fault.session for fault in job.of(Fault) if fault.survivable}
-    assert survivable == {"a_rank_raises_on_gloo"}
+    survivable -= {"a_receive_is_too_small_on_gloo"}  # gloo may abort before a rank has blocked
+    assert survivable == {"a_rank_raises_on_gloo", "gloo_itself_gives_up_on_a_rank"}

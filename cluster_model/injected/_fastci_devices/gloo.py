@@ -27,7 +27,7 @@ _NAMES = {
 }
 _PIECEMEAL = "broadcast", "gather", "scatter"  # some ranks can finish before others come
 _ROOTED = *_PIECEMEAL, "reduce"
-_ALIKE = *_ROOTED, "all_gather", "all_reduce"  # every rank's own tensor has the same size
+_ALIKE = *_ROOTED, "all_gather", "all_reduce", "send", "recv"  # the ranks' own tensors must fit
 
 
 class _Open(NamedTuple):
@@ -36,6 +36,7 @@ class _Open(NamedTuple):
 
 
 _open: dict[int, _Open] = {}  # by work, until it is waited for
+_listening: set[str] = set()  # where a receive from any source has left the order of sends unknown
 _futures: dict[int, int] = {}  # work -> the thread that took its future
 
 
@@ -105,10 +106,15 @@ def _issue(
         None if op is None else payload.REDUCTIONS[op],
         f"root {other}" if name in _ROOTED else None,
     ]
+    channel = f"{group_name}/gloo/{tag}"
+    if name == "recv_any_source":
+        _listening.add(channel)
+    is_sized = name == "send" or (name == "recv" and channel not in _listening)
     number = world.announce(
         name=name,
         backend="gloo",
-        group=f"{group_name}/gloo/{tag}",
+        group=channel,
+        bytes=own[0].nbytes if is_sized and not own[0].is_sparse else 0,
         members=ends.get(name, members),
         arguments=", ".join(filter(None, arguments)),
         needs=_needs(name, members, rank, other),

@@ -1,5 +1,7 @@
 """Jobs on gloo alone with a bug. They are marked as in `faults.py`."""
 
+from datetime import timedelta
+
 import torch
 import torch.distributed as dist
 from scenarios import scenario
@@ -19,9 +21,21 @@ def sizes_differ_on_gloo(rank):
 
 
 @scenario(2, backend="gloo")
+def a_receive_is_too_small_on_gloo(rank):
+    dist.recv(torch.ones(4), 0) if rank else dist.send(torch.ones(2), 1)
+    dist.recv(torch.ones(2), 0) if rank else dist.send(torch.ones(4), 1)  # mismatch [0, 1]
+
+
+@scenario(2, backend="gloo")
 def both_send_first_on_gloo(rank):
     dist.send(torch.ones(1), 1 - rank)  # deadlock [0, 1]
     dist.recv(torch.ones(1), 1 - rank)
+
+
+@scenario(2, backend="gloo")
+def gloo_itself_gives_up_on_a_rank(rank):
+    if rank == 0:
+        dist.irecv(torch.ones(1), 1).wait(timedelta(seconds=1))  # hang [1]
 
 
 @scenario(4, backend="gloo")
