@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property
+from posixpath import dirname
 
 from fastci_action.evidence.model import Actor, Evidence
 from fastci_action.select import Reason, Revision
@@ -33,7 +34,9 @@ class Readers:
                 Actor("fixture", state.name.removeprefix(FIXTURE).removesuffix("()")), reason
             )
         elif state.name.startswith(FILE):
-            for use in self._evidence.uses[state.name.removeprefix(FILE)]:
+            path, uses = state.name.removeprefix(FILE), self._evidence.uses
+            listings = (use for use in uses[dirname(path)] if use.how == "listed" and "/" in path)
+            for use in (*uses[path], *listings):
                 if use.how in ("opened", "probed", "listed") and use.actor.kind != "session":
                     flow.reach(use.actor, reason)
         elif not state.path:

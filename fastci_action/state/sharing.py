@@ -118,8 +118,7 @@ class Sharing:
         found: dict[str, Reason] = {}
         for culprit, state in sorted(set(self._departures(runner, shrunk)) - self._followed):
             self._followed.add((culprit, state))
-            is_for_all = state.is_of_process or not self._readers
-            readers = self._place if is_for_all else {*self._recorded_readers(state), *selected}
+            readers = self._readers_now(state, selected)
             followers = [t for t in self._after(culprit, readers) if self._can_run(t)]
             first = runner.results[culprit]
             if all(_came_after(first, runner.results.get(test)) for test in followers):
@@ -131,9 +130,12 @@ class Sharing:
                     found.setdefault(test, Reason("unsure", f"it changes {state} before {culprit}"))
         return self.predecessors({test: selected.get(test, ()) for test in found}) | found
 
-    def _recorded_readers(self, state: State) -> Collection[str]:
-        assert self._readers
-        return self._readers.recorded(state)
+    def _readers_now(self, state: State, selected: Selected) -> Collection[str]:
+        if state.is_of_process or not self._readers:
+            return self._place
+        if state.name.startswith(FILE):  # it may have a new name in every run
+            return self._readers.recorded(state)
+        return {*self._readers.recorded(state), *selected}
 
     def _can_run(self, test: str) -> bool:
         return test not in self._recordings or self._recordings[test].outcome != "needs-gpu"

@@ -26,6 +26,8 @@ Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a 
 _ROOTS_AT_ONCE = 48  # under one signature: fewer are quicker to look at when it changes
 _MOST_SLOTS = 16  # of one name
 _ABSENT = object()
+# Of pytest's assertions, of abstract classes and of unittest.
+_BOOKKEEPING = ("@", "_abc_", "tearDown_exceptions", "_class_cleanups", "_classSetupFailed")
 _CACHE = re.compile("cache|memo(?!ry)", re.IGNORECASE)
 _TEMPORARY = re.compile(r"/tmp/[^\s:'\"]*|[^\s:'\"]*/pytest-of-[^\s:'\"]*")
 # Their values differ in every run, or must not be guessed from a hash.
@@ -89,8 +91,7 @@ class _Folder(_Watched):
 
 
 def _is_state(name: object) -> bool:
-    """Python and pytest keep their own under dunders and `@`."""
-    return type(name) is str and not (name.endswith("__") or name.startswith(("@", "_abc_")))
+    return type(name) is str and not name.endswith("__") and not name.startswith(_BOOKKEEPING)
 
 
 class Watcher:
@@ -174,8 +175,11 @@ class Watcher:
             for name in old.keys() | new.keys() if old != new else ():
                 before, after = old.get(name, _ABSENT), new.get(name, _ABSENT)
                 is_import = before is _ABSENT and str(after).startswith("<module ")
-                if before != after and not is_import:
-                    is_cache = type(names.get(name)) is _lru_cache_wrapper or _is_cache(name)
+                held: Any = names.get(name)
+                is_cached = type(held) is _lru_cache_wrapper
+                is_alias = is_cached and not prefix and held.__module__ != names.get("__name__")
+                if before != after and not is_import and not is_alias:
+                    is_cache = is_cached or _is_cache(name)
                     changes = list(_differences((), before, after, bool(path and is_cache)))
                     for suffix in ("", "()"):
                         some = [each[:3] for each in changes if each[3] == bool(suffix)]
