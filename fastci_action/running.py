@@ -119,6 +119,8 @@ class _Run:
             self.plan, has_run = self.plan.with_more(more), True
             for test in more:
                 runner.results.pop(test, None)
+                self.findings.pop(test, None)
+            self.tolerated -= more.keys()
             self.execute("Running the tests that share state with those", set(more))
             self._own_up_for_other_shards()
         return has_run

@@ -141,6 +141,7 @@ def _entry(plan: Plan, case: Case, ending: Ending | None) -> Entry:
         seconds=round(result.test.seconds, 3),
         simulated=result.simulated and result.activity.gpus > 0,
         gpus=result.activity.gpus,
+        without_gpus=bool(plan.simulated_gpus) and not result.simulated,
         simulated_failure=result.simulated_failure,
         message=result.test.message,
         output=result.test.output,

@@ -69,7 +69,7 @@ def _command(entry: Entry, project: Project) -> str:
         words = [*python, "-m", "pytest", *_options(suite.pytest_args), path + separator + name]
     # It may have failed before it reached a GPU, and still skip where there is none.
     used_gpus = entry.simulated or entry.diagnoses or entry.base_peak_gpu_bytes
-    if suite.simulated_gpus and used_gpus:
+    if suite.simulated_gpus and used_gpus and not entry.without_gpus:
         topology = ["--topology", settings.topology] if settings.topology else []
         words = ["fastci", "sim", "--gpus", str(suite.simulated_gpus), *topology, "--", *words]
     return f"cd {shlex.quote(suite.folder)} && " * (suite.folder != ".") + shlex.join(words)

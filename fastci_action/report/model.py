@@ -54,6 +54,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     base_seconds: float | None = None
     simulated: bool = False  # it used simulated GPUs
     gpus: int = 0
+    without_gpus: bool = False  # the suite simulates them, and its outcome is of a run without
     simulated_failure: str = ""  # its message, where the test then passed without GPUs
     message: str = ""
     output: str = ""

@@ -118,6 +118,7 @@ def test_simulation_only_adds(checkout):
         "test_fails_without": ("failed", False),
         "test_kernel": ("needs-gpu", False),
     }
+    assert tests["test_either"]["command"].startswith("python -m pytest")
     (checkout.root / "test_broken.py").unlink()
     recorded = checkout.fastci("record", "--no-reduce")
     assert (recorded.status, "7 failed" in recorded.output) == (1, True), recorded.output
