@@ -76,7 +76,10 @@ def test_pytest_under_torchrun(checkout):
     ],
     ids=["plain", "a variable before torch", "torch only in a test"],
 )
-def test_a_pytest_is_forked_unless_torch_could_miss_a_variable(checkout, conftest, is_fork):
+def test_a_pytest_is_forked_unless_torch_could_miss_a_variable(
+    checkout, monkeypatch, conftest, is_fork
+):
+    monkeypatch.setenv("PYTHONHASHSEED", "0")  # or each rank would need a process of its own
     tests = f"""\
         import sys
         def test_it():
