@@ -75,8 +75,9 @@ def _drawn(options: argparse.Namespace, cache: Cache, clean: Run) -> Iterator[Ch
     for pool in pools.values():
         random.Random(options.seed).shuffle(pool)
     fixes = pools.pop("reverted fix", [])
-    for turn in zip_longest(fixes[::2], fixes[1::2], *pools.values()):
-        yield from filter(None, turn)
+    turns = zip_longest(fixes[::2], fixes[1::2], *pools.values())
+    # What is in a nested function is found once for each function around it.
+    yield from {str(each): each for turn in turns for each in turn if each}.values()
 
 
 def _full_run(options: argparse.Namespace, cache: Cache, clean: Run, change: Change) -> str:
