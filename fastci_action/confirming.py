@@ -49,6 +49,9 @@ def confirm(
     chosen = [doubted[0], *_within(doubted[1:], lengths, recordings)]
     peers = [case for case in cases if case.id in doubted or _runs_so(case, mode, runner)]
     earlier = _predecessors(chosen, peers, recordings, results)
+    # A fixture's teardown may check what all of its tests did.
+    ending = {f for t in chosen if results[t].test.in_teardown for f in results[t].test.fixtures}
+    earlier |= {test for test, each in recordings.items() if ending.intersection(each.shared)}
     in_order = [case for case in peers if case.id in earlier or case.id in chosen]
 
     with progress.stage(f"Confirming {len(chosen)} failure(s), after the tests recorded before"):
@@ -61,14 +64,16 @@ def confirm(
     if not repeated:
         return findings
 
-    last = max(place for place, case in enumerate(peers) if case.id in repeated)
-    with progress.stage("Running all that pytest would run before them", last + 1):
+    # The order that failed one test may have spared another.
+    last = max(
+        place for place, case in enumerate(peers) if case.id in results or case.id in earlier
+    )
+    with progress.stage("Running the suite that far, in pytest's order", last + 1):
         whole = _in_pytests_way(peers[: last + 1], mode, runner, may_count=True)
     for test in repeated:
         findings[test] = Finding("change")
         if _passed(whole.get(test)):
-            before = (each.id for each in peers[: [case.id for case in peers].index(test)])
-            findings[test] = Finding("order", tuple(filter(earlier.__contains__, before)))
+            findings[test] = Finding("order", tuple(sorted(earlier - {test})))
             results[test] = whole[test]
     for test, result in whole.items():
         if result.outcome == "failed" and (test not in results or _passed(results[test])):
@@ -155,7 +160,7 @@ def _predecessors(
     recordings: Mapping[str, Recording],
     results: Mapping[str, Result],
 ) -> set[str]:
-    """Those of its file, and then those that leave something behind, the nearest first."""
+    """Those of its file, the last to leave each piece of state, and then the nearest that fit."""
     place = {case.id: number for number, case in enumerate(cases)}
     seconds = {
         case.id: known.seconds
@@ -166,8 +171,11 @@ def _predecessors(
     }
     first = place[chosen[0]]
     own = {case.id for case in cases[:first] if case.path == cases[first].path} & seconds.keys()
-    others = [test for test in reversed(seconds) if test not in own]
-    others.sort(key=lambda test: not recordings[test].leftovers)
+    leftovers = ((test, left) for test in seconds for left in recordings[test].leftovers)
+    own.update(
+        {(e.path, e.name): test for test, e in leftovers if not e.name.endswith("()")}.values()
+    )
+    others = (test for test in reversed(seconds) if test not in own)
     return own.union(_within(others, seconds, recordings))
 
 

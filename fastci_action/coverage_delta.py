@@ -8,7 +8,7 @@ from operator import or_
 from msgspec.structs import replace
 
 from fastci_action.evidence.footprints import Footprints
-from fastci_action.evidence.model import FORMER, Actor, Evidence, FileCoverage, Use
+from fastci_action.evidence.model import FORMER, Actor, Evidence, FileCoverage, How, Use
 from fastci_action.report.model import Coverage, FileDelta, FileLines
 from fastci_action.source.countable import Countable
 from fastci_action.source.diff import Diff
@@ -17,10 +17,10 @@ from fastci_action.source.lines import Lines, numbers_in, packed, unpacked
 Count = tuple[int, int]  # the statements that ran, and all
 
 
-def lines_run(uses: Iterable[Use], besides: Collection[Actor] = ()) -> Lines:
+def lines_run(uses: Iterable[Use], besides: Collection[Actor] = (), how: How = "ran") -> Lines:
     lines = 0
     for use in uses:
-        if use.how == "ran" and use.actor != FORMER and use.actor not in besides:
+        if use.how == how and use.actor != FORMER and use.actor not in besides:
             lines |= use.lines
     return lines
 
@@ -31,15 +31,17 @@ def lines_at_head(
     paths: Iterable[str],
     footprints: Footprints,
     superseded: Collection[Actor],
+    how: How = "ran",
 ) -> dict[str, Lines]:
     """For `paths`, and for every other file whose coverage may have moved."""
     lines: dict[str, Lines] = defaultdict(int, dict.fromkeys(paths, 0))
     for footprint in footprints.of.values():
-        for path, ran in footprint.ran.items():
-            lines[path] |= ran
+        for (path, kind), ran in footprint.lines.items():
+            if kind == how:
+                lines[path] |= ran
     if evidence:
         for path in {*lines, *diffs, *evidence.files_used_by(superseded)}:
-            carried = lines_run(evidence.uses[path], besides=superseded)
+            carried = lines_run(evidence.uses[path], superseded, how)
             lines[path] |= diffs[path].carry(carried) if path in diffs else carried
     return lines
 

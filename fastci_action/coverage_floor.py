@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from fastci_action.evidence.model import Evidence, PytestCov
+from fastci_action.evidence.model import Evidence, How, PytestCov
 from fastci_action.project.context import Project
 from fastci_action.report.model import Floor
 from fastci_action.source.diff import Diff
@@ -14,13 +14,14 @@ from fastci_action.source.lines import Lines, numbers_in
 def floor_of(
     project: Project,
     options: PytestCov | None,
-    lines_run: Callable[[list[str]], Mapping[str, Lines]],
+    lines_run: Callable[[list[str], How], Mapping[str, Lines]],
 ) -> Floor | None:
     """Reading the lines of every file takes time, so that is put off until there is a floor."""
-    if not options or not (percent := project.analyser.coverage_floor(options)):
+    percent, counts_children = project.analyser.coverage_floor(options) if options else (0, False)
+    if not options or not percent:
         return None
     paths = [path for path in project.files if path.endswith(".py")]
-    lines = lines_run(paths)
+    lines = lines_run(paths, "ran" if counts_children else "ran-in-pytest")
     ran = {path: numbers_in(lines.get(path, 0)) for path in paths}
     setting = "fail_under" if options.fail_under is None else "--cov-fail-under"
     gaps = project.analyser.gaps(project.root, options, ran)

@@ -6,6 +6,7 @@ the same lines, their checks included, whose inputs are of one kind, and only wh
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
+from itertools import combinations
 from math import gcd
 
 from fastci_action.evidence.model import Actor, Evidence
@@ -49,7 +50,7 @@ def representatives(
     kept = {next(iter(inputs)), *given}
     for name in sorted({name for each in inputs.values() for name in each}):
         values = {test: each.get(name, "") for test, each in inputs.items()}
-        if "seed" in name.lower():  # one is as good as another
+        if _is_seed(name):
             continue
         numbers = [each for each in values.values() if not isinstance(each, str)]
         ends = {min(numbers), max(numbers)} if numbers else set()
@@ -61,7 +62,23 @@ def representatives(
             common = gcd(*(each for t in kept if isinstance(each := values[t], int)))
             if isinstance(value, int) and gcd(common, value) != common:
                 kept.add(test)
+    orders = {test: _order_of(each) for test, each in inputs.items()}
+    for test, order in orders.items():  # such as the one kernel that is longer than its input
+        if not order <= set().union(*(orders[each] for each in kept)):
+            kept.add(test)
     return kept
+
+
+def _order_of(inputs: Mapping[str, float | str]) -> set[tuple[str, str, bool, bool]]:
+    numbers = [
+        (name, n) for name, n in inputs.items() if not isinstance(n, str) and not _is_seed(name)
+    ]
+    return {(a, b, x < y, x == y) for (a, x), (b, y) in combinations(numbers, 2)}
+
+
+def _is_seed(name: str) -> bool:
+    """One is as good as another."""
+    return "seed" in name.lower()
 
 
 def _kind(value: float | str) -> Hashable:
@@ -84,14 +101,19 @@ def _has_branches(reason: Reason) -> bool:
 
 
 def _is_candidate(test: str, reasons: Sequence[Reason], evidence: Evidence) -> bool:
-    """A test whose own file is what changed is never left out."""
+    """A test is never left out for a change to its own file, or to anything but Python."""
     recording = evidence.tests.get(test)
     if not recording or recording.outcome != "passed" or recording.inputs is None:
         return False
-    return all(
-        each.kind in ("runs", "depends") and each.cause and each.cause.path != recording.case.path
-        for each in reasons
-    )
+    given = {n for name, n in recording.inputs.items() if name[0] != "#" and not _is_seed(name)}
+    for reason in reasons:
+        cause = reason.cause if reason.kind in ("runs", "depends") else None
+        if not cause or not cause.edit or cause.path == recording.case.path:
+            return False
+        old = (each for place in cause.edit.old for each in place.statement.walk())
+        if any(given.intersection(each.integers) for each in (*old, *cause.edit.new_statements)):
+            return False  # it may be a key of a table, or a case of its own
+    return True
 
 
 def _equivalent(selected: Mapping[str, Sequence[Reason]], evidence: Evidence) -> list[list[str]]:

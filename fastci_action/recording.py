@@ -21,10 +21,12 @@ from fastci_action.evidence.model import (
     Case,
     Evidence,
     History,
+    How,
     Recording,
 )
 from fastci_action.evidence.store import make_folder
 from fastci_action.evidence.update import add_earlier
+from fastci_action.execute.limits import found_no_gpu
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
 from fastci_action.pace import measure_pace
@@ -101,8 +103,8 @@ def _below_floor(project: Project) -> list[str]:
     evidence = project.store.evidence()
     assert evidence
 
-    def lines_run(paths: list[str]) -> Mapping[str, Lines]:
-        lines = {path: coverage_delta.lines_run(evidence.uses[path]) for path in paths}
+    def lines_run(paths: list[str], how: How) -> Mapping[str, Lines]:
+        lines = {path: coverage_delta.lines_run(evidence.uses[path], how=how) for path in paths}
         return coverage_floor.with_cpu_lines(lines, evidence, {})
 
     floor = coverage_floor.floor_of(project, evidence.snapshot.pytest_cov, lines_run)
@@ -184,6 +186,7 @@ class _Session:
         project.store.check()
         self.runner = Runner(project, progress, is_recording=True)
         self.runner.deadline = time.monotonic() + budget
+        self.runner.shuffles = full
         self.found = survey(project)
         project.notes += self.found.notes
         self.runner.recordings = self.found.recordings
@@ -195,6 +198,7 @@ class _Session:
         self._reasons: dict[str, list[Reason]] = {}
         self._sharing = Sharing((), self.found)
         self._pass_on_cpu: set[str] = set()
+        self._fail_on_cpu: set[str] = set()
         self._after: dict[str, tuple[str, ...] | None] = {}  # of those that depend on order
 
     @property
@@ -240,8 +244,12 @@ class _Session:
     def run_without_gpus(self, sources: Mapping[str, bytes]) -> None:
         """So that a change to a branch which is taken only there selects its tests."""
         runner, earlier = self.runner, self.found.recordings
-        cases = without_gpus.to_try(runner, self.cases, sources) if runner.may_fall_back else []
-        if not cases or runner.errors:
+        if not runner.may_fall_back or runner.errors:
+            return
+        cases = without_gpus.to_try(runner, self.cases, sources)
+        simulated = (t for t, e in runner.results.items() if e.outcome == "passed" and e.simulated)
+        self._pass_on_cpu = set(simulated) - {case.id for case in cases}  # they saw no GPU
+        if not cases:
             return
         on_cpu = runner.trial()
         on_cpu.mode, on_cpu.changed_tests = False, ()
@@ -249,11 +257,14 @@ class _Session:
         with self._progress.stage(f"Recording {plural(len(cases), 'test')} without GPUs too"):
             on_cpu.run(cases, {})
         passed = {test for test, each in on_cpu.results.items() if each.outcome == "passed"}
-        broken = {t for t in on_cpu.failures if t in earlier and earlier[t].passes_on_cpu}
+        failures = {test: on_cpu.results[test] for test in on_cpu.failures}
+        regressed = (t for t in failures if t in earlier and earlier[t].passes_on_cpu)
+        broken = {t for t in regressed if without_gpus.is_a_loss(failures[t], earlier)}
+        self._fail_on_cpu = {t for t in failures if found_no_gpu(failures[t].test.output)} - broken
         without_gpus.add_evidence(
             runner.footprints, on_cpu.footprints, on_cpu.results.keys() - passed, sources
         )
-        self._pass_on_cpu = passed | broken
+        self._pass_on_cpu |= passed | broken
         runner.results |= {test: without_gpus.told(on_cpu.results[test]) for test in broken}
 
     def _retry_in_order(self) -> None:
@@ -301,7 +312,9 @@ class _Session:
                 made = _recording(case, results[case.id], self.runner.footprints)
                 is_untried = made.outcome == "failed" and earlier.passes_on_cpu
                 tests[case.id] = replace(
-                    made, passes_on_cpu=is_untried or case.id in self._pass_on_cpu
+                    made,
+                    passes_on_cpu=is_untried or case.id in self._pass_on_cpu,
+                    fails_on_cpu=case.id in self._fail_on_cpu,
                 )
             elif self.starts_again or case.id in self._due:
                 tests[case.id] = replace(earlier, blind_spot=PENDING)

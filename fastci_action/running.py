@@ -11,7 +11,7 @@ from msgspec import structs
 from fastci_action import coverage_delta, coverage_floor, deferral, shadowing, without_gpus
 from fastci_action.confirming import Finding, confirm
 from fastci_action.errors import UserError
-from fastci_action.evidence.model import Actor, History
+from fastci_action.evidence.model import Actor, History, How
 from fastci_action.execute.jobs import run_side_by_side
 from fastci_action.execute.runner import Runner
 from fastci_action.planning import Plan, make_plan
@@ -95,6 +95,11 @@ class _Run:
     def has_failed(self) -> bool:
         return bool(self._runner.errors or set(self._runner.failures) - self.tolerated)
 
+    @property
+    def _has_new_failure(self) -> bool:
+        old = {test for test, each in self.findings.items() if each.blame == "base"}
+        return bool(self._runner.errors or set(self._runner.failures) - self.tolerated - old)
+
     def execute(self, title: str, tests: set[str]) -> None:
         """Goes on after stopping for a failure that did not stand."""
         runner = self._runner
@@ -113,7 +118,7 @@ class _Run:
     def follow_state(self) -> bool:
         """Runs the tests that follow one which now leaves other state. True if there were any."""
         runner, has_run = self._runner, False
-        while not self.has_failed and (
+        while not self._has_new_failure and (
             more := self.plan.sharing.follow_up(runner, self.plan.reasons, self.plan.workloads)
         ):
             self.plan, has_run = self.plan.with_more(more), True
@@ -134,9 +139,14 @@ class _Run:
 
     def repeat_without_gpus(self) -> None:
         plan, runner = self.plan, self._runner
-        passed = (test for test, each in runner.results.items() if each.outcome == "passed")
-        tests = {t for t in passed if t in plan.on_cpu and runner.results[t].simulated}
-        if not (tests := tests - self._repeated) or runner.has_failed_fast:
+        passed = {t for t, e in runner.results.items() if e.outcome == "passed" and e.simulated}
+        new = passed - plan.recordings.keys() if runner.may_fall_back else set()
+        unrun = without_gpus.not_run(plan.survey.diffs, runner.footprints) if new else {}
+        known = ((t, plan.recordings[t]) for t in passed if t in plan.recordings)
+        gpu_free = (test for test, each in known if each.passes_on_cpu and not each.gpus)
+        moved = {test for test in gpu_free if runner.results[test].activity.gpus}
+        tests = ((passed & plan.on_cpu) | moved | (new if unrun else set())) - self._repeated
+        if not tests or runner.has_failed_fast:
             return
         self._repeated |= tests
         on_cpu = runner.apart()
@@ -147,9 +157,14 @@ class _Run:
         with self._progress.stage("Running tests without GPUs too", len(tests)):
             on_cpu.run(plan.in_order(tests), {})
         runner.errors += on_cpu.errors
-        runner.results |= {
-            test: without_gpus.told(on_cpu.results[test]) for test in on_cpu.failures
-        }
+        for test in on_cpu.failures:
+            failure, footprint = on_cpu.results[test], runner.footprints.of[Actor("test", test)]
+            if (
+                without_gpus.is_owed_to(unrun, failure, footprint)
+                if test in new
+                else without_gpus.is_a_loss(failure, plan.recordings)
+            ):
+                runner.results[test] = without_gpus.told(failure)
         self._confirm()
 
     def execute_the_rest(self) -> None:
@@ -251,18 +266,22 @@ def _counts_gpus(plan: Plan) -> bool:
 
 
 def _floor(project: Project, plan: Plan, runner: Runner) -> Floor | None:
-    def lines_run(paths: list[str]) -> Mapping[str, Lines]:
-        lines = _lines_at_head(plan, runner, paths)
+    def lines_run(paths: list[str], how: How) -> Mapping[str, Lines]:
+        lines = _lines_at_head(plan, runner, paths, how)
         return coverage_floor.with_cpu_lines(lines, plan.evidence, plan.survey.diffs)
 
     recorded = plan.evidence.snapshot.pytest_cov if plan.evidence else None
     has_started = runner.attempts or runner.cases
+    if plan.evidence and not recorded and not plan.survey.impact.everything:
+        return None  # an earlier format did not keep the lines that count
     return coverage_floor.floor_of(
         project, runner.pytest_cov if has_started else recorded, lines_run
     )
 
 
-def _lines_at_head(plan: Plan, runner: Runner, paths: Iterable[str]) -> dict[str, Lines]:
+def _lines_at_head(
+    plan: Plan, runner: Runner, paths: Iterable[str], how: How = "ran"
+) -> dict[str, Lines]:
     evidence, found = plan.evidence, plan.survey
     elsewhere = (test for test in plan.reasons if not plan.owns(test))  # their shards count them
     superseded = found.superseded_by({*runner.results, *elsewhere}, plan.cases)
@@ -272,7 +291,9 @@ def _lines_at_head(plan: Plan, runner: Runner, paths: Iterable[str]) -> dict[str
                 superseded |= {
                     use.actor for use in evidence.uses[path] if use.actor[:2] == ("import", path)
                 }
-    return coverage_delta.lines_at_head(evidence, found.diffs, paths, runner.footprints, superseded)
+    return coverage_delta.lines_at_head(
+        evidence, found.diffs, paths, runner.footprints, superseded, how
+    )
 
 
 def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> Coverage:

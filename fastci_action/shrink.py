@@ -13,6 +13,7 @@ from fastci_action.source.lines import Lines
 Values = Collection[tuple[str, int]]  # "path function variable", and a hash of it in one call
 
 _COUNT = re.compile("(steps|epochs|iters?|iterations|trials)$")
+_COUNTER = re.compile("(^|_)(steps?|epochs?|iter|iterations?|warmup|milestones?)(_|$)")
 _LAYERS = re.compile("(layers?|depth)$")
 _LIMIT = re.compile("^(.*_)?max_|vocab|num_tokens")  # data of an unnamed size must fit below it
 _SMALLEST = 2  # at 1, broadcasting hides a wrong shape and a loop has no second turn
@@ -146,7 +147,12 @@ def _untouched(calibration: Calibration, edits: Sequence[Edit]) -> Workload:
     words = {
         word.lower().strip("_") for each in statements for word in each.names + each.attributes
     }
-    if words & _ABOUT_SIZE or any(each.has_limit for each in statements):
+    counts = any(
+        _COUNTER.search(word) and (word != "step" or word in each.names)  # not `optimizer.step()`
+        for each in statements
+        for word in each.names + each.attributes
+    )
+    if counts or words & _ABOUT_SIZE or any(each.has_limit for each in statements):
         return {}
     return {
         name: sizes

@@ -10,11 +10,12 @@ from msgspec import structs
 
 from fastci_action.evidence.footprints import Footprint, Footprints
 from fastci_action.evidence.model import Actor, Case, Evidence, Recording
+from fastci_action.execute import limits
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
 from fastci_action.project.context import NAMES_GPUS
 from fastci_action.select import Impact, Reason
-from fastci_action.source.diff import Edit
+from fastci_action.source.diff import Diff, Edit
 from fastci_action.source.lines import Lines, lines_of
 from fastci_action.source.roles import is_test_code
 
@@ -66,6 +67,8 @@ def add_evidence(
     for actor, other in on_cpu.of.items():
         own: Footprint = footprints.of[actor]
         for (path, how), lines in other.lines.items() if actor not in left_out else ():
+            if how == "ran-in-pytest":
+                continue
             if how != "ran" or actor.kind == "import":
                 differing = lines & ~own.lines[path, how]
                 own.lines[path, how] |= lines
@@ -115,7 +118,8 @@ def to_repeat(
         edit = reason.cause.edit if reason.cause else None
         if edit and _names_devices(edit):
             return True
-        if not reason.cause or not edit or reason.kind != "runs":
+        has_sides = edit and any(each.has_sides for each in edit.new_statements)
+        if not reason.cause or not edit or reason.kind != "runs" or has_sides:
             actors = Actor("test", test), *recording.shared
             return bool(on_import) or not taking_other_ways().isdisjoint(actors)
         lines = reduce(or_, (each.statement.lines for each in edit.witnesses), 0)
@@ -129,9 +133,34 @@ def to_repeat(
     }
 
 
+def not_run(diffs: Mapping[str, Diff], footprints: Footprints) -> dict[str, Lines]:
+    """The new statements that no test has run, of edits that name a device."""
+    found: dict[str, Lines] = {}
+    for path in (path for path in diffs if not is_test_code(path)):
+        ran = reduce(or_, (each.lines.get((path, "ran"), 0) for each in footprints.of.values()), 0)
+        edits = filter(_names_devices, diffs[path].edits)
+        statements = (each for edit in edits for each in edit.new_statements)
+        unrun = (s.header_lines for s in statements if s.kind != "silent" and not s.lines & ran)
+        if lines := reduce(or_, unrun, 0):
+            found[path] = lines
+    return found
+
+
+def is_owed_to(lines: Mapping[str, Lines], failure: Result, footprint: Footprint) -> bool:
+    """A new test may be for GPUs alone. Its failure without them counts if it met these lines."""
+    has_met = any(lines[path] & ran for path, ran in footprint.ran.items() if path in lines)
+    return has_met and not limits.found_no_gpu(failure.test.output)
+
+
+def is_a_loss(failure: Result, recordings: Mapping[str, Recording]) -> bool:
+    """A test may come to need a GPU in a suite whose other tests take one for granted."""
+    is_for_gpus = any(each.fails_on_cpu for each in recordings.values())
+    return not (is_for_gpus and limits.found_no_gpu(failure.test.output))
+
+
 def told(failure: Result) -> Result:
     """So that nobody looks for it on a GPU."""
-    message = f"{failure.test.message}\nIt fails only without a GPU, where it passed on the base."
+    message = f"{failure.test.message}\nIt fails only without a GPU."
     return replace(failure, test=structs.replace(failure.test, message=message))
 
 

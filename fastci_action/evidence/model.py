@@ -12,7 +12,7 @@ Outcome = Literal["passed", "failed", "skipped", "xfailed", "needs-gpu"]
 Blame = Literal["change", "base", "flaky", "order"]
 Workload = dict[str, tuple[int, int]]  # a knob's full and reduced value
 How = Literal[
-    "ran", "ran-on-cpu", "defined", "compiled", "inspected",
+    "ran", "ran-on-cpu", "ran-in-pytest", "defined", "compiled", "inspected",
     "loaded", "opened", "listed", "probed", "wrote",
 ]  # fmt: skip
 AS_SCRIPT: Lines = 1  # line 0: the actor itself ran the file's top level, which it did not import
@@ -55,7 +55,8 @@ class Use(NamedTuple):
 
     Lines count without being run where a test is `defined`, where torch.compile `compiled` them,
     and where they were `inspected` as source, which is what TorchScript does. Lines that
-    `ran-on-cpu` did so only when the GPUs were taken away, or may act otherwise then.
+    `ran-on-cpu` did so only when the GPUs were taken away, or may act otherwise then. Those that
+    `ran-in-pytest`, and not only in its children, are kept if the suite uses pytest-cov.
     """
 
     actor: Actor
@@ -101,7 +102,7 @@ class Leftover(Struct, frozen=True, array_like=True):
     slot: int  # a hash of its place within that
     before: int  # a hash of its value; 0 if there was none
     after: int
-    fixture: str = ""  # the broader-scoped one that did it, if it was not the test
+    fixture: str = ""  # the broader-scoped one that did it, or "<import> PATH", if not the test
 
 
 class Recording(Struct, frozen=True, omit_defaults=True):
@@ -129,7 +130,8 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     leftovers: tuple[Leftover, ...] = ()
     # Its parameters and literals: numbers as they are, anything else as a hash. None if unknown.
     inputs: dict[str, int | float | str] | None = None
-    passes_on_cpu: bool = False  # it runs on simulated GPUs, and has passed without them too
+    passes_on_cpu: bool = False  # it runs on simulated GPUs, and needs none to pass
+    fails_on_cpu: bool = False  # for want of a GPU, where it could have skipped
 
 
 class Calibration(Struct, frozen=True):
@@ -182,6 +184,7 @@ class PytestCov(Struct, frozen=True):
     config: str
     fail_under: float | None
     branch: bool
+    sees_children: bool = False  # by itself, as it did before version 7
 
 
 class Snapshot(Struct, frozen=True):

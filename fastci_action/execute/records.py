@@ -50,6 +50,7 @@ class Finished(Struct, tag=True):
     leftovers: tuple[Leftover, ...] = ()
     inputs: dict[str, int | float | str] | None = None
     peak_gpu_bytes: int = 0
+    in_teardown: bool = False  # is where it first failed
     message: str = ""
     output: str = ""
 

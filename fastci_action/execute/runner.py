@@ -43,6 +43,7 @@ class Runner:
         self.options: Sequence[str] = ()  # likewise
         self.tracing = Tracing("evidence" if is_recording else "lines")
         self.hastens = project.settings.hasten
+        self.shuffles = False
         self.footprints = Footprints()
         self.startup_seconds = 0.0
         self.uses_xdist = False
@@ -234,6 +235,7 @@ class Runner:
             variables=self.variables,
             tracing=self.tracing,
             hastens=self.hastens,
+            shuffles=self.shuffles,
             options=[*request.options, *self.options],
         )
 

@@ -58,6 +58,7 @@ class Request:
     variables: Mapping[str, str] = field(default_factory=dict)
     tracing: Tracing = Tracing("evidence")
     hastens: bool = False
+    shuffles: bool = False  # if the project has a plugin for that
 
 
 @dataclass(frozen=True)

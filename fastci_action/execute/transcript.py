@@ -21,6 +21,7 @@ from fastci_action.evidence.model import (
 )
 from fastci_action.execute import limits, records
 from fastci_action.execute.activity import Activity
+from fastci_action.source.lines import lines_of
 
 _SESSION = Actor("session")
 _PATIENCE_SECONDS = 30
@@ -87,6 +88,7 @@ class Transcript:
         self.pytest_cov: PytestCov | None = None
         self.process_of: dict[str, str] = {}  # by test
         self._logs, self._footprints = logs, footprints
+        self._own_lines: list[tuple[Actor, dict[str, list[int]]]] = []
         self._readers: dict[str, records.LogReader] = {}
         self._started: dict[str, list[records.Started]] = defaultdict(list)
         self._parts: dict[str, list[records.Finished]] = defaultdict(list)  # from each rank
@@ -123,7 +125,7 @@ class Transcript:
         match record:
             case records.Work():
                 self._book(record, record.actor)
-                self._note_resident(record)
+                self._note_own(record)
             case records.Started():
                 self._started[session].append(record)
                 self.started_at.setdefault(record.id, record.at)
@@ -167,9 +169,15 @@ class Transcript:
                     for actor in [work.actor] if work.actor.kind == "import" else set(actors):
                         self._book(work, actor)
                     if ".." in log.parts:  # a leader's own, from before it became one
-                        self._note_resident(work)
+                        self._note_own(work)
+        with self._footprints.lock:
+            for actor, ran in self._own_lines if self.pytest_cov else ():
+                for path, numbers in ran.items():
+                    self._footprints.of[actor].lines[path, "ran-in-pytest"] |= lines_of(numbers)
 
-    def _note_resident(self, work: records.Work) -> None:
+    def _note_own(self, work: records.Work) -> None:
+        """Of pytest's own process."""
+        self._own_lines.append((work.actor, work.ran))
         self._footprints.resident.update(path for how, path, _ in work.facts if how == "loaded")
 
     def _book(self, work: records.Work, actor: Actor) -> None:

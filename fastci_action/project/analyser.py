@@ -48,8 +48,10 @@ class Analyser(ExitStack):
         answer = self._ask_coverage("measure", str(root), paths, tests)
         return {path: Countable.of(*lines) for path, lines in answer.items()}
 
-    def coverage_floor(self, options: PytestCov) -> float:
-        return float(self._ask_coverage("floor", options))
+    def coverage_floor(self, options: PytestCov) -> tuple[float, bool]:
+        """With whether child processes count."""
+        percent, counts_children = self._ask_coverage("floor", options)
+        return percent, counts_children
 
     def gaps(self, root: Path, options: PytestCov, ran: dict[str, list[int]]) -> dict[str, Any]:
         """A `Floor`'s precision and files."""

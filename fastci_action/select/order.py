@@ -46,7 +46,7 @@ def reordered(
     for case in before:
         function, recording = _function(case), recorded[case.id]
         if renamed.get(function, function) not in remaining:
-            if recording.leftovers or recording.writes_shared:
+            if recording.writes_shared:
                 lost = lost or case.id
         elif lost:
             yield case.id, Reason("unsure", f"it may need what {lost} left, which is gone", ORDER)

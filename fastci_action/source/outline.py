@@ -49,6 +49,8 @@ class Statement(Struct, frozen=True, eq=False):
     strings: tuple[str, ...] = ()  # the parts of paths, and the dotted words in any string
     makes_object: bool = False  # it assigns a list, a dict, a set or the result of a call
     is_choice: bool = False  # an `if` or a `while`, which may pass over its first block
+    has_sides: bool = False  # a conditional expression, an `and` or an `or`
+    integers: tuple[int, ...] = ()  # its literals
     has_limit: bool = False  # compares amounts, or holds an integer that may be a size
 
     @property

@@ -9,7 +9,7 @@ from fastci_action.select import Reason, Revision
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
 from fastci_action.select.model import Cause
-from fastci_action.state.timeline import FILE, FIXTURE, State
+from fastci_action.state.timeline import FILE, FIXTURE, PARAMETERS, State
 
 
 class Readers:
@@ -39,6 +39,9 @@ class Readers:
             for use in (*uses[path], *listings):
                 if use.how in ("opened", "probed", "listed") and use.actor.kind != "session":
                     flow.reach(use.actor, reason)
+        elif state.name.startswith(PARAMETERS):
+            path = state.name.removeprefix(PARAMETERS).removesuffix("()")
+            return {test for test, each in self._evidence.tests.items() if each.case.path == path}
         elif not state.path:
             return self._evidence.tests
         found = flow.finish()
@@ -46,8 +49,15 @@ class Readers:
 
     def may_begin_to_read(self, state: State, reasons: Iterable[Reason]) -> bool:
         """Whether the edits that reach a test lead to code that names the state."""
-        word = state.name.removesuffix("()").rpartition("::")[2].rpartition(".")[2].lstrip("$")
-        return any(word in self._words_of(each.cause) for each in reasons if each.cause)
+        return any(_word(state) in self._words_of(each.cause) for each in reasons if each.cause)
+
+    def is_named_around(self, state: State, reasons: Iterable[Reason]) -> bool:
+        """Whether an edited function names it, as one with a path for a cache's hits does."""
+        edits = (each.cause.edit for each in reasons if each.cause and each.cause.edit)
+        functions = {edit.place.function for edit in edits if edit.place.function}
+        return any(
+            each.mentions(_word(state)) for function in functions for each in function.walk()
+        )
 
     def _new_words(self, cause: Cause) -> set[str]:
         edit, modules = cause.edit, self._graph.new
@@ -68,3 +78,7 @@ class Readers:
                     seen |= further
                     waiting += further
         return words
+
+
+def _word(state: State) -> str:
+    return state.name.removesuffix("()").rpartition("::")[2].rpartition(".")[2].lstrip("$")

@@ -8,18 +8,24 @@ from fastci_action.evidence.model import Actor, Case
 from fastci_action.execute.runner import Runner
 from fastci_action.execute.transcript import Result
 from fastci_action.select import Reason
+from fastci_action.select.model import Cause
 from fastci_action.state.readers import Readers
-from fastci_action.state.timeline import FILE, State, Timeline, Write, files_written
+from fastci_action.state.timeline import FILE, PARAMETERS, State, Timeline, Write, files_written
 from fastci_action.survey import Survey
+
+_MOST_WRITERS = 8
 
 Selected = Mapping[str, Sequence[Reason]]
 
 
 class Sharing:
     def __init__(self, cases: Sequence[Case], found: Survey) -> None:
-        self._recordings, self._timeline = found.recordings, Timeline(cases, found.recordings)
-        self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
         evidence, revision = found.evidence, found.revision
+        resident = evidence.snapshot.resident if evidence else ()
+        self._recordings = found.recordings
+        self._timeline = Timeline(cases, found.recordings, resident)
+        self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
+        self._sought: set[Cause] = set()
         self._readers = Readers(evidence, revision) if evidence and revision else None
 
     def complete(self, selected: dict[str, list[Reason]]) -> frozenset[str]:
@@ -29,9 +35,10 @@ class Sharing:
         for test, reason in [*self._bereft(), *self._readers_of_files(selected)]:
             selected.setdefault(test, [reason])
         running = {test: each for test, each in selected.items() if each[0].kind != "stuck"}
-        for test, reason in self.predecessors(running).items():
-            running[test] = selected[test] = [reason]
         bound: set[str] = set()
+        for writer, (test, state) in self._needs(running).items():
+            running[writer] = selected[writer] = selected.get(writer) or [_leaves(state, test)]
+            bound |= {writer, test}
         for state in self._timeline.writes:
             if not state.is_cache and (
                 writers := self._timeline.writers_of(state) & running.keys()
@@ -42,13 +49,21 @@ class Sharing:
 
     def predecessors(self, selected: Selected) -> dict[str, Reason]:
         """The other tests that left the state which these will find, when all of the suite runs."""
-        found: dict[str, Reason] = {}
+        needs = self._needs(selected).items()
+        return {
+            writer: _leaves(state, test)
+            for writer, (test, state) in needs
+            if writer not in selected
+        }
+
+    def _needs(self, selected: Selected) -> dict[str, tuple[str, State]]:
+        """For each test that leaves something for a selected one: which one, and what."""
+        found: dict[str, tuple[str, State]] = {}
         for state, slots in self._timeline.writes.items() if self._readers else ():
             for writes in slots.values():
                 for test, write in self._in_effect(writes, selected):
                     if write.test not in found and self._depends(test, write, state, selected):
-                        text = f"it leaves {state} as {test} will find it"
-                        found[write.test] = Reason("unsure", text)
+                        found[write.test] = test, state
         return found
 
     def _in_effect(self, writes: list[Write], selected: Selected) -> Iterator[tuple[str, Write]]:
@@ -61,8 +76,7 @@ class Sharing:
             write = writes[count - 1]
             is_clean = write.left.after == untouched and not write.left.name.startswith(FILE)
             is_needless = is_clean and (first_run is None or first_run > write.place)
-            has_passed = self._recordings[write.test].outcome == "passed"
-            if write.test not in selected and has_passed and not is_needless:
+            if self._can_run(write.test) and not is_needless:
                 yield test, write
 
     def _depends(self, test: str, write: Write, state: State, selected: Selected) -> bool:
@@ -72,17 +86,24 @@ class Sharing:
             return False  # it sets that fixture up itself
         if state.name.startswith(FILE):
             return test in self._readers_alone(state)
-        if (state.path or state.is_cache) and not write.left.before:
-            # What is only added to or filled in was there for it on the base, and did no harm.
-            return not state.is_cache and self._readers.may_begin_to_read(state, selected[test])
-        return self._can_see(test, state, selected)
+        own = (each for each in known.leftovers if each.before) if known else ()
+        if (state, write.left.slot) in ((State(e.path, e.name), e.slot) for e in own):
+            return not state.is_cache  # it puts that back, or goes on from there
+        reasons, writers = selected[test], self._timeline.writers_of(state)
+        is_log = test in writers or len(writers) > _MOST_WRITERS
+        if write.left.before or state.is_of_process or not (state.is_cache or is_log):
+            return self._can_see(test, state, selected)
+        # Many tests add to a cache or a log, and none of them minds the entries of the others.
+        if self._readers.is_named_around(state, reasons):
+            return True
+        return not state.is_cache and self._readers.may_begin_to_read(state, reasons)
 
     def _can_see(self, test: str, state: State, selected: Selected) -> bool:
         assert self._readers
         if test in self._readers.recorded(state):
             return True
-        if test not in self._recordings and state.is_of_process:
-            return True
+        if test not in self._recordings:
+            return not state.name.startswith((FILE, PARAMETERS))
         return self._readers.may_begin_to_read(state, selected.get(test, ()))
 
     def _readers_alone(self, state: State) -> set[str]:
@@ -118,23 +139,58 @@ class Sharing:
         found: dict[str, Reason] = {}
         for culprit, state in sorted(set(self._departures(runner, shrunk)) - self._followed):
             self._followed.add((culprit, state))
-            readers = self._readers_now(state, selected)
-            followers = [t for t in self._after(culprit, readers) if self._can_run(t)]
+            followers = self._after(culprit, self._readers_now(state, selected, runner))
+            followers = list(filter(self._can_run, followers))
             first = runner.results[culprit]
+            reason = Reason("depends", f"it follows {culprit}, which now leaves {state} changed")
+            if state.name.startswith(FILE):  # it is still there, so the culprit need not run again
+                ended, results = first.started_at + first.test.seconds, runner.results
+                early = (t for t in followers if t not in results or results[t].started_at < ended)
+                found |= dict.fromkeys(early, reason)
+                continue
             if all(_came_after(first, runner.results.get(test)) for test in followers):
                 continue
-            reason = Reason("depends", f"it follows {culprit}, which now leaves {state} changed")
             found |= dict.fromkeys(followers, reason) | {culprit: reason}
             for test in self._timeline.writers_of(state) if not state.is_cache else ():
                 if self._place[test] < self._place[culprit]:
                     found.setdefault(test, Reason("unsure", f"it changes {state} before {culprit}"))
+        found = dict(self._for_edits_not_reached(runner, selected)) | found
         return self.predecessors({test: selected.get(test, ()) for test in found}) | found
 
-    def _readers_now(self, state: State, selected: Selected) -> Collection[str]:
+    def _for_edits_not_reached(
+        self, runner: Runner, selected: Selected
+    ) -> Iterator[tuple[str, Reason]]:
+        """A test may have come to a line only because of what others had left, such as a cache."""
+        ran: dict[str, int] = defaultdict(int)
+        for footprint in runner.footprints.of.values():
+            for path, lines in footprint.ran.items():
+                ran[path] |= lines
+        passed = (t for t in self._place if t in runner.results and t in selected)
+        for test in (each for each in passed if runner.results[each].outcome == "passed"):
+            for cause in (r.cause for r in selected[test] if r.kind == "runs" and r.cause):
+                edit = cause.edit
+                if cause in self._sought or not edit or not edit.new or not edit.place.function:
+                    continue
+                self._sought.add(cause)
+                if any(ran[cause.path] & each.statement.lines for each in edit.new):
+                    continue
+                earlier = list(self._place)[: self._place[test]]
+                needed = [
+                    t for t in earlier if t in self._recordings and self._recordings[t].leftovers
+                ]
+                if not all(
+                    _came_after(runner.results.get(t), runner.results[test]) for t in needed
+                ):
+                    reason = Reason("unsure", f"without it, {test} does not reach {cause}")
+                    yield from ((each, reason) for each in (*needed, test))
+
+    def _readers_now(self, state: State, selected: Selected, runner: Runner) -> Collection[str]:
         if state.is_of_process or not self._readers:
             return self._place
         if state.name.startswith(FILE):  # it may have a new name in every run
-            return self._readers.recorded(state)
+            write = state.name.removeprefix(FILE), "wrote"
+            writers = (a.name for a, each in runner.footprints.of.items() if write in each.lines)
+            return {*self._readers.recorded(state), *writers}
         return {*self._readers.recorded(state), *selected}
 
     def _can_run(self, test: str) -> bool:
@@ -151,8 +207,13 @@ class Sharing:
                     yield test, state
 
 
-def _came_after(first: Result, later: Result | None) -> bool:
-    """One that ran with GPUs and one that ran without can never share a process."""
-    if not later or later.simulated != first.simulated:
-        return bool(later)
+def _leaves(state: State, test: str) -> Reason:
+    return Reason("unsure", f"it leaves {state} as {test} will find it")
+
+
+def _came_after(first: Result | None, later: Result | None) -> bool:
+    if not first or not later:
+        return False
+    if later.simulated != first.simulated:  # they can never share a process
+        return True
     return later.process == first.process and later.started_at > first.started_at

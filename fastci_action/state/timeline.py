@@ -1,5 +1,6 @@
 """What the recorded tests left behind, in pytest's order, and where a run departs from that."""
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 from fastci_action.evidence.footprints import Footprint
 from fastci_action.evidence.model import Case, Leftover, Recording
 
-FILE, FIXTURE = "<file> ", "<fixture> "
+FILE, FIXTURE, PARAMETERS, _IMPORT = "<file> ", "<fixture> ", "<parameters> ", "<import> "
+_OF_TOOLS = re.compile(r"(^|/)\.(git|fastci|hypothesis|coverage|benchmarks|venv|inline|\w+_cache)")
 
 
 class State(NamedTuple):
@@ -23,12 +25,12 @@ class State(NamedTuple):
     @property
     def is_of_process(self) -> bool:
         """Such as a variable or torch's default type, which code that is not traced can read."""
-        return not self.path and not self.name.startswith((FILE, FIXTURE))
+        return not self.path and not self.name.startswith((FILE, FIXTURE, PARAMETERS))
 
     def __str__(self) -> str:
         if self.name.startswith(FIXTURE):
             return f"the fixture {self.name.rpartition('::')[2]}"
-        name = self.name.removeprefix(FILE)
+        name = self.name.removeprefix(FILE).replace(PARAMETERS, "the parameters in ")
         return f"{name} in {self.path}" if self.path else name
 
 
@@ -42,9 +44,8 @@ Slot = tuple[State, int]
 
 
 def files_written(footprint: Footprint | None) -> tuple[Leftover, ...]:
-    """Hidden folders are where tools keep their caches."""
     paths = (path for path, how in footprint.lines if how == "wrote") if footprint else ()
-    return tuple(Leftover("", FILE + path, 0, 0, 0) for path in paths if "/." not in f"/{path}")
+    return tuple(Leftover("", FILE + path, 0, 0, 0) for path in paths if not _OF_TOOLS.search(path))
 
 
 def _slot(left: Leftover) -> Slot:
@@ -52,22 +53,28 @@ def _slot(left: Leftover) -> Slot:
 
 
 class Timeline:
-    def __init__(self, cases: Sequence[Case], recordings: Mapping[str, Recording]) -> None:
+    def __init__(
+        self, cases: Sequence[Case], recordings: Mapping[str, Recording], resident: Container[str]
+    ) -> None:
+        """`resident` are the modules that pytest's process imported."""
+        self._resident = resident
         self.place = {case.id: number for number, case in enumerate(cases)}
         self.writes: dict[State, dict[int, list[Write]]] = defaultdict(lambda: defaultdict(list))
         self._recordings = recordings
+        self._writers: dict[State, set[str]] = {}
         self._first_added: dict[tuple[State, int], int] = {}  # by value
         for test, place in self.place.items():
             for left in self._left_by(test):
                 state, slot = _slot(left)
                 self.writes[state][slot].append(Write(place, test, left))
+                self._writers.setdefault(state, set()).add(test)
                 self._first_added.setdefault((state, left.after), place)
 
     def _left_by(self, test: str) -> Sequence[Leftover]:
         return self._recordings[test].leftovers if test in self._recordings else ()
 
     def writers_of(self, state: State) -> set[str]:
-        return {write.test for each in self.writes.get(state, {}).values() for write in each}
+        return self._writers.get(state, set())
 
     def departures(
         self, process: Iterable[tuple[str, Sequence[Leftover]]], shrunk: Container[str]
@@ -109,14 +116,16 @@ class Timeline:
         writes = self.writes.get(state, {}).get(slot, [])
         if state.name.startswith(FILE):
             return (state, slot) not in recorded
+        if left.fixture.startswith(_IMPORT):  # collection may have seen to it on the base
+            is_collected = not writes and left.fixture.removeprefix(_IMPORT) in self._resident
+            is_due = any(each.place <= place and each.left.after == left.after for each in writes)
+            return not (is_collected or is_due or state.is_cache)
         if left.fixture:  # which test sets it up or tears it down depends on which run
             return all(each.left.after != left.after for each in writes)
         earlier = [each.left.after for each in writes if each.place <= place]
         if state.is_cache and state in self.writes:  # which test fills an entry depends on the run
             is_known = (state, left.after) in self._first_added
-            return not is_known and (
-                bool(left.before) or (state, slot) in recorded or bool(earlier)
-            )
+            return not is_known and (bool(left.before) or (state, slot) in recorded or bool(writes))
         if left.after == (earlier[-1] if earlier else writes[0].left.before if writes else first):
             return False
         if (own := recorded.get((state, slot))) and own.before != left.before:

@@ -215,7 +215,7 @@ def test_a_smaller_run_stands_only_with_the_bases_values(checkout):
 
 def test_a_failure_at_reduced_size_alone_passes_and_ends_the_calibration(checkout):
     checkout.record({**HEAVY, "test_fit.py": HEAVY["test_fit.py"].rpartition("def test_exact")[0]})
-    checkout.edit("lib/fit.py", "return total", "return total // 2")
+    checkout.edit("lib/fit.py", "return total", "return total - 4")
     assert checkout.plan().tests["test_fit"]["workload"]
     ended = checkout.run()
     assert (ended.status, ended.tests["test_fit"]["workload"]) == (0, {})

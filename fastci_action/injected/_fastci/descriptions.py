@@ -107,6 +107,7 @@ def verdict_of(reports: list[Any]) -> dict[str, object]:
         printed = printed if "Traceback" in printed else ""
         return {
             "outcome": "failed",
+            "in_teardown": getattr(failures[0], "when", "") == "teardown",
             "message": message[-MOST_OUTPUT:],
             "output": _shortened("\n".join([printed, *tracebacks]).lstrip("\n")),
         }

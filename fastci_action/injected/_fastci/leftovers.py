@@ -6,116 +6,77 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import _lru_cache_wrapper
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 from zlib import crc32
 
 from _fastci import process_state, tracing, writes
-from _fastci.snapshots import Attributes, Items, Node, Observer, address
-from _fastci.system import real
+from _fastci.recorder import Recorder
+from _fastci.snapshots import Attributes, Items, Node, Observer, TensorStamp, address, class_in
+from _fastci.watched import Libraries, Root, Watched
 
 Slot = tuple[str, str, int]  # as a `Leftover`'s path, name and slot
 Changes = dict[Slot, tuple[int, int]]  # its `before` and `after`
 Keys = tuple[object, ...]  # the way from a name to a part of its value
-Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a namespace
 
 _ROOTS_AT_ONCE = 48  # under one signature: fewer are quicker to look at when it changes
 _MOST_SLOTS = 16  # of one name
 _ABSENT = object()
-# Of pytest's assertions, of abstract classes and of unittest.
-_BOOKKEEPING = ("@", "_abc_", "tearDown_exceptions", "_class_cleanups", "_classSetupFailed")
 _CACHE = re.compile("cache|memo(?!ry)", re.IGNORECASE)
-_TEMPORARY = re.compile(r"/tmp/[^\s:'\"]*|[^\s:'\"]*/pytest-of-[^\s:'\"]*")
-# Their values differ in every run, or must not be guessed from a hash.
-_UNCOMPARED = re.compile(
-    r"(?<![a-z])(port|pid|token|(api_?|access_?|private_?)key|secret|auth)(?![a-z])|passw|credent",
-    re.IGNORECASE,
+# A temporary path, a UUID or a time.
+_TEMPORARY = re.compile(
+    r"/tmp/[^\s:'\"]*|[^\s:'\"]*/pytest-of-[^\s:'\"]*"
+    r"|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f-]{20,}|\b20\d\d-?\d\d-?\d\d[-_T ]\d[\d:.-]+"
 )
+_OF_ONE_RUN = re.compile(r"(?<![a-z])(port|pid)(?![a-z])", re.IGNORECASE)
+# A tokenizer has tokens too, so that word counts only in a variable's name.
+_SECRET = re.compile(r"^\$\S*(token|key|auth)|api_?key|secret|passw|credent", re.IGNORECASE)
+_DAY = 86_400
 _SHORTEST_SECRET = 6
-
-
-class _Watched:
-    def __init__(self, roots: list[Root], observer: Observer) -> None:
-        self.roots, self._observer = roots, observer
-        self._snapshots = self._look()
-
-    def changes(self) -> Iterator[tuple[Root, Node, Node]]:
-        if self._sign() != self._signature:
-            before, self._snapshots = self._snapshots, self._look()
-            yield from zip(self.roots, before, self._snapshots, strict=True)
-
-    def _look(self) -> list[Node]:
-        snapshots = self._snap()
-        self._signature = self._sign()  # afterwards, since a look can make a `__dict__`
-        return snapshots
-
-    def _sign(self) -> object:
-        return self._observer.signature([namespace for _, _, namespace in self.roots])
-
-    def _snap(self) -> list[Node]:
-        seen: dict[int, Node] = {}
-        names = (list(namespace.items()) for _, _, namespace in self.roots)
-        own = (Node(item for item in each if _is_state(item[0])) for each in names)
-        return [self._observer.snapshot(each, seen) for each in own]
-
-
-class _Libraries(_Watched):
-    def __init__(self, roots: list[Root], observer: Observer, own_modules: set[str]) -> None:
-        self._own_modules = own_modules
-        super().__init__(roots, observer)
-
-    def _sign(self) -> object:
-        return hash(tuple(map(address, gc.get_referents(*(each[2] for each in self.roots)))))
-
-    def _snap(self) -> list[Node]:
-        return [process_state.patches_in(each[2], self._own_modules) for each in self.roots]
-
-
-class _Folder(_Watched):
-    """A fixture's, in which one test may save what the next one loads."""
-
-    def _sign(self) -> object:
-        return self._snap()
-
-    def _snap(self) -> list[Node]:
-        [(name, folder)] = self.roots[0][2].items()
-        files = Node()
-        with suppress(OSError):
-            for each in real.listdir(folder):
-                files[each] = real.stat(f"{folder}/{each}").st_mtime_ns
-        return [Node({name: files})]
-
-
-def _is_state(name: object) -> bool:
-    return type(name) is str and not name.endswith("__") and not name.startswith(_BOOKKEEPING)
 
 
 class Watcher:
     """Books each change to the test, or to the broader-scoped fixture that is at work."""
 
-    def __init__(self, root: str) -> None:
-        self._observer, self._watched = Observer(), list[_Watched]()
-        self._fixtures: dict[str, _Watched] = {}
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._root = recorder, recorder.paths.root
+        self._imported: set[str] = set()
+        self._modules, self._now = len(sys.modules), time.time()
+        self._observer, self._watched = Observer(), list[Watched]()
+        self._fixtures: dict[str, Watched] = {}
         self._own_modules, self._libraries = set[str](), set[int]()
-        self._patches = _Libraries([], self._observer, self._own_modules)
+        self._patches = Libraries([], self._observer, self._own_modules)
         self._owners = [""]
         self._booked: dict[str, Changes] = {}
         self._ready: list[list[object]] = []
         self._rank = os.environ.get("RANK", "")
         values = ((value, f"${name}") for name, value in os.environ.items())
         given = sorted((each for each in values if len(each[0]) >= _SHORTEST_SECRET), reverse=True)
-        self._substitutes = [(root, "."), *given]
-        with tracing.paused():
-            self._variables, self._settings = process_state.variables(), process_state.settings()
+        self._substitutes = [(self._root, "."), *given]
+        self._variables, self._settings = process_state.variables(), process_state.settings()
+        with tracing.paused(), self._guarded():
             self._watch_new_modules()
 
     def watch_imports(self) -> None:
-        """What an import does belongs to no test: whichever comes first sets it off."""
-        tracing.around_imports = self._book, self._skip
+        """What an import does is its own, since whichever test comes first sets it off."""
+        tracing.around_imports = self._book, self._end_import
+
+    def watch_parameters(self, tests: Iterable[tuple[str, dict[str, Any]]]) -> None:
+        """An object that a mark gives to several tests of a file, each with its parameters."""
+        given: dict[tuple[str, int], list[Any]] = {}
+        with tracing.paused(), self._guarded():
+            for path, parameters in tests:
+                for value in filter(self._observer.can_change, parameters.values()):
+                    given.setdefault((path, address(value)), []).append(value)
+            shared: dict[str, dict[int, Any]] = {}
+            for (path, _), values in (each for each in given.items() if len(each[1]) > 1):
+                own = shared.setdefault(path, {})
+                own[len(own)] = values[0]
+            self._fixtures["<parameters>"] = self._watch([("", "<parameters> ", shared)])
 
     def start_fixture(self, name: str) -> None:
         """Its set-up or its teardown."""
@@ -129,12 +90,9 @@ class Watcher:
         self._owners.remove(name)
         if is_over:
             self._finish(name)
-        root: Root = "", "<fixture> ", {name: value}
-        with tracing.paused():
-            if issubclass(type(value), Path):
-                self._fixtures[name] = _Folder([root], self._observer)
-            elif self._observer.can_change(value):
-                self._fixtures[name] = _Watched([root], self._observer)
+        if value is not None:
+            with tracing.paused(), self._guarded():
+                self._fixtures[name] = self._watch([("", "<fixture> ", {name: value})])
 
     def leftovers(self) -> list[list[object]]:
         """Since this was last asked, each as a `Leftover`."""
@@ -147,21 +105,36 @@ class Watcher:
         changes = self._booked.pop(owner, {}).items()
         self._ready += ([*slot, old, new, owner] for slot, (old, new) in changes if old != new)
 
-    def _book(self) -> None:
-        booked = self._booked.setdefault(self._owners[-1], {})
-        with tracing.paused():
+    def _book(self, owner: str = "") -> None:
+        booked = self._booked.setdefault(owner or self._owners[-1], {})
+        with tracing.paused(), self._guarded():
             for slot, (before, after) in self._take().items():
                 booked[slot] = booked.get(slot, (before,))[0], after
 
-    def _skip(self) -> None:
-        self._take()
+    def _end_import(self, path: str) -> None:
+        self._book(f"<import> {path}")
+        self._finish(f"<import> {path}")
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """A process can hold anything, and no object in it may fail a test."""
+        try:
+            yield
+        except Exception as error:
+            self._recorder.note("blind", f"watching its state raised {type(error).__name__}")
+
+    def _watch(self, roots: list[Root]) -> Watched:
+        return Watched(roots, self._observer, self._root)
 
     def _take(self) -> Changes:
         variables, settings = process_state.variables(), process_state.settings()
-        # A library that has just been imported brings its settings along.
-        pairs: list[tuple[Root, Node, Node]] = [
-            (("", "", {}), Node(settings | self._settings), settings)
-        ]
+        # A library that has just been imported brings its settings and loggers along.
+        known = Node(settings | self._settings)
+        if len(sys.modules) == self._modules:
+            loggers = (name for name in settings if name.startswith(process_state.LOGGER))
+            known |= {n: process_state.NEW_LOGGER for n in loggers if n not in self._settings}
+        self._modules = len(sys.modules)
+        pairs: list[tuple[Root, Node, Node]] = [(("", "", {}), known, settings)]
         if variables != self._variables:
             old, new = map(process_state.named, (self._variables, variables))
             for name in writes.set_by_libraries:
@@ -184,7 +157,8 @@ class Watcher:
                     for suffix in ("", "()"):
                         some = [each[:3] for each in changes if each[3] == bool(suffix)]
                         found |= self._slots(path, prefix + name + suffix, some)
-        self._watch_new_modules()
+        for path in self._watch_new_modules():  # its classes are no longer those that others hold
+            self._booked.setdefault("", {})["", f"the import of {path}", 0] = 1, 2
         return found
 
     def _slots(self, path: str, name: str, changes: list[tuple[Keys, object, object]]) -> Changes:
@@ -212,12 +186,18 @@ class Watcher:
         if isinstance(value, Node):
             parts = ((self._plain(key, ""), self._plain(each, key)) for key, each in value.items())
             return sorted(map(ascii, parts))
-        if _UNCOMPARED.search(str(name)):
+        if _OF_ONE_RUN.search(str(name)):
             return "<set>"
+        if type(value) is TensorStamp:  # one that is new may be random
+            return value.facts
+        if isinstance(value, (int, float)) and self._now - _DAY < value < self._now + _DAY:
+            return "<time>"
         if type(value) is tuple:
             return [self._plain(each, name) for each in value]
         if not isinstance(value, (str, bytes)):
             return hex(value) if type(value) is int else value
+        if _SECRET.search(str(name)) and len(value) >= _SHORTEST_SECRET:
+            return "<set>"
         text = ascii(value)[1:-1]
         for given, substitute in self._substitutes:
             text = text.replace(given, substitute)
@@ -225,23 +205,36 @@ class Watcher:
         is_label = text.startswith(("<", "torch.")) or len(text) < _SHORTEST_SECRET
         return text if is_label else crc32(text.encode()) & 0xFFF
 
-    def _watch_new_modules(self) -> None:
-        modules, libraries = tracing.take_imported(), list[Root]()
+    def _watch_new_modules(self) -> set[str]:
+        """Returns those that were imported for a second time."""
+        modules = tracing.take_imported()
+        again = self._imported.intersection(path for path, _ in modules)
+        self._imported.update(path for path, _ in modules)
         self._own_modules.update(str(namespace.get("__name__")) for _, namespace in modules)
         roots = [root for module in modules for root in self._roots_of(*module)]
         if roots and self._watched and len(self._watched[-1].roots) < _ROOTS_AT_ONCE:
             roots[:0] = self._watched.pop().roots
         for start in range(0, len(roots), _ROOTS_AT_ONCE):
-            self._watched.append(_Watched(roots[start : start + _ROOTS_AT_ONCE], self._observer))
-        held = [each for _, namespace in modules for each in list(namespace.values())]
-        for module in (*held, *map(sys.modules.get, process_state.PATCHED_OFTEN)):
-            if type(module) is ModuleType and address(module) not in self._libraries:
-                self._libraries.add(address(module))
-                if (name := vars(module).get("__name__")) not in self._own_modules:
-                    libraries.append(("", f"{name}.", vars(module)))
-        if libraries:
-            roots = [*self._patches.roots, *libraries]
-            self._patches = _Libraries(roots, self._observer, self._own_modules)
+            self._watched.append(self._watch(roots[start : start + _ROOTS_AT_ONCE]))
+        if modules:
+            self._watch_libraries([each for _, names in modules for each in list(names.values())])
+        return again
+
+    def _watch_libraries(self, held: list[Any]) -> None:
+        """Those of the modules and classes that the project holds, or that tests often patch."""
+        held += map(sys.modules.get, process_state.PATCHED_OFTEN)
+        held += (class_in(*each) for each in process_state.PATCHED_CLASSES)
+        roots = list(self._patches.roots)
+        for each in held:
+            is_class = issubclass(type(each), type)
+            if (is_class or type(each) is ModuleType) and address(each) not in self._libraries:
+                self._libraries.add(address(each))
+                names = gc.get_referents(vars(each))[0] if is_class else vars(each)
+                module = names.get("__module__" if is_class else "__name__")
+                if module not in self._own_modules:
+                    roots.append(("", f"{each.__name__ if is_class else module}.", names))
+        if len(roots) > len(self._patches.roots):
+            self._patches = Libraries(roots, self._observer, self._own_modules)
 
     def _roots_of(self, path: str, namespace: dict[str, Any], prefix: str = "") -> Iterator[Root]:
         """A module or class, the classes that it defines, and what its functions keep."""
@@ -277,7 +270,9 @@ def _differences(
 ) -> Iterator[tuple[Keys, object, object, bool]]:
     """Of a cache only the entries count, and not their order, their eviction or a tally of hits."""
     if not isinstance(before, Node) or type(before) is not type(after):
-        if not (in_cache and after is _ABSENT):
+        if type(before) is type(after) is TensorStamp:
+            yield keys, tuple(before), tuple(after), in_cache
+        elif not (in_cache and after is _ABSENT):
             yield keys, before, after, in_cache
         return
     keeps_books = in_cache and type(after) is Attributes and (not keys or _is_cache(keys[-1]))

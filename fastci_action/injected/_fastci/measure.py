@@ -29,10 +29,14 @@ def measure(root: str, paths: list[str], tests: list[str]) -> dict[str, Any]:
     return results
 
 
-def floor_of(options: dict[str, Any]) -> float:
-    """The least total that pytest-cov would accept under these options."""
-    given = options["fail_under"]
-    return float(_as_pytest_cov(options).config.fail_under if given is None else given)
+def floor_of(options: dict[str, Any]) -> tuple[float, bool]:
+    """The least total that pytest-cov would accept, and whether child processes add to it."""
+    config, given = _as_pytest_cov(options).config, options["fail_under"]
+    follows = "subprocess" in config.patch or "multiprocessing" in config.concurrency
+    is_started = "COVERAGE_PROCESS_START" in os.environ
+    return config.fail_under if given is None else given, follows or is_started or options[
+        "sees_children"
+    ]
 
 
 def gaps(root: str, options: dict[str, Any], ran: dict[str, list[int]]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ def take_over_coverage(options: Any, args: list[str]) -> dict[str, object] | Non
         "config": options.cov_config,
         "fail_under": options.cov_fail_under,
         "branch": bool(options.cov_branch),
+        "sees_children": int(sys.modules["pytest_cov"].__version__.partition(".")[0]) < 7,
     }
     options.cov_fail_under = 0
     args.append("--cov-fail-under=0")
@@ -27,6 +28,11 @@ def take_over_coverage(options: Any, args: list[str]) -> dict[str, object] | Non
         options.no_cov = True
         args.append("--no-cov")
     return given
+
+
+def keep_order(config: pytest.Config) -> None:
+    """Which tests follow one that leaves state must not be left to pytest-randomly's chance."""
+    config.option.randomly_reorganize = False
 
 
 def excuse_absent_prerequisites() -> None:

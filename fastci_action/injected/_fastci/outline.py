@@ -209,6 +209,8 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "makes_object": isinstance(node, (ast.Assign, ast.AnnAssign))
         and any(isinstance(each, _OBJECTS) for each in nodes),
         "is_choice": isinstance(node, (ast.If, ast.While)),
+        "has_sides": any(isinstance(each, (ast.IfExp, ast.BoolOp)) for each in nodes),
+        "integers": sorted({each.value for each in nodes if _is_small_integer(each)}),
         "has_limit": any(_is_limit(each) for each in nodes),
     }
 
@@ -254,9 +256,15 @@ def _only_hints(node: ast.stmt) -> bool:
     )
 
 
+def _is_small_integer(node: ast.AST) -> TypeGuard[Any]:
+    return isinstance(node, ast.Constant) and type(node.value) is int and node.value < 1 << 32
+
+
 def _is_limit(node: ast.AST) -> bool:
     if isinstance(node, ast.Constant):
         return type(node.value) is int and node.value > _LARGEST_COUNT
+    if isinstance(node, (ast.BinOp, ast.AugAssign)):  # a schedule stays flat for the first steps
+        return isinstance(node.op, (ast.FloorDiv, ast.Mod))
     if not isinstance(node, ast.Compare):
         return False
     ordered = any(isinstance(op, (ast.Lt, ast.LtE, ast.Gt, ast.GtE)) for op in node.ops)

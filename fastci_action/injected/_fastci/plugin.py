@@ -61,7 +61,10 @@ def pytest_configure(config: pytest.Config) -> None:
     logs = os.environ["FASTCI_LOGS"]
     config.addinivalue_line("markers", f"{MARKER}(declare, pin): sizes that FastCI may reduce")
     kind = _Rerun if recorder.is_child else _Leader
-    config.pluginmanager.register(kind(config, _request_in(logs), logs), "fastci-session")
+    request = _request_in(logs)
+    if not request["shuffles"]:
+        other_plugins.keep_order(config)
+    config.pluginmanager.register(kind(config, request, logs), "fastci-session")
 
 
 def _request_in(logs: str) -> Any:
@@ -124,7 +127,7 @@ class _Leader(_Session):
         self.imported = ""  # the file of tests that collection has just come to
         self.watcher: Watcher | None = None
         if request["tracing"]["depth"] == "evidence":
-            self.watcher = Watcher(recorder.paths.root)
+            self.watcher = Watcher(recorder)
         stack = real.open(f"{logs}/{recorder.session}.stack", os.O_WRONLY | os.O_CREAT, 0o600)
         faulthandler.register(signal.SIGPROF, stack)  # FastCI asks, once a test's time is up
 
@@ -177,11 +180,14 @@ class _Leader(_Session):
             self.config.hook.pytest_deselected(items=[item for item in items if item in deselected])
         if deselected or self.files is not None:
             other_plugins.excuse_absent_prerequisites()
+        files = {item.path for item in wanted}
+        siblings = [item for item in items if item.path in files]
         items[:] = wanted
         if items and self.request["tracing"]["depth"] != "nothing":
-            self.watcher = self.watcher or Watcher(recorder.paths.root)
+            self.watcher = self.watcher or Watcher(recorder)
             self.watcher.leftovers()
             self.watcher.watch_imports()
+            self.watcher.watch_parameters((self.path_of(i), parameters_of(i)) for i in siblings)
 
     # Running
 

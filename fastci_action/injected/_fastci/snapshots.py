@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import gc
 import sys
+from _thread import _local
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from functools import _lru_cache_wrapper
-from itertools import compress, pairwise
+from itertools import compress, count, pairwise
 from pathlib import PurePath
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 DEPTH = 5
@@ -24,7 +26,7 @@ SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 address = object.__hash__  # `id` would call every audit hook
 
 _MOST_ITEMS = 512  # of a larger container, only the length is watched
-_LARGEST_ARRAY = 1 << 16
+_SAMPLE = 1 << 12  # of the numbers in a large array, and of the bytes at each end of a tensor
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _SIZED = frozenset({*_CONTAINERS, Counter, OrderedDict, defaultdict})
 _NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
@@ -58,31 +60,87 @@ class Attributes(Node):
     """Of an object that is no container."""
 
 
+def class_in(module: str, name: str) -> Any:
+    """For `issubclass`. The module may be absent, or a mock."""
+    found = sys.modules.get(module)
+    kind = vars(found).get(name) if type(found) is ModuleType else None
+    return kind if isinstance(kind, type) else ()
+
+
 def tensor_class() -> Any:
-    return getattr(sys.modules.get("torch"), "Tensor", ())
+    return class_in("torch", "Tensor")
 
 
-def _tensor_stamp(tensor: Any) -> object:
-    """Reading its values could wait for a GPU, so its writes are counted."""
-    with sys.modules["torch"]._C.DisableTorchFunction():
+class TensorStamp(NamedTuple):
+    facts: object
+    content: int  # for writes through `.data`, which torch does not count
+
+
+def _tensor_stamp(tensor: Any) -> TensorStamp:
+    core, content = sys.modules["torch"]._C, 0
+    with core.DisableTorchFunction(), core._DisableTorchDispatch():
         writes = None if tensor.is_inference() else tensor._version
         has_grad = tensor.is_leaf and tensor.grad is not None
-        return writes, str(tensor.dtype), tensor.is_cuda, tensor.requires_grad, has_grad
+        with suppress(RuntimeError, TypeError):  # it is sparse, or only wraps others
+            content = 0 if is_on_real_gpu(tensor) else crc32(ends_of(tensor, _SAMPLE))
+        facts = writes, str(tensor.dtype), tensor.is_cuda, tensor.requires_grad, has_grad
+    return TensorStamp(facts, content)
+
+
+def is_on_real_gpu(tensor: Any) -> bool:
+    return bool(tensor.is_cuda) and "_fastci_devices" not in sys.modules
+
+
+def ends_of(tensor: Any, most: int) -> bytes:
+    """Straight from memory: the simulator would take a kernel of ours for one of the test's."""
+    storage, shape = tensor.untyped_storage(), str(tuple(tensor.shape)).encode()
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    start, size = (n * tensor.element_size() for n in (tensor.storage_offset(), last + 1))
+    is_on_host = storage.device.type in ("cpu", "cuda") and storage.data_ptr()
+    if not is_on_host or not tensor.numel() or start + size > storage.nbytes():  # FSDP frees them
+        return shape
+    first, length = storage.data_ptr() + start, min(size, most)
+    read = sys.modules["ctypes"].string_at  # torch has imported it
+    return b"".join(
+        [shape, *(read(each, length) for each in sorted({first, first + size - length}))]
+    )
 
 
 def _array_stamp(array: Any) -> object:
-    is_plain = array.nbytes <= _LARGEST_ARRAY and not array.dtype.hasobject
-    return array.shape, crc32(array.tobytes()) if is_plain else 0
+    if array.dtype.hasobject:
+        return array.shape
+    return array.shape, crc32(array.flat[:: array.size // _SAMPLE | 1].tobytes())
+
+
+def _local_stamp(local: Any) -> object:
+    """What the thread that runs tests keeps there."""
+    held = _local.__getattribute__(local, "__dict__")
+    labels = ((name, label_of(tuple(v) if type(v) is list else v)) for name, v in held.items())
+    return tuple(sorted(labels, key=str))
+
+
+def _mock_stamp(mock: Any) -> object:
+    return len(vars(mock).get("_mock_mock_calls", ()))
 
 
 def _stamp_for(kind: type) -> Callable[[Any], object] | None:
     """For objects whose state is not in the objects that they refer to."""
     if issubclass(kind, tensor_class()):
         return _tensor_stamp
-    if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+    if kind is class_in("numpy", "ndarray"):
         return _array_stamp
-    if issubclass(kind, getattr(sys.modules.get("logging"), "Logger", ())):
+    if issubclass(kind, class_in("logging", "Logger")):
         return lambda logger: (logger.level, logger.disabled, logger.propagate)
+    if issubclass(kind, _local):
+        return _local_stamp
+    if issubclass(kind, class_in("unittest.mock", "NonCallableMock")):
+        return _mock_stamp
+    if kind is count:
+        return repr
+    if kind is class_in("random", "Random"):
+        return lambda source: hash(source.getstate()[1])
+    if kind is class_in("numpy.random", "Generator"):
+        return lambda source: crc32(str(source.bit_generator.state).encode())
     if kind is ContextVar:
         return lambda variable: label_of(variable.get(None))
     return crc32 if kind is bytearray else None
@@ -120,6 +178,8 @@ def label_of(value: Any) -> object:
         return f"<{kind.__name__} {value._name_}>"
     if kind is tuple or kind.__name__ == "_HashedSeq":  # the latter is a cache's key
         return tuple(map(label_of, value))
+    if kind is class_in("_pytest._py.path", "LocalPath"):
+        return value.strpath
     is_named = kind.__module__ == "torch" and kind.__name__ in ("dtype", "device")
     return str(value) if is_named or issubclass(kind, PurePath) else f"<{kind.__name__}>"
 

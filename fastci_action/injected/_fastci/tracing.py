@@ -25,7 +25,7 @@ _main_thread = get_ident()
 _on_return: Callable[[Unit, FrameType, object], None] | None = None
 _switch_returns: Callable[[bool], object] = bool  # a trace function is told of them anyway
 # Called before and after an import of the project's that is not part of another.
-around_imports: tuple[Callable[[], None], Callable[[], None]] | None = None
+around_imports: tuple[Callable[[], None], Callable[[str], None]] | None = None
 
 
 def start(recorder: Recorder) -> None:
@@ -92,7 +92,7 @@ def _end_import(recorder: Recorder, frame: FrameType) -> None:
     recorder.end_import(frame)
     _imported.extend(ended)
     if ended and around_imports and not recorder.imports and get_ident() == _main_thread:
-        around_imports[1]()
+        around_imports[1](ended[0][0])
 
 
 def _set_tracer(tracer: Any) -> None:

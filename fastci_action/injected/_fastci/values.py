@@ -5,7 +5,6 @@ A pull request's smaller run stands only if they are the base's.
 
 from __future__ import annotations
 
-import ctypes
 import os
 import random
 import sys
@@ -16,7 +15,7 @@ from typing import Any
 from zlib import crc32
 
 from _fastci.recorder import Recorder, Unit
-from _fastci.snapshots import has_parts, parts_of, tensor_class
+from _fastci.snapshots import class_in, ends_of, has_parts, is_on_real_gpu, parts_of, tensor_class
 
 _SUSPENDS = 0x20 | 0x80 | 0x200  # code flags: a generator or a coroutine
 _DEPTH = 10  # a parameter of a nested module is two steps from each module above it
@@ -39,7 +38,14 @@ class Values:
         # A comprehension has a frame only before 3.12, and its function sees what it makes.
         if code.co_flags & _SUSPENDS or (code.co_name[0] == "<" and unit.first):
             return
-        hashes: dict[int, int] = {}
+        try:
+            self._note(unit, frame, result, count)
+        except Exception:  # it must not fail the test, and no value equals this one
+            noise = int.from_bytes(os.urandom(4), "big")
+            self._recorder.note("value", f"{unit.path} {code.co_name} return", noise)
+
+    def _note(self, unit: Unit, frame: FrameType, result: object, count: int) -> None:
+        code, hashes = frame.f_code, dict[int, int]()
         for name, value in {**frame.f_locals, "return": result}.items():
             if name.isidentifier() and (found := self._hash(value, hashes, [_MOST_OBJECTS])):
                 is_plain = type(value) in (int, float) and name != "return"
@@ -51,8 +57,7 @@ class Values:
         kind = type(value)
         if kind in (bool, int, float, complex):
             return crc32((hex(value) if kind is int else repr(value)).encode())
-        numpy: Any = sys.modules.get("numpy")
-        if numpy and (kind is numpy.ndarray or issubclass(kind, numpy.generic)):
+        if kind is class_in("numpy", "ndarray") or issubclass(kind, class_in("numpy", "generic")):
             return 0 if value.dtype.hasobject else crc32(value.tobytes())
         if kind not in self._kinds:
             self._kinds[kind] = issubclass(kind, tensor_class()) or has_parts(kind)
@@ -73,33 +78,22 @@ def _of_tensor(tensor: Any) -> int:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         try:
             grad = tensor.grad if tensor.is_leaf else None
-            return crc32(b"".join(_ends_of(each) for each in (tensor, grad) if each is not None))
+            parts = (each for each in (tensor, grad) if each is not None)
+            on_host = (each.detach().cpu() if is_on_real_gpu(each) else each for each in parts)
+            return crc32(b"".join(ends_of(each, _MOST_BYTES) for each in on_host))
         except (RuntimeError, TypeError):  # it is sparse, or only wraps others
             return 0
-
-
-def _ends_of(tensor: Any) -> bytes:
-    """Straight from memory: the simulator would take a kernel of ours for one of the test's."""
-    if tensor.is_cuda and "_fastci_devices" not in sys.modules:
-        tensor = tensor.detach().cpu()
-    storage, shape = tensor.untyped_storage(), str(tuple(tensor.shape)).encode()
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    start, size = (n * tensor.element_size() for n in (tensor.storage_offset(), last + 1))
-    is_on_host = storage.device.type in ("cpu", "cuda") and storage.data_ptr()
-    if not is_on_host or not tensor.numel() or start + size > storage.nbytes():  # FSDP frees them
-        return shape
-    first, length = storage.data_ptr() + start, min(size, _MOST_BYTES)
-    ends = {first, first + size - length}
-    return b"".join([shape, *(ctypes.string_at(each, length) for each in sorted(ends))])
 
 
 @contextmanager
 def seeded() -> Iterator[None]:
     """So that a test with no seed of its own draws the base's numbers. Later tests are spared."""
     sources: list[tuple[Any, Any, Any]] = [(random.getstate, random.setstate, random.seed)]
-    if numpy := sys.modules.get("numpy"):
+    if class_in("numpy", "ndarray"):
+        numpy: Any = sys.modules["numpy"]
         sources.append((numpy.random.get_state, numpy.random.set_state, numpy.random.seed))
-    if torch := sys.modules.get("torch"):
+    if tensor_class():
+        torch: Any = sys.modules["torch"]
         gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
         generators = (torch.default_generator, *gpus)
         sources += ((each.get_state, each.set_state, each.manual_seed) for each in generators)

@@ -6,6 +6,7 @@ import os
 import sys
 
 from _fastci import tracing
+from _fastci.imports import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,7 +44,19 @@ def start(recorder: Recorder) -> None:
             for target in arguments[: _PATHS[event]]:
                 wrote(target)
 
+    def watch_saving(serialization: Any) -> None:
+        """`torch.save` opens its file in C++."""
+        writer = serialization._open_zipfile_writer_file
+        open_file = writer.__init__
+
+        def __init__(self: object, name: str) -> None:
+            wrote(name)
+            open_file(self, name)
+
+        writer.__init__ = __init__
+
     sys.addaudithook(on_audit)
+    after_import("torch.serialization", watch_saving)
 
 
 def _is_in_import_of_library(recorder: Recorder, frame: FrameType | None) -> bool:
