@@ -67,6 +67,8 @@ def test_the_projects_floor_holds_for_the_heads_coverage(checkout, options, sett
     assert (ended.status, ended.decided("run")) == (0, {"test_one"}), ended.output
 
     checkout.write({"lib/untested.py": "import os\nif os.sep:\n    A = 1\n"})
+    child = "subprocess.check_call([sys.executable, '-m', 'lib.untested'])"  # pytest-cov sees none
+    checkout.write({"test_child.py": f"import subprocess, sys\ndef test_child(): {child}"})
     total = "44.44" if settings else "57.14"  # as pytest-cov has it
     for ended in (checkout.run(), checkout.fastci("record")):
         assert (ended.status, f"Coverage is {total}%, below" in ended.output) == (1, True)

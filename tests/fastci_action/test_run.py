@@ -179,7 +179,7 @@ def test_a_heavy_test_is_shrunk_only_where_size_cannot_matter(checkout):
     assert ended.tests["test_exact"]["workload"] == {}
     assert checkout.plan("--no-prune").tests["test_fit"]["workload"]
 
-    for edit in ("total if total < 100 else 0", "total * bool(steps)"):
+    for edit in ("total if total < 100 else 0", "total * bool(steps)", "2 ** (total // width)"):
         checkout.git("checkout", "lib")
         checkout.edit("lib/fit.py", "return total", f"return {edit}")
         assert checkout.plan().tests["test_fit"]["workload"] == {}

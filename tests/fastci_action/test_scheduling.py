@@ -199,6 +199,8 @@ def test_a_parameter_that_differs_in_kind_is_not_pruned(checkout, eager):
     ended = checkout.run()
     assert (ended.status, ended.tests["test_shard[13]"]["outcome"]) == (1, "failed")
     assert len(ended.decided("pruned")) >= 3
+    checkout.edit("lib.py", "data['n'] // 4", "{20: 0}.get(data['n'], 99)")
+    assert "test_shard[20]" in checkout.plan().decided("run")
 
 
 def test_representatives_differ_in_each_way_that_all_do():
@@ -220,6 +222,7 @@ def test_representatives_differ_in_each_way_that_all_do():
             *(lambda each, n=n: each["size"] < n for n in range(-7, 120)),
             *(lambda each, t=t: each["type"] == t for t in "abc"),
             lambda each: each["size"] == 0,
+            lambda each: each["size"] < each["rate"],
             lambda each: each["rate"] == 1,
             lambda each: 0 < each["rate"] < 1,
         ]

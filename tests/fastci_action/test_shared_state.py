@@ -6,26 +6,26 @@ import sys
 import pytest
 
 LIB = """\
-import argparse, contextvars, functools, logging, os, sys, time
+import argparse, contextvars, functools, importlib, itertools, json, logging, os, threading, time
+from unittest import mock
 DEFAULTS = {"lr": 1, "betas": [9, 99]}
-ARGS = argparse.Namespace(size=1)
+TOKENIZER = {"eos_token_id": 1}
+ARGS, LOCAL, IDS = argparse.Namespace(size=1), threading.local(), itertools.count()
 PHASE = contextvars.ContextVar("phase", default="train")
-LOG = logging.getLogger("lib")
 class Model:
     layers = []
-    def __init__(self):
-        self.own = list(self.layers)
 def merged():
     found = dict(DEFAULTS)
     found.update(lr=2)
-def reordered():
-    betas = list(DEFAULTS["betas"])
-    betas.reverse()
+def padded():
+    tokenizer = dict(TOKENIZER)
+    tokenizer["eos_token_id"] = 2
 def resized():
     args = argparse.Namespace()
     args.size = 2
 def grown():
-    Model().own.append(1)
+    layers = list(Model.layers)
+    layers += [1]
 def remember(seen=[]):
     return seen
 def remembered():
@@ -37,33 +37,65 @@ def table(size):
 def filled():
     rows = list(table(2))
     rows[0] = 1
-def variable(): return 1
-def folder(): return 2
-def phase(): return 3
-def patched(): return 4
-def silenced(): return 5
-def saved(): return 6
 def trained(weights):
     weights = dict(weights)
     weights["w"] = 1
+def scaled(image):
+    image = image.copy()
+    image /= 2
+def logged(log): return 11
+def built(config): return config["n"]
+def phase(): return 12
+def local(): return 13
+def counted(): return 14
+def saved(): return 15
+def variable(): return 16
+def folder(): return 17
+def patched(): return 18
+def mocked(): return 19
+def silenced(): return 20
+def imported(): return 21
+def reloaded(): return 22
 """
 # For each function above: the edit after which it leaves state, and what a later test asserts.
-LEAKS = {
-    "merged": ("dict(DEFAULTS)", "DEFAULTS", "DEFAULTS['lr'] == 1"),
-    "reordered": ('list(DEFAULTS["betas"])', 'DEFAULTS["betas"]', "DEFAULTS['betas'][0] == 9"),
-    "resized": ("argparse.Namespace()", "ARGS", "ARGS.size == 1"),
-    "grown": ("list(self.layers)", "self.layers", "not Model.layers"),
-    "remembered": ("list(remember())", "remember()", "not remember()"),
-    "filled": ("list(table(2))", "table(2)", "table(2) == [0, 0]"),
-    "variable": ("return 1", "os.environ.update(TZ='UTC')", "'T' + 'Z' not in os.environ"),
-    "folder": ("return 2", "os.chdir('..')", "os.path.basename(os.getcwd()) == 'project'"),
-    "phase": ("return 3", "PHASE.set('eval')", "PHASE.get() == 'train'"),
-    "patched": ("return 4", "vars(time).update(ctime=lambda: '')", "time.ctime()"),
-    "silenced": ("return 5", "LOG.setLevel(50)", "LOG.isEnabledFor(30)"),
-    "saved": ("return 6", "open('latest', 'w').close()", "not os.path.exists('latest')"),
-    "trained": ("dict(weights)", "weights", "weights == {'w': 0}"),
+OF_THE_PROJECT = {
+    "merged()": ("dict(DEFAULTS)", "DEFAULTS", "DEFAULTS['lr'] == 1"),
+    "padded()": ("dict(TOKENIZER)", "TOKENIZER", "TOKENIZER['eos_token_id'] == 1"),
+    "resized()": ("argparse.Namespace()", "ARGS", "ARGS.size == 1"),
+    "grown()": ("list(Model.layers)", "Model.layers", "not Model.layers"),
+    "remembered()": ("list(remember())", "remember()", "not remember()"),
+    "filled()": ("list(table(2))", "table(2)", "table(2) == [0, 0]"),
+    "trained(weights)": ("dict(weights)", "weights", "weights == {'w': 0}"),
+    "scaled(image)": ("image.copy()", "image", "image.max() == 1"),
+    "logged(log)": ("11", "log.info()", "not log.mock_calls"),
+    "built(config)": ('config["n"]', 'config.pop("n")', "config"),
+    "phase()": ("12", "PHASE.set('eval')", "PHASE.get() == 'train'"),
+    "local()": ("13", "vars(LOCAL).__ior__({'on': 1})", "not vars(LOCAL)"),
+    "counted()": ("14", "next(IDS)", "repr(IDS) == 'count(0)'"),
+    "saved()": ("15", "open('latest', 'w').close()", "not os.path.exists('latest')"),
 }
-FIXTURE = "import pytest\n@pytest.fixture(scope='session')\ndef weights(): return {'w': 0}\n"
+OF_THE_PROCESS = {
+    "variable()": ("16", "os.environ.update(LEAKED='1')", "'LEA' + 'KED' not in os.environ"),
+    "folder()": ("17", "os.chdir('..')", "os.getcwd().endswith('project')"),
+    "patched()": ("18", "vars(time).update(ctime=lambda: '')", "time.ctime()"),
+    "mocked()": ("19", "mock.patch('json.JSONDecoder.decode').start()", "json.loads('1') == 1"),
+    "silenced()": ("20", "logging.getLogger('a').setLevel(50)", "not logging.getLogger('a').level"),
+    "imported()": ("21", "importlib.import_module('fast')", "'FA' + 'ST' not in os.environ"),
+    "reloaded()": ("22", "importlib.reload(errors)", "errors.Refused is Refused"),
+}
+FIXTURES = """\
+import pytest
+from unittest import mock
+@pytest.fixture(scope="session")
+def weights(): return {"w": 0}
+@pytest.fixture(scope="module")
+def image(): return __import__("numpy").ones((3, 224, 224))
+@pytest.fixture(scope="module")
+def log(): return mock.Mock()
+def pytest_generate_tests(metafunc, config={"n": 1}):
+    if "config" in metafunc.fixturenames:
+        metafunc.parametrize("config", [config], ids=[pytest.HIDDEN_PARAM])
+"""
 
 
 def failed(ended):
@@ -76,38 +108,128 @@ def failed_under_pytest():
     return {line.split()[1].partition("::")[2] for line in lines if line.startswith("FAILED")}
 
 
-def test_a_change_that_begins_to_leave_state_runs_those_that_can_see_it(checkout, monkeypatch):
-    monkeypatch.delenv("TZ", raising=False)
-    arguments = {name: "weights" * (name == "trained") for name in LEAKS}
-    writers = (f"def test_{name}({a}): {name}({a})\n" for name, a in arguments.items())
-    readers = (
-        f"def test_sees_{name}({a}): assert {LEAKS[name][2]}\n" for name, a in arguments.items()
-    )
-    start = "import os, time\nfrom lib import *\n"
+def recorded_with(checkout, leaks):
+    writers = (f"def test_{call}: {call}\n" for call in leaks)
+    readers = (f"def test_sees_{call}: assert {leaks[call][2]}\n" for call in leaks)
+    tests = "from lib import *\nfrom errors import Refused\ndef test_earlier(): pass\n"
     checkout.record(
         {
             "pyproject.toml": "[tool.fastci]\nconfirm = false\n",
-            "conftest.py": FIXTURE,
-            "lib.py": LIB,
-            "test_0.py": "def test_earlier(): pass\n",
-            "test_a.py": start + "".join(writers),
-            "test_b.py": start + "".join(readers) + "def test_bystander(): pass\n",
+            "conftest.py": FIXTURES,
+            "errors.py": "class Refused(Exception): pass",
+            "fast.py": "import os\nos.environ['FAST'] = '1'",
+            "lib.py": "import errors\n" + LIB,
+            "test_m.py": "".join([tests, *writers, *readers, "def test_bystander(): pass\n"]),
         }
     )
-    for name, (old, new, _) in LEAKS.items():
+
+
+def seeing(calls):
+    return {f"test_sees_{call.partition('(')[0]}" for call in calls}
+
+
+def test_a_change_that_begins_to_leave_state_runs_those_that_can_see_it(checkout):
+    recorded_with(checkout, OF_THE_PROJECT)
+    for old, new, _ in OF_THE_PROJECT.values():
+        checkout.edit("lib.py", old, new)
+    ended = checkout.run()
+    assert failed(ended) == seeing(OF_THE_PROJECT)
+    assert "test_earlier" in ended.decided("unaffected")
+
+
+def test_all_later_tests_can_see_the_state_of_the_process(checkout):
+    recorded_with(checkout, OF_THE_PROCESS)
+    for call, (old, new, _) in OF_THE_PROCESS.items():
         checkout.edit("lib.py", old, new)
         ended = checkout.run()
-        assert (ended.status, failed(ended)) == (1, {f"test_sees_{name}"}), name
-        assert "test_earlier" in ended.decided("unaffected")
-        is_of_process = name in ("variable", "folder", "patched")
-        assert ("test_bystander" in ended.decided("run")) == is_of_process, name
+        assert failed(ended) == seeing([call])
+        assert ended.decided("unaffected") >= {"test_earlier"}
+        assert "test_bystander" in ended.decided("run"), call
+        checkout.git("checkout", ".")
+
+
+def test_a_test_runs_after_those_that_prepared_its_way(checkout):
+    library = """\
+        import os
+        _GROUP, _cache, NAMES, SETTINGS, OPEN = None, {}, {}, {"mode": 1}, {}
+        class Store:
+            def __init__(self): self.rows = {}
+            def get(self, key):
+                if key in self.rows:
+                    return "hit"
+                self.rows[key] = key
+        result_cache = Store()
+        def init():
+            global _GROUP
+            if _GROUP:
+                return "again"
+            _GROUP = [1]
+        def get(key):
+            if key in _cache:
+                return "known"
+            _cache[key] = key
+        def names(): return [str(name) for name in NAMES]
+        def size(): return 4
+        """
+    first = """\
+        import pytest
+        from lib import *
+        def test_inits(): init()
+        def test_fills(): get(1)
+        def test_registers(): NAMES[3] = 3
+        def test_configures(): SETTINGS["mode"] = 2
+        def test_opens(): OPEN["file"] = 1
+        def test_closes(): OPEN.pop("file")
+        @pytest.mark.xfail
+        def test_leaks(): os.environ["SIZE"] = "2"; assert False
+        """
+    later = """\
+        from lib import *
+        def test_init(): init()
+        def test_get(): get(1)
+        def test_names(): names()
+        def test_size(): assert size() == 4
+        """
+    store = "import lib\ndef test_miss(): lib.result_cache.get(1)\ndef test_hit(): lib.result_cache.get(1)"
+    closed = "import lib\ndef test_closed(): assert not lib.OPEN"
+    files = {"test_a.py": first, "test_b.py": later, "test_c.py": closed, "test_store.py": store}
+    checkout.record(
+        {"lib.py": library, "pyproject.toml": "[tool.fastci]\nconfirm = false", **files}
+    )
+    edits = {'"again"': "1 / 0", '"known"': "1 / 0", "str(name)": "name.lower()"}
+    for old, new in {**edits, "return 4": "return int(os.getenv('SIZE', 4))"}.items():
+        checkout.edit("lib.py", old, new)
+    checkout.write({"test_new.py": "import lib\ndef test_new(): assert lib.SETTINGS['mode'] == 1"})
+    assert failed(checkout.run()) == failed_under_pytest() != set()
+
+    for path, old, new, broken in [
+        ("lib.py", '"hit"', "1 / 0", "test_hit"),
+        ("test_a.py", "def test_closes", "@pytest.mark.skip\ndef test_closes", "test_closed"),
+    ]:
         checkout.git("checkout", ".")
         checkout.git("clean", "--force")
+        checkout.edit(path, old, new)
+        assert failed(checkout.run()) == {broken}
+
+
+def test_a_teardown_that_checks_all_its_tests_is_no_failure_of_a_part(checkout):
+    tests = """\
+        import lib, pytest
+        @pytest.fixture(scope="session")
+        def seen():
+            yield (names := set())
+            assert names == {"a", "b"}
+        def test_a(seen): seen.add(lib.name())
+        def test_b(seen): seen.add("b")
+        """
+    checkout.record({"lib.py": "def name(): return 'a'", "test_m.py": tests})
+    checkout.edit("lib.py", "'a'", "'A'.lower()")
+    assert checkout.run().status == 0
 
 
 def test_what_the_base_left_too_runs_nothing_more(checkout):
     library = """\
-        import functools, os, tempfile
+        import functools, os, tempfile, uuid
         CALLS, LOG, MODE = [0], [], {"type": "a"}
         @functools.cache
         def table(size): return [0] * size
@@ -115,6 +237,7 @@ def test_what_the_base_left_too_runs_nothing_more(checkout):
             CALLS[0] += 1
             LOG.append("worked")
             MODE["type"] = "b"
+            os.environ["RUN"] = str(uuid.uuid4())
             os.environ["SCRATCH"] = tempfile.gettempdir() + f"/{os.getpid()}"
             return table(size)
         def one(): return 1
@@ -187,11 +310,11 @@ def test_a_file_that_one_test_saves_and_another_loads(checkout):
     tests = """\
         import lib, pathlib, pytest
         @pytest.fixture(scope="session")
-        def folder(tmp_path_factory): return tmp_path_factory.mktemp("shared")
+        def folder(tmp_path_factory): return str(tmp_path_factory.mktemp("shared"))
         def test_save(): pathlib.Path("out.txt").write_text(lib.text())
         def test_load(): assert pathlib.Path("out.txt").read_text() == "a"
-        def test_save_apart(folder): (folder / "out").write_text(lib.text())
-        def test_load_apart(folder): assert (folder / "out").read_text() == "a"
+        def test_save_apart(folder): pathlib.Path(folder, "out").write_text(lib.text())
+        def test_load_apart(folder): assert pathlib.Path(folder, "out").read_text() == "a"
         """
     checkout.record(
         {".gitignore": "out.txt", "lib.py": "def text(): return 'a'", "test_m.py": tests}
@@ -227,15 +350,20 @@ def test_watching_runs_no_code_of_the_projects_and_keeps_nothing_alive(checkout)
         class Table(dict):
             items = keys = values = __len__ = __iter__ = Touchy._refuse
         class Buffer: pass
+        class Unhashable(type):
+            def __eq__(self, other): return self is other
         TOUCHY, TABLE, HELD = Touchy(), Table({Touchy(): Touchy()}), [[Buffer()]]
         HELD.append(HELD)
         """
     tests = """\
-        import lib, weakref
+        import lib, sys, weakref
+        from unittest import mock
+        sys.modules["torch"] = sys.modules["numpy"] = mock.MagicMock()
         def test_changes(): lib.TOUCHY.size = lib.TABLE["size"] = 10 ** 5000
+        def test_odd_class(): lib.ODD = lib.Unhashable("Odd", (), {})()
         def test_frees():
             buffer = weakref.ref(lib.HELD[0][0])
             del lib.HELD[0]
             assert buffer() is None
         """
-    assert "2 passed" in checkout.record({"lib.py": library, "test_m.py": tests}).output
+    assert "3 passed" in checkout.record({"lib.py": library, "test_m.py": tests}).output

@@ -47,7 +47,10 @@ def test_simulation_only_adds(checkout):
                         return "cuda"
                     return "cpu"
                 def fits(x):
-                    return True if x.is_cuda else 1
+                    is_there = x.device.type != "cpu" and torch.cuda.is_available()
+                    return True if is_there else 1
+                def zero():
+                    return torch.zeros(1)
                 class Scale(torch.autograd.Function):
                     @staticmethod
                     def forward(ctx, x):
@@ -78,6 +81,7 @@ def test_simulation_only_adds(checkout):
                     if has_gpu: pytest.skip("CPU only")
                     if one() == 2: torch.ones(1).cuda()
                 """,
+            "test_plain.py": "from lib.m import zero\ndef test_zero(): assert zero() == 0",
             "test_cpu.py": """\
                 import torch
                 from lib.m import one
@@ -91,9 +95,13 @@ def test_simulation_only_adds(checkout):
     checkout.edit("lib/m.py", "gradient * 2", "gradient * 3")
     checkout.edit("lib/m.py", 'return "cpu"', 'return "no such"')
     checkout.edit("lib/m.py", "else 1", "else 0")
+    checkout.edit("lib/m.py", "torch.zeros(1)", "torch.zeros(1).cuda()")
+    amp = "import torch\ndef half():\n    if torch.cuda.is_available():\n        return 1\n    return torch.mistyped"
+    checkout.write({"lib/amp.py": amp})
     new = """\
         import pytest, torch
         device = "cuda" if torch.cuda.is_available() else "cpu"
+        def test_half(): assert __import__("lib.amp").amp.half()
         def test_mixes(): torch.ones(2, device=device) + torch.ones(2)
         @pytest.mark.skipif(device == "cpu", reason="GPU only")
         def test_number(): torch.testing.assert_close(torch.ones(1).cuda(), torch.zeros(1).cuda())
@@ -109,6 +117,8 @@ def test_simulation_only_adds(checkout):
         "test_skips": ("passed", False),
         "test_either": ("failed", False),
         "test_asks": ("failed", False),
+        "test_zero": ("failed", False),
+        "test_half": ("failed", False),
         "test_mixes": ("failed", True),
         "test_number": ("failed", True),
         "test_it": ("passed", False),
@@ -121,7 +131,7 @@ def test_simulation_only_adds(checkout):
     assert tests["test_either"]["command"].startswith("python -m pytest")
     (checkout.root / "test_broken.py").unlink()
     recorded = checkout.fastci("record", "--no-reduce")
-    assert (recorded.status, "7 failed" in recorded.output) == (1, True), recorded.output
+    assert (recorded.status, "8 failed" in recorded.output) == (1, True), recorded.output
 
 
 def test_without_a_compiler_no_gpu_test_skips_in_silence(checkout, monkeypatch, tmp_path):
