@@ -29,6 +29,15 @@ _GIVE_NO_COPY = {"get", "items", "setdefault", "values"}
 _LONGEST_STRING = 2000  # that is searched for names
 _QUOTED = re.compile(r"[\w-]*(?:[.:]+[\w-]+)+")
 _LARGEST_COUNT = 4  # a larger integer is more likely a size than an index or a power
+_MAKE_CONSTANTS = {
+    "NewType",
+    "ParamSpec",
+    "TypeVar",
+    "compile",
+    "frozenset",
+    "namedtuple",
+    "object",
+}
 _PLAIN_DECORATORS = {"classmethod", "property", "staticmethod"}
 
 
@@ -207,7 +216,8 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "dynamic": sorted(dynamic),
         "strings": sorted(strings),
         "makes_object": isinstance(node, (ast.Assign, ast.AnnAssign))
-        and any(isinstance(each, _OBJECTS) for each in nodes),
+        and any(isinstance(each, _OBJECTS) for each in nodes)
+        and _dotted(getattr(node.value, "func", node)).rpartition(".")[2] not in _MAKE_CONSTANTS,
         "is_choice": isinstance(node, (ast.If, ast.While)),
         "has_sides": any(isinstance(each, (ast.IfExp, ast.BoolOp)) for each in nodes),
         "integers": sorted({each.value for each in nodes if _is_small_integer(each)}),
