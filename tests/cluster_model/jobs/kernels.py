@@ -131,6 +131,14 @@ def shapes_and_options_that_cuda_lacks_are_refused():
         torch._int_mm(*[ones(8, 8, dtype=torch.int8)] * 2)
     with refused("not implemented for 'Bool'"):
         ones(2, dtype=torch.bool).scatter_reduce(0, whole(2), ones(2, dtype=torch.bool), "amax")
+    with refused("\"fused_dropout\" not implemented for 'ComplexFloat'"):
+        F.dropout(ones(2, dtype=torch.cfloat))
+    with refused("\"embedding_renorm_cuda_\" not implemented for 'ComplexFloat'"):
+        F.embedding(whole(1), ones(2, 2, dtype=torch.cfloat), max_norm=1)
+    table = ones(2, 2, dtype=BF16).requires_grad_()
+    F.embedding_bag(whole(1, 2), table, mode="sum").sum().backward()
+    with refused("\"embedding_bag_backward_cuda_max\" not implemented for 'BFloat16'"):
+        F.embedding_bag(whole(1, 2), table, mode="max").sum().backward()
     with refused("other than `gels` is not supported on CUDA"):
         torch.linalg.lstsq(ones(2, 2), ones(2, 2), driver="gelsd")
 
@@ -141,6 +149,8 @@ def a_nondeterministic_kernel_is_refused_on_request():
     scores = ones(1, 2, 4, 4).requires_grad_()
     with refused("adaptive_avg_pool2d_backward_cuda does not have a deterministic"):
         F.adaptive_avg_pool2d(scores, 2).sum().backward()
+    with refused("embedding_bag_backward_cuda_max does not have a deterministic"):
+        F.embedding_bag(whole(1, 2), scores[0, 0], mode="max").sum().backward()
     with refused("nll_loss2d_forward_out_cuda_template does not have a deterministic"):
         F.cross_entropy(scores, whole(1, 4, 4))
     assert F.cross_entropy(scores, whole(1, 4, 4), reduction="none").shape == (1, 4, 4)

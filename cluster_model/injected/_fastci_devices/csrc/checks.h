@@ -76,6 +76,33 @@ inline void check_median(const OperatorHandle& op, Stack*) {
   alert_if(op.schema().overload_name() == "dim_values", "median CUDA with indices output");
 }
 
+inline void check_floating(const Tensor& tensor, const char* kernel) {
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_floating_point() || is_in_compiled_graph, '"', kernel,
+                              "\" not implemented for '", tensor.scalar_type(), "'");
+}
+
+// (input, p, train)
+inline void check_dropout(const OperatorHandle& op, Stack* stack) {
+  auto arguments = arguments_of(op, stack);
+  auto& input = arguments[0].toTensor();
+  if (input.numel() && arguments[1].toDouble() != 1 && arguments[2].toOptional<bool>().value_or(true))
+    check_floating(input, "fused_dropout");
+}
+
+inline void check_embedding_renorm(const OperatorHandle& op, Stack* stack) {
+  check_floating(arguments_of(op, stack)->toTensor(), "embedding_renorm_cuda_");
+}
+
+// (grad, ..., mode)
+inline void check_embedding_bag_backward(const OperatorHandle& op, Stack* stack) {
+  constexpr int max_mode = 2;
+  auto arguments = arguments_of(op, stack);
+  if (arguments[*op.schema().argumentIndexWithName("mode")].toInt() != max_mode) return;
+  alert_if(true, "embedding_bag_backward_cuda_max");
+  TORCH_CHECK_NOT_IMPLEMENTED(arguments[0].toTensor().dtype() != kBFloat16,
+                              "\"embedding_bag_backward_cuda_max\" not implemented for 'BFloat16'");
+}
+
 // (self, dim, normalization), and for _fft_c2r the size of the last dimension
 inline void check_fft(const OperatorHandle& op, Stack* stack) {
   auto arguments = arguments_of(op, stack);
@@ -117,6 +144,10 @@ inline Kernel* check_for(const std::string& name) {
   if (name == "aten::bincount") return check_bincount;
   if (name == "aten::median" || name == "aten::nanmedian") return check_median;
   if (name.starts_with("aten::_fft_")) return check_fft;
+  if (name == "aten::native_dropout") return check_dropout;
+  if (name == "aten::embedding_renorm_") return check_embedding_renorm;
+  if (name == "aten::_embedding_bag_backward" || name == "aten::_embedding_bag_dense_backward")
+    return check_embedding_bag_backward;
   if (name == "aten::_int_mm") return check_int_mm;
   if (name == "aten::linalg_lstsq") return check_lstsq;
   return nullptr;
