@@ -2,7 +2,7 @@ import pytest
 
 from cluster_model import DeviceUse
 
-JOB = "devices kernels"
+JOB = "devices kernels gpu_only"
 
 
 def test_it_behaves_as_on_a_gpu(job, scenario):

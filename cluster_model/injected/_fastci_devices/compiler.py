@@ -1,6 +1,7 @@
 """Compiles `csrc`, the devices against the torch of this interpreter, on first use."""
 
 import fcntl
+import hashlib
 import os
 import shlex
 import shutil
@@ -16,9 +17,13 @@ class CannotCompile(RuntimeError):
     """The message says what to do."""
 
 
+class SourceRejected(Exception):
+    """The message is the compiler's."""
+
+
 def library_path() -> Path:
     folder = os.path.dirname(torch.__file__)
-    return _built(
+    return _built_from_csrc(
         Path(settings.CACHE, f"{identity.library_name(folder)}.so"),
         *torch_private.compiler_flags(),
         *[f"-I{folder}/include", f"{identity.SOURCES}/library.cpp"],
@@ -29,7 +34,7 @@ def library_path() -> Path:
 def build_nvml() -> None:
     texts = ("NAME", "DRIVER_VERSION", "UUID_FORMAT", "BUS_FORMAT")
     major, minor = map(int, card.CUDA_VERSION.split("."))
-    _built(
+    _built_from_csrc(
         Path(settings.CACHE, identity.nvml_folder_name(), "libnvidia-ml.so.1"),
         *(f'-D{name}="{getattr(card, name)}"' for name in texts),
         *[f"-DMEMORY={card.MEMORY}ULL", f"-DCUDA_VERSION={major * 1000 + minor * 10}"],
@@ -37,7 +42,25 @@ def build_nvml() -> None:
     )
 
 
-def _built(path: Path, *arguments: str) -> Path:
+def kernel_path(source: str) -> Path:
+    """A library made from a project's own C++."""
+    digest = hashlib.sha256(source.encode()).hexdigest()[:32]
+    path = Path(settings.CACHE, f"kernels-{os.uname().machine}", f"{digest}.so")
+    return _built(path, "-fwrapv", "-Wl,-z,defs,-Bsymbolic", "-xc++", "-", source=source)
+
+
+def _built_from_csrc(path: Path, *arguments: str) -> Path:
+    try:
+        return _built(path, *arguments)
+    except SourceRejected as error:
+        raise CannotCompile(
+            f"{_find_compiler()[0]} cannot compile simulated GPUs for torch {torch.__version__}. "
+            "Use torch 2.7 to 2.14 and a C++20 compiler (g++ 11 or later), or pass --cluster off."
+            f"\n{error}"
+        ) from None
+
+
+def _built(path: Path, *arguments: str, source: str = "") -> Path:
     if path.exists():
         return path
     try:
@@ -45,7 +68,7 @@ def _built(path: Path, *arguments: str) -> Path:
         with open(path.with_suffix(".lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # ranks arrive together, and one compiles
             if not path.exists():
-                _compile(*arguments, "-o", str(path.with_suffix(".tmp")))
+                _compile(*arguments, "-o", str(path.with_suffix(".tmp")), source=source)
                 path.with_suffix(".tmp").rename(path)
     except OSError as error:
         raise CannotCompile(
@@ -55,21 +78,17 @@ def _built(path: Path, *arguments: str) -> Path:
     return path
 
 
-def _compile(*arguments: str) -> None:
+def _compile(*arguments: str, source: str) -> None:
     command = [
         *_find_compiler(),
         *["-std=c++20", "-O1", "-w", "-shared", "-fPIC", "-s", "-fvisibility-inlines-hidden"],
         *arguments,
     ]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
     if done.returncode:
         lines = done.stderr.splitlines()
         errors = [line for line in lines if "error" in line] or lines
-        raise CannotCompile(
-            f"{command[0]} cannot compile simulated GPUs for torch {torch.__version__}. Use torch "
-            "2.7 to 2.14 and a C++20 compiler (g++ 11 or later), or pass --cluster off.\n"
-            + "\n".join(errors[:5])
-        )
+        raise SourceRejected("\n".join(errors[:5]))
 
 
 def _find_compiler() -> list[str]:

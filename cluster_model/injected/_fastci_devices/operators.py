@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from _fastci_devices import torch_private
 
 _aten: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
 
@@ -30,10 +34,25 @@ def install() -> None:
     if hasattr(torch.ops.aten.mm, "dtype"):
         kernels["mm.dtype"] = kernels["bmm.dtype"] = _multiply
         kernels["addmm.dtype"] = kernels["baddbmm.dtype"] = _multiply_and_add
+    for kind in "flash_attention", "efficient_attention":
+        for name in f"{kind}_forward", f"scaled_dot_product_{kind}":
+            for each in name, f"{name.removesuffix('_forward')}_backward":
+                kernels[f"_{each}"] = partial(_attend, each)
+    torch_private.hide_from_dynamo(_run)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that these displace a CUDA wheel's own
         for name, kernel in kernels.items():
-            _aten.impl(name, kernel, "CUDA")
+            _aten.impl(name, partial(_run, kernel), "CUDA")
+
+
+def _run(kernel: Callable[..., object], *arguments: object, **options: object) -> object:
+    with torch_private.as_kernel():
+        return kernel(*arguments, **options)
+
+
+def _attend(name: str, *arguments: object, **options: object) -> object:
+    kernels = import_module("_fastci_devices.attention_kernels")  # few processes need it
+    return getattr(kernels, name)(*arguments, **options)
 
 
 # Products of half-precision matrices, with a float32 result.

@@ -28,6 +28,10 @@ def compiler_flags() -> list[str]:
     return [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
 
 
+def efficient_attention_shares_heads() -> bool:
+    return bool(torch.__version__ >= "2.14.0a0")
+
+
 @contextmanager
 def plain_tensors() -> Iterator[None]:
     """Keeps tensor subclasses and the user's modes out of what the simulator computes."""
@@ -36,6 +40,13 @@ def plain_tensors() -> Iterator[None]:
         _C._DisableTorchDispatch(),
         _C._AutoDispatchBelowADInplaceOrView(),
     ):
+        yield
+
+
+@contextmanager
+def as_kernel() -> Iterator[None]:
+    """Autocast does not reach inside a kernel, either."""
+    with plain_tensors(), _C._DisableAutocast():
         yield
 
 
@@ -88,8 +99,8 @@ def replace_cuda_runtime(
     def current_stream(index: int) -> tuple[int, int, int]:
         return _C._accelerator_getStream(index).stream_id, index, _CUDA_TYPE
 
-    def refuse_jiterator(*_: object) -> None:
-        raise NotImplementedError("This needs a real GPU: a jiterator's kernel is CUDA source")
+    def launch_jiterator(*arguments: object) -> object:
+        return import_module("_fastci_devices.jiterator").launch(*arguments)
 
     stand_ins: dict[str, Callable[..., object]] = {
         "init": initialise,
@@ -110,7 +121,7 @@ def replace_cuda_runtime(
         "hostMemoryStats": dict,
         "getAllocatorBackend": lambda: "native",
         "getArchFlags": lambda: "sm_80",
-        "jiterator_compile_and_launch_kernel": refuse_jiterator,
+        "jiterator_compile_and_launch_kernel": launch_jiterator,
         "emptyCache": nothing,
         "ipc_collect": nothing,
         "clearCublasWorkspaces": nothing,

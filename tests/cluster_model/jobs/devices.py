@@ -152,8 +152,6 @@ def a_kernel_that_only_a_gpu_has_says_so():
     with pytest.raises(NotImplementedError, match="needs a real GPU"):
         torch.cuda.CUDAGraph()
     with pytest.raises(NotImplementedError, match="needs a real GPU"):
-        torch.cuda.jiterator._create_jit_fn("template <class T> T f(T x) { return x; }")(random())
-    with pytest.raises(NotImplementedError, match="needs a real GPU"):
         importlib.import_module("torch.utils.cpp_extension").load("fused", ["fused.cu"])
 
 
