@@ -47,6 +47,11 @@ class Readers:
         found = flow.finish()
         return self._evidence.tests if found.everything else found.reasons
 
+    def sets_for_itself(self, test: str, state: State) -> bool:
+        """Such as MASTER_PORT, so that it does not matter what an earlier test left there."""
+        uses = self._evidence.uses[f"<set> {state.name}"] if state.name[0] == "$" else ()
+        return any(use.actor == Actor("test", test) for use in uses)
+
     def may_begin_to_read(self, state: State, reasons: Iterable[Reason]) -> bool:
         """Whether the edits that reach a test lead to code that names the state."""
         return any(_word(state) in self._words_of(each.cause) for each in reasons if each.cause)
@@ -54,7 +59,8 @@ class Readers:
     def is_named_around(self, state: State, reasons: Iterable[Reason]) -> bool:
         """Whether an edited function names it, as one with a path for a cache's hits does."""
         edits = (each.cause.edit for each in reasons if each.cause and each.cause.edit)
-        functions = {edit.place.function for edit in edits if edit.place.function}
+        places = (place for edit in edits for place in (*edit.old, *edit.new))
+        functions = {place.function for place in places if place.function}
         return any(
             each.mentions(_word(state)) for function in functions for each in function.walk()
         )

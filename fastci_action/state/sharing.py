@@ -43,8 +43,9 @@ class Sharing:
             if not state.is_cache and (
                 writers := self._timeline.writers_of(state) & running.keys()
             ):
-                together = writers.union(t for t in running if self._can_see(t, state, running))
-                bound |= together if len(together) > 1 else set()
+                seeing = (test for test in running if self._can_see(test, state, running))
+                readers = {t for t in seeing if not self._is_independent(t, state, running)}
+                bound |= writers | readers if readers and len(writers | readers) > 1 else set()
         return frozenset(bound)
 
     def predecessors(self, selected: Selected) -> dict[str, Reason]:
@@ -86,6 +87,8 @@ class Sharing:
             return False  # it sets that fixture up itself
         if state.name.startswith(FILE):
             return test in self._readers_alone(state)
+        if self._is_independent(test, state, selected):
+            return False
         own = (each for each in known.leftovers if each.before) if known else ()
         if (state, write.left.slot) in ((State(e.path, e.name), e.slot) for e in own):
             return not state.is_cache  # it puts that back, or goes on from there
@@ -97,6 +100,12 @@ class Sharing:
         if self._readers.is_named_around(state, reasons):
             return True
         return not state.is_cache and self._readers.may_begin_to_read(state, reasons)
+
+    def _is_independent(self, test: str, state: State, selected: Selected) -> bool:
+        """Unless the change is to the code that sets it."""
+        assert self._readers
+        is_own = self._readers.sets_for_itself(test, state)
+        return is_own and not self._readers.is_named_around(state, selected[test])
 
     def _can_see(self, test: str, state: State, selected: Selected) -> bool:
         assert self._readers

@@ -9,7 +9,9 @@ from fastci_action.evidence.footprints import Footprint
 from fastci_action.evidence.model import Case, Leftover, Recording
 
 FILE, FIXTURE, PARAMETERS, _IMPORT = "<file> ", "<fixture> ", "<parameters> ", "<import> "
-_OF_TOOLS = re.compile(r"(^|/)\.(git|fastci|hypothesis|coverage|benchmarks|venv|inline|\w+_cache)")
+_NO_DATA = re.compile(
+    r"^<|(^|/)\.(git|fastci|hypothesis|coverage|benchmarks|venv|inline|\w+_cache)"
+)
 
 
 class State(NamedTuple):
@@ -45,7 +47,7 @@ Slot = tuple[State, int]
 
 def files_written(footprint: Footprint | None) -> tuple[Leftover, ...]:
     paths = (path for path, how in footprint.lines if how == "wrote") if footprint else ()
-    return tuple(Leftover("", FILE + path, 0, 0, 0) for path in paths if not _OF_TOOLS.search(path))
+    return tuple(Leftover("", FILE + path, 0, 0, 0) for path in paths if not _NO_DATA.search(path))
 
 
 def _slot(left: Leftover) -> Slot:

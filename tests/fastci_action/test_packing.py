@@ -1,6 +1,5 @@
 """Tests side by side on real GPUs, for which simulated ones stand in without FastCI's knowledge."""
 
-import json
 import os
 import random
 import sys
@@ -53,12 +52,12 @@ def test_each_test_gets_the_gpus_that_it_used(checkout, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3")
     cluster_model.prepare(sys.executable, os.environ)
     test = """\
-        import json, os, torch
+        import os, torch
         from lib import one
         def test_%s():
             assert torch.cuda.device_count() >= %d
             assert torch.ones(1, device=%d) == one()
-            json.dump(os.environ["CUDA_VISIBLE_DEVICES"].split(","), open(os.path.abspath("../%s"), "w"))
+            print(os.environ["CUDA_VISIBLE_DEVICES"], file=open(os.path.abspath("../%s"), "a"))
         """
     shapes = {"small": (1, 0), "wide": (2, 1), "fussy": (4, 0)}
     with cluster_model.Cluster(4, checkout.root) as cluster:
@@ -75,5 +74,6 @@ def test_each_test_gets_the_gpus_that_it_used(checkout, monkeypatch):
         checkout.edit("lib.py", "1", "2 - 1")
         ended = checkout.run("--cluster=off")
     assert ended.status == 0, ended.output
-    small, wide, fussy = (json.loads((checkout.root.parent / name).read_text()) for name in shapes)
+    first_runs = ((checkout.root.parent / name).read_text().split()[1] for name in shapes)
+    small, wide, fussy = (each.split(",") for each in first_runs)  # after the recording's
     assert (len(small), len(wide), len(fussy), len({*small, *wide})) == (1, 2, 4, 3)

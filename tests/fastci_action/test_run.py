@@ -110,6 +110,7 @@ def test_coverage_equals_that_of_a_full_run(checkout, arithmetic):
             "lib/ops.py": {"base_percent": 100, "head_percent": 83.33, "patch_percent": 50},
         },
         "lines": None,
+        "floor": None,
     }
 
 
@@ -318,14 +319,13 @@ def test_a_mode_or_a_link_is_a_change(checkout):
 
 def test_a_planned_test_without_a_result_fails_the_run(checkout, arithmetic):
     hook = """\
-        import os
+        import sys
         def pytest_collection_modifyitems(items):
-            if os.path.exists("../drop"):
+            if sys.modules["lib.ops"].negate.__code__.co_consts[-1] == 0:
                 items.clear()
         """
     checkout.record({**arithmetic, "conftest.py": hook})
     checkout.edit("lib/ops.py", "-x", "0 - x")
-    checkout.write({"../drop": ""})
     ended = checkout.run()
     assert (ended.status, ended.tests["test_negate"]["outcome"]) == (1, "missing")
 

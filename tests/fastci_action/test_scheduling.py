@@ -245,8 +245,8 @@ def test_tests_share_cores_unless_they_may_collide(checkout, monkeypatch):
     monkeypatch.setattr(packing, "pack", lambda *given: pack(*given[:-1], startup=1e-6))
     bodies = {
         "free": "pass",
-        "port": "os.putenv('MASTER_PORT', '29500')",
-        "same_port": "os.putenv('MASTER_PORT', '29500')",
+        "port": "os.environ['MASTER_PORT'] = '29500'",
+        "same_port": "os.environ['MASTER_PORT'] = '29500'",
         "writer": "open('../shared', 'w').close()",
     }
     test = "def test_%s():\n    %s\n    time.sleep(0.05)\n    open(os.path.abspath('../%s'), 'w').write(str(one() * os.getpid()))\n"

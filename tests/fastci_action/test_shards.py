@@ -248,8 +248,8 @@ def test_a_test_parted_from_its_predecessor_is_not_recorded_as_failing(
 ):
     tests = """\
         import os, lib
-        def test_a(): os.environ["ready"] = "1"
-        def test_b(): assert lib.one() and os.environ["ready"]
+        def test_a(): os.umask(0o123)
+        def test_b(): assert lib.one() and os.umask(0) == 0o123
         """
     checkout.commit({"test_m.py": tests, "lib.py": "def one():\n    return 1"})
     if is_sharded:

@@ -16,7 +16,7 @@ _LARGEST = 1 << 62
 
 
 def inputs_of(parameters: dict[str, Any], function: Any, test: str) -> dict[str, float | str]:
-    """Its parameters, and the literals in its body, such as those that it hands to a helper."""
+    """Its parameters, and the literals that `function` hands to a helper."""
     constants = function.__code__.co_consts if function else ()
     literals = [each for each in constants if each is not None and each is not function.__doc__]
     named = {**parameters, **{f"#{n}": each for n, each in enumerate(literals)}}

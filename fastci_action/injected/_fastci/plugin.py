@@ -248,7 +248,9 @@ class _Leader(_Session):
         if self.request["find_knobs"] is None:  # it is no recording
             return None
         with tracing.paused():
-            return inputs_of(parameters_of(item), function_of(item), item.nodeid)
+            # Tests with checks of their own are equivalent only if they are one function.
+            function = function_of(item) if descriptions.lines_that_only_delegate(item) else None
+            return inputs_of(parameters_of(item), function, item.nodeid)
 
     def note_definition(self, item: pytest.Item) -> None:
         """A test depends on its own `def`, also when it is skipped and never called."""

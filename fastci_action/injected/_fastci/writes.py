@@ -1,4 +1,4 @@
-"""Notes the files that a process writes in the repository, and the variables that libraries set."""
+"""Notes the files that a process writes in the repository, and the variables that it sets."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 set_by_libraries: set[str] = set()  # as "$NAME", while they were imported
 
+_OF_PYTHON = ("__pycache__", ".pytest_cache", "pytest-cache-files-")
 _PATHS = {"os.mkdir": 1, "os.remove": 1, "os.rename": 2, "os.rmdir": 1, "os.truncate": 1}
 _AUDITED = {"exec", "open", "os.putenv", *_PATHS}
 
@@ -25,7 +26,7 @@ def start(recorder: Recorder) -> None:
     def wrote(target: Any) -> None:
         if isinstance(target, (str, bytes, os.PathLike)):
             name = os.fsdecode(target)
-            is_data = "\0" not in name and "__pycache__" not in name
+            is_data = "\0" not in name and not any(part in name for part in _OF_PYTHON)
             if is_data and (path := recorder.paths.relative(name)):
                 recorder.note("wrote", path)
 
@@ -38,8 +39,11 @@ def start(recorder: Recorder) -> None:
             if arguments[2] & os.O_ACCMODE != os.O_RDONLY:
                 wrote(arguments[0])
         elif event == "os.putenv":
-            if _is_in_import_of_library(recorder, sys._getframe()):
-                set_by_libraries.add(f"${os.fsdecode(arguments[0])}")
+            name, caller = os.fsdecode(arguments[0]), sys._getframe()
+            if _is_in_import_of_library(recorder, caller):
+                set_by_libraries.add(f"${name}")
+            elif not recorder.is_for_coverage and not _is_restoring(caller):
+                recorder.note("wrote", f"<set> ${name}")
         elif event == "os.truncate" or arguments[-1] == -1:  # or it is relative to a descriptor
             for target in arguments[: _PATHS[event]]:
                 wrote(target)
@@ -65,3 +69,10 @@ def _is_in_import_of_library(recorder: Recorder, frame: FrameType | None) -> boo
             return True
         frame = frame.f_back
     return False
+
+
+def _is_restoring(frame: FrameType | None) -> bool:
+    """`os.environ.update` is how a copy of all variables is put back."""
+    while frame and frame.f_code.co_name in ("on_audit", "guarded_putenv", "__setitem__"):
+        frame = frame.f_back
+    return bool(frame and frame.f_code.co_name == "update")
