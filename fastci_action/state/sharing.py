@@ -26,6 +26,7 @@ class Sharing:
         self._timeline = Timeline(cases, found.recordings, resident)
         self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
         self._sought: set[Cause] = set()
+        self._preparing: set[str] = set()  # those that run only for what they leave
         self._readers = Readers(evidence, revision) if evidence and revision else None
 
     def complete(self, selected: dict[str, list[Reason]]) -> frozenset[str]:
@@ -37,7 +38,9 @@ class Sharing:
         running = {test: each for test, each in selected.items() if each[0].kind != "stuck"}
         bound: set[str] = set()
         for writer, (test, state) in self._needs(running).items():
-            running[writer] = selected[writer] = selected.get(writer) or [_leaves(state, test)]
+            if writer not in selected:
+                running[writer] = selected[writer] = [_leaves(state, test)]
+                self._preparing.add(writer)
             bound |= {writer, test}
         for state in self._timeline.writes:
             if not state.is_cache and (
@@ -148,8 +151,11 @@ class Sharing:
         found: dict[str, Reason] = {}
         for culprit, state in sorted(set(self._departures(runner, shrunk)) - self._followed):
             self._followed.add((culprit, state))
+            if culprit in self._preparing:
+                continue  # the change does not reach it, and it ran without its own predecessors
             followers = self._after(culprit, self._readers_now(state, selected, runner))
             followers = list(filter(self._can_run, followers))
+            self._preparing.difference_update(followers)
             first = runner.results[culprit]
             reason = Reason("depends", f"it follows {culprit}, which now leaves {state} changed")
             if state.name.startswith(FILE):  # it is still there, so the culprit need not run again
@@ -163,8 +169,11 @@ class Sharing:
             for test in self._timeline.writers_of(state) if not state.is_cache else ():
                 if self._place[test] < self._place[culprit]:
                     found.setdefault(test, Reason("unsure", f"it changes {state} before {culprit}"))
+        affected = {test for test, reason in found.items() if reason.kind == "depends"}
         found = dict(self._for_edits_not_reached(runner, selected)) | found
-        return self.predecessors({test: selected.get(test, ()) for test in found}) | found
+        found = self.predecessors({test: selected.get(test, ()) for test in found}) | found
+        self._preparing |= found.keys() - affected - selected.keys()
+        return found
 
     def _for_edits_not_reached(
         self, runner: Runner, selected: Selected

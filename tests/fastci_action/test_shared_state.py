@@ -212,6 +212,27 @@ def test_a_test_runs_after_those_that_prepared_its_way(checkout):
         assert failed(checkout.run()) == {broken}
 
 
+def test_state_that_each_test_sets_up_anew_needs_no_second_start(checkout):
+    tests = """\
+        import pytest
+        from lib import initialise, one
+        @pytest.mark.parametrize("size", [1, 2, 3, 4])
+        def test_layout(size): initialise(size)
+        def test_changed(): initialise(2), one()
+        def test_later(): initialise(1)
+        """
+    library = """\
+        RANKS = None
+        def initialise(size):
+            global RANKS
+            RANKS = list(range(size))
+        def one(): return 1
+        """
+    checkout.record({"lib.py": library, "test_m.py": tests})
+    checkout.edit("lib.py", "return 1", "return 2")
+    assert checkout.run().decided("run") == {"test_layout[4]", "test_changed"}
+
+
 def test_a_teardown_that_checks_all_its_tests_is_no_failure_of_a_part(checkout):
     tests = """\
         import lib, pytest

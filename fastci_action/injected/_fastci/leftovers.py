@@ -269,7 +269,9 @@ def _differences(
     keys: Keys, before: Any, after: Any, in_cache: bool
 ) -> Iterator[tuple[Keys, object, object, bool]]:
     """Of a cache only the entries count, and not their order, their eviction or a tally of hits."""
-    if not isinstance(before, Node) or type(before) is not type(after):
+    # A list of ranks or sizes is one value, whether it was None before or another list.
+    is_one_value = type(after) is Items and all(type(each) is int for each in after.values())
+    if is_one_value or not isinstance(before, Node) or type(before) is not type(after):
         if type(before) is type(after) is TensorStamp:
             yield keys, tuple(before), tuple(after), in_cache
         elif not (in_cache and after is _ABSENT):
