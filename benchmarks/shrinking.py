@@ -5,10 +5,10 @@ python benchmarks/shrinking.py [PYTEST_ARGS]      # where they were recorded wit
 
 import sys
 
+from fastci_action.execute.progress import Silent
 from fastci_action.execute.runner import Runner
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
-from fastci_action.report.progress import Silent
 
 
 def main() -> None:

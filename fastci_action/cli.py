@@ -49,7 +49,7 @@ def exit_status(job: Callable[[], int]) -> int:
         text = f"fastci: {error}"
     except Exception:
         text = f"{traceback.format_exc()}fastci: this is a fault in FastCI; please report it."
-    from fastci_action.redaction import redacted  # a hook that ends well is spared its import
+    from fastci_action.support.redaction import redacted
 
     print(redacted(text), file=sys.stderr)
     return 2

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import git
 
-from fastci_action import clock
 from fastci_action.commands.record import record_and_show
 from fastci_action.commands.run import run_and_show
 from fastci_action.errors import UserError
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
 from fastci_action.report.terminal import Terminal
+from fastci_action.support import clock
 
 # The user's own settings for git, such as signing and hooks, have no say in the copy.
 _GIT = {

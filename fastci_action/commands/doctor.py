@@ -13,13 +13,13 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from fastci_action.change import survey
 from fastci_action.errors import UserError
-from fastci_action.planning import STALE_DAYS
+from fastci_action.plan import STALE_DAYS
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.report.terminal import Terminal
 from fastci_action.report.wording import plural, printable
-from fastci_action.survey import survey
 
 _STYLES = {"ok": "", "note": "yellow", "problem": "red"}
 _ASK_TORCH = """import torch

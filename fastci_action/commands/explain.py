@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fastci_action.change import survey
+from fastci_action.change.revision import revision_between
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor, Evidence
+from fastci_action.execute.progress import Progress
 from fastci_action.execute.runner import Runner
-from fastci_action.planning import Plan, make_plan
+from fastci_action.plan import Plan, make_plan
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
-from fastci_action.project.versions import revision_between
 from fastci_action.report import wording
-from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
 from fastci_action.select import Reason, Revision, impact_of
 from fastci_action.source.diff import Diff, Edit
-from fastci_action.survey import survey
 
 _MOST_REASONS = 3
 _MOST_TESTS = 50

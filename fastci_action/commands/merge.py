@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fastci_action.errors import UserError
 from fastci_action.project.settings import load_settings
-from fastci_action.recording import PENDING
+from fastci_action.record import PENDING
+from fastci_action.record.parts import Merged, merge_parts
 from fastci_action.report import wording
 from fastci_action.report.files import write_report
 from fastci_action.report.merge import read_merged
 from fastci_action.report.terminal import Terminal
-from fastci_action.shards.parts import Merged, merge_parts
 
 _FORMS = {
     "--json": "write the report as JSON",

@@ -3,17 +3,17 @@
 from argparse import Namespace
 from pathlib import Path
 
-from fastci_action.coverage_delta import percent_of
 from fastci_action.errors import UserError
+from fastci_action.execute.progress import Progress
 from fastci_action.execute.runner import Runner
-from fastci_action.planning import make_plan
+from fastci_action.plan import make_plan
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
 from fastci_action.report.build import build_report
+from fastci_action.report.coverage_delta import percent_of
 from fastci_action.report.files import write_report
-from fastci_action.report.leads import for_readers
 from fastci_action.report.model import Coverage
-from fastci_action.report.progress import Progress
+from fastci_action.report.reproduce import for_readers
 from fastci_action.report.terminal import Terminal
 
 

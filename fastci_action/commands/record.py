@@ -5,19 +5,19 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
-from fastci_action import clock
 from fastci_action.errors import UserError
+from fastci_action.execute.progress import Progress
 from fastci_action.execute.tracebacks import first_line
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
-from fastci_action.recording import PENDING, Recorded, record, record_shard
-from fastci_action.redaction import redacted
+from fastci_action.record import PENDING, Recorded, record, record_shard
 from fastci_action.report import wording
-from fastci_action.report.leads import with_leads
 from fastci_action.report.model import Entry
-from fastci_action.report.progress import Progress
+from fastci_action.report.reproduce import with_leads
 from fastci_action.report.terminal import Terminal
 from fastci_action.shards.model import shard_in
+from fastci_action.support import clock
+from fastci_action.support.redaction import redacted
 
 _MOST_SHRUNK = 50
 

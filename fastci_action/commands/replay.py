@@ -17,7 +17,6 @@ from fastci_action.evidence.store import make_folder
 from fastci_action.project.interpreter import find_python
 from fastci_action.project.repository import Repository
 from fastci_action.project.settings import Settings, load_settings
-from fastci_action.redaction import redacted
 from fastci_action.replay import showing
 from fastci_action.replay.checkout import Checkout, Step, steps_in
 from fastci_action.replay.measuring import Bench
@@ -25,6 +24,7 @@ from fastci_action.replay.model import FORMAT, Replay, totals_of
 from fastci_action.report.files import write_json
 from fastci_action.report.terminal import Terminal
 from fastci_action.report.wording import printable
+from fastci_action.support.redaction import redacted
 
 _FOR_RUN = ("launcher", "cluster", "gpus", "jobs")
 

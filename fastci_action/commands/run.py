@@ -6,18 +6,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fastci_action import clock
-from fastci_action.coverage_delta import with_base_lines
 from fastci_action.evidence.store import UnusableStore
+from fastci_action.execute.progress import Progress
+from fastci_action.pipeline import run_change
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
+from fastci_action.report.coverage_delta import with_base_lines
 from fastci_action.report.files import write_report
-from fastci_action.report.leads import for_readers
 from fastci_action.report.model import Report
-from fastci_action.report.progress import Progress
+from fastci_action.report.reproduce import for_readers
 from fastci_action.report.terminal import Terminal
-from fastci_action.running import run_change
 from fastci_action.shards.model import Shard, Share, shard_in
+from fastci_action.support import clock
 
 
 def main(arguments: Namespace) -> int:

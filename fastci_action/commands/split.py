@@ -4,14 +4,14 @@ from argparse import Namespace
 from pathlib import Path
 
 from fastci_action.errors import UserError
+from fastci_action.execute.progress import Progress
 from fastci_action.execute.runner import Runner
-from fastci_action.planning import make_plan
+from fastci_action.plan import make_plan
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
-from fastci_action.recording import work_to_record
+from fastci_action.record import work_to_record
 from fastci_action.report import wording
 from fastci_action.report.files import write_json
-from fastci_action.report.progress import Progress
 from fastci_action.shards.model import Split
 from fastci_action.shards.splitting import Work, shards_needed, split
 

@@ -10,15 +10,15 @@ import msgspec
 
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Case, PytestCov, Recording, Workload
-from fastci_action.execute import limits
+from fastci_action.execute import needs_gpu
 from fastci_action.execute.activity import Activity
-from fastci_action.execute.excuses import Excuses
-from fastci_action.execute.records import Finished
-from fastci_action.execute.session import Pytest, Request, Session, Tracing
-from fastci_action.execute.transcript import Result
+from fastci_action.execute.cpu_fallback import Excuses
+from fastci_action.execute.event_log import Result
+from fastci_action.execute.events import Finished
+from fastci_action.execute.progress import Progress, Silent
+from fastci_action.execute.worker import Pytest, Request, Session, Tracing
 from fastci_action.project.context import Project
 from fastci_action.project.settings import LONGEST_TEST_SECONDS
-from fastci_action.report.progress import Progress, Silent
 
 _LEAST_LIMIT_SECONDS, _SLOWDOWN = 60, 10
 _ADVICE = "Make `python -m pytest --collect-only` pass."
@@ -284,7 +284,7 @@ class Runner:
         """One that sees GPUs comes first. Without them, a file for GPUs need not collect."""
         first, last = sessions[0], sessions[-1]
         is_limited = (
-            len(sessions) > 1 and not last.problem and limits.stops_collection(first.problem)
+            len(sessions) > 1 and not last.problem and needs_gpu.stops_collection(first.problem)
         )
         if first.problem and not is_limited:
             title, _, output = first.problem.partition("\n")
@@ -299,7 +299,7 @@ class Runner:
         for name, output in {n: out for each in usable for n, out in each.broken.items()}.items():
             with_gpus = first.transcript.broken.get(name)
             if all(name in each.broken for each in usable) or (
-                not limits.stops_collection(with_gpus) if with_gpus else name in ran_on_cpu
+                not needs_gpu.stops_collection(with_gpus) if with_gpus else name in ran_on_cpu
             ):
                 self.errors.append(_does_not_collect((name, output)))
         self._judged = {name for each in usable for name in each.broken}

@@ -16,7 +16,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import cluster_model
-from fastci_action import recording
+from fastci_action import record
 from fastci_action.cli import exit_status
 from fastci_action.commands.merge import merge_and_show
 from fastci_action.commands.record import show
@@ -25,6 +25,7 @@ from fastci_action.commands.split import split_and_show, work_of
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Recording
 from fastci_action.evidence.store import FORMAT
+from fastci_action.execute.progress import Progress
 from fastci_action.github import artifacts, cache, inputs, poster, supervision, workflow
 from fastci_action.github.artifacts import Artifacts
 from fastci_action.github.events import (
@@ -39,7 +40,7 @@ from fastci_action.github.trial_merge import at_head
 from fastci_action.project import interpreter
 from fastci_action.project.context import Project
 from fastci_action.project.environment import git_environment, project_environment
-from fastci_action.redaction import redacted
+from fastci_action.record.parts import MANIFEST
 from fastci_action.report.files import (
     id_list,
     ids_for_real_gpus,
@@ -50,11 +51,10 @@ from fastci_action.report.files import (
 from fastci_action.report.markdown import render
 from fastci_action.report.merge import failing, lost_its_coverage, read_merged
 from fastci_action.report.model import Report
-from fastci_action.report.progress import Progress
 from fastci_action.report.terminal import Terminal
 from fastci_action.report.wording import percent, plural
 from fastci_action.shards.model import Shard
-from fastci_action.shards.parts import MANIFEST
+from fastci_action.support.redaction import redacted
 
 _NO_BASE = (
     "The base is not in this clone, so tests were selected by what changed since the "
@@ -224,10 +224,10 @@ def _record(shard: Shard | None) -> int:
             )
             (outbox / artifacts.KEY).write_text(f"{key} {project.repository.head}")
             part = outbox / artifacts.PART
-            recorded = recording.record_shard(project, Progress(), share, part, full)
+            recorded = record.record_shard(project, Progress(), share, part, full)
         else:
             _ask_to_save(key, project.repository.head)  # now, as the step may be cancelled
-            recorded = recording.record(project, Progress(), full)
+            recorded = record.record(project, Progress(), full)
     is_first = not shard or shard.number == 1
     if is_first and input_text("devices") and Path(input_text("devices")).is_dir():
         workflow.set_outputs(simulated="true")

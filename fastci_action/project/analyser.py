@@ -17,11 +17,12 @@ from fastci_action.project.interpreter import Interpreter
 from fastci_action.source.countable import Countable
 
 _PACKAGE = INJECTED_PATH / "_fastci"
+_ANALYSIS = _PACKAGE / "analysis"
 
 
 def outline_version(interpreter: Interpreter) -> str:
     """Changes whenever the same source could get another outline."""
-    code = b"".join((_PACKAGE / name).read_bytes() for name in ("outline.py", "scopes.py"))
+    code = b"".join((_ANALYSIS / name).read_bytes() for name in ("outline.py", "scopes.py"))
     return blake2b(code + bytes(interpreter.version), digest_size=8).hexdigest()
 
 
@@ -78,7 +79,7 @@ class Analyser(ExitStack):
         specs = filter(None, map(find_spec, ("coverage", "tomli")))
         lent = [_PACKAGE, *(Path(str(spec.origin)).parent for spec in specs)]
         # -I and -S: neither the project nor its environment is imported.
-        command = [self._python, "-I", "-S", str(_PACKAGE / "analyser.py"), *map(str, lent)]
+        command = [self._python, "-I", "-S", str(_ANALYSIS / "analyser.py"), *map(str, lent)]
         pipe = subprocess.PIPE
         process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, env=self._environment

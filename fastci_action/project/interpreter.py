@@ -57,7 +57,7 @@ def inspect(
 ) -> Interpreter:
     question = {"root": str(root), "files": [path for path in files if path.endswith(".py")]}
     answer = subprocess.run(
-        [python, INJECTED_PATH / "_fastci" / "probe.py"],
+        [python, INJECTED_PATH / "_fastci" / "analysis" / "probe.py"],
         input=msgspec.json.encode(question),
         env=environment,
         capture_output=True,

@@ -12,22 +12,22 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from fastci_action import coverage_delta
 from fastci_action.errors import UserError
+from fastci_action.execute.progress import Silent
 from fastci_action.execute.runner import Runner
-from fastci_action.execute.session import Tracing
+from fastci_action.execute.worker import Tracing
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
-from fastci_action.recording import record
-from fastci_action.redaction import redacted
+from fastci_action.record import record
 from fastci_action.replay import mutations
 from fastci_action.replay.checkout import Checkout, Step
 from fastci_action.replay.model import Commit, Comparison, Seeded, Side
+from fastci_action.report import coverage_delta
 from fastci_action.report.build import first_failure_seconds, spent_by
 from fastci_action.report.files import read_report
 from fastci_action.report.model import Report
-from fastci_action.report.progress import Silent
 from fastci_action.source.lines import numbers_in
+from fastci_action.support.redaction import redacted
 
 
 class _Unseen(Silent):

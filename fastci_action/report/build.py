@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from fastci_action import clock
-from fastci_action.confirming import Finding
+from fastci_action.confirm.retry import Finding
 from fastci_action.evidence.model import Case
+from fastci_action.execute.event_log import Result
 from fastci_action.execute.packing import cores
 from fastci_action.execute.runner import Runner
-from fastci_action.execute.transcript import Result
-from fastci_action.planning import Plan
+from fastci_action.plan import Plan
 from fastci_action.report.model import Cost, Coverage, Entry, Reached, Report
 from fastci_action.report.reach import Reach
+from fastci_action.support import clock
 
 _OLD_FAILURES = 'To pass despite tests that also fail on the base, set allow-failures = ["base"].'
 _NONE_RAN = "The budget ran out before any test had run, so the change was not checked."

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from fastci_action.redaction import MASK, redacted
 from fastci_action.report.model import FORMAT, Report
-from fastci_action.stored import read_stored
+from fastci_action.support.redaction import MASK, redacted
+from fastci_action.support.versioned_json import read_stored
 
 
 def write_report(

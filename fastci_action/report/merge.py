@@ -6,14 +6,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fastci_action.coverage_delta import merged_coverage
-from fastci_action.coverage_floor import shortfall
 from fastci_action.errors import UserError
-from fastci_action.redaction import redacted
+from fastci_action.report.coverage_delta import merged_coverage
+from fastci_action.report.coverage_floor import shortfall
 from fastci_action.report.files import read_report
 from fastci_action.report.model import Cost, Coverage, Entry, Report, Shadow
 from fastci_action.shards.model import gaps_in
-from fastci_action.stored import LARGEST_FILE
+from fastci_action.support.redaction import redacted
+from fastci_action.support.versioned_json import LARGEST_FILE
 
 _UNMERGEABLE = (
     "There is no coverage, as a report lacks its lines. "

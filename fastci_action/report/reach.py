@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Actor
-from fastci_action.planning import Plan
+from fastci_action.plan import Plan
 from fastci_action.report.model import Coverage, Entry, Reached, Suspect
 from fastci_action.select.model import Cause
 from fastci_action.source.lines import Lines, lines_of, numbers_in

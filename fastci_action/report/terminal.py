@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fastci_action.redaction import redacted
 from fastci_action.report import wording
 from fastci_action.report.model import Entry, Report
 from fastci_action.report.sections import Fault, faults
+from fastci_action.support.redaction import redacted
 
 _MOST_ROWS = 20
 _FEW = 5

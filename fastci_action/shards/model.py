@@ -12,7 +12,7 @@ from zlib import crc32
 from msgspec import Meta, Struct
 
 from fastci_action.errors import UserError
-from fastci_action.stored import read_stored
+from fastci_action.support.versioned_json import read_stored
 
 FORMAT = 1
 MOST_SHARDS = 256  # as many jobs as a matrix may have

@@ -1,4 +1,4 @@
-"""A module as the analyser (`injected/_fastci/outline.py`) describes it."""
+"""A module as the analyser (`injected/_fastci/analysis/outline.py`) describes it."""
 
 from __future__ import annotations
 

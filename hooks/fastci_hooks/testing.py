@@ -8,13 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from fastci_action.change import survey
 from fastci_action.evidence.model import Suite
 from fastci_action.evidence.store import Store, UnusableStore
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.select import select
 from fastci_action.source.roles import is_for_people, is_test_code
-from fastci_action.survey import survey
 from fastci_hooks import checkout, environments
 
 _MOST_NAMED = 3

@@ -21,7 +21,7 @@ SIMPLE = ["y += {n}", "y *= {n}", "return y + {n}", "z: int", "pass", "y //= x -
 @pytest.fixture
 def outline(monkeypatch):
     monkeypatch.syspath_prepend(INJECTED_PATH)
-    analyse = importlib.import_module("_fastci.outline").outline
+    analyse = importlib.import_module("_fastci.analysis.outline").outline
     return lambda source: msgspec.convert(analyse(source.encode()), Outline)
 
 

@@ -1,6 +1,6 @@
 """Wherever a test keeps its sizes, they are found, turned and put back."""
 
-from fastci_action import shrink
+from fastci_action import reduce
 
 LIB = """\
 import sys, time
@@ -50,7 +50,7 @@ def test_put_back(): assert fit(0) and train.__defaults__ == (NUM_EPOCHS,) == (C
 
 
 def test_every_kind_of_knob(checkout, monkeypatch):
-    monkeypatch.setattr(shrink, "_LEAST_SPEED_UP", 0)  # whether it is faster is up to the machine
+    monkeypatch.setattr(reduce, "_LEAST_SPEED_UP", 0)  # whether it is faster is up to the machine
     checkout.record({"lib.py": LIB, "test_m.py": TESTS})
     checkout.edit("lib.py", "done = True", "done = not False")
     ended = checkout.run("--no-prune")

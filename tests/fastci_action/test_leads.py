@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from fastci_action.commands.record import show
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Actor, Calibration, Case, Recording
-from fastci_action.recording import Recorded
+from fastci_action.record import Recorded
 from fastci_action.report.model import Coverage, Entry
 from fastci_action.report.reach import Reach
 from fastci_action.source.lines import lines_of

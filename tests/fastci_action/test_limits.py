@@ -1,6 +1,6 @@
 import pytest
 
-from fastci_action.execute import limits
+from fastci_action.execute import needs_gpu
 
 ABSENT = "ModuleNotFoundError: No module named 'transformer_engine'"
 REFUSED = "NotImplementedError: This needs a real GPU: CUDA graphs are not simulated"
@@ -43,7 +43,7 @@ def spawned(*errors):
     ],
 )
 def test_these_need_a_real_gpu(message, output):
-    assert limits.is_past_simulation(message, output)
+    assert needs_gpu.is_past_simulation(message, output)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_these_need_a_real_gpu(message, output):
     ],
 )
 def test_these_are_failures(message, output):
-    assert not limits.is_past_simulation(message, output)
+    assert not needs_gpu.is_past_simulation(message, output)
 
 
 @pytest.mark.parametrize(
@@ -73,4 +73,4 @@ def test_these_are_failures(message, output):
     [("TE 2.3 is required", True), ("could not import 'flash_attn'", True), ("too late", False)],
 )
 def test_skips(reason, expected):
-    assert limits.skips_for_gpu_library(reason) == expected
+    assert needs_gpu.skips_for_gpu_library(reason) == expected

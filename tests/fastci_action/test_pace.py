@@ -1,6 +1,6 @@
 import pytest
 
-from fastci_action import pace
+from fastci_action.record import pace
 
 
 def test_the_first_tests_imports_do_not_hide_what_tracing_adds():

@@ -12,10 +12,10 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from c4 import Cohort, Diagnosis
-from fastci_action.injected._fastci.masking import masked
-from fastci_action.redaction import redacted
+from fastci_action.injected._fastci.secrets.masking import masked
 from fastci_action.report.files import id_list
 from fastci_action.report.model import Entry, Report
+from fastci_action.support.redaction import redacted
 
 BASE62 = string.ascii_letters + string.digits
 SETTINGS = {

@@ -5,8 +5,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from fastci_action import deferral, planning, prune
+from fastci_action import prune
 from fastci_action.execute import packing, runner
+from fastci_action.plan import reductions
 
 LIB = {"lib.py": "def one():\n    return 1\n"}
 USES = "import os, time, pytest\nfrom lib import one\n"
@@ -44,7 +45,7 @@ def test_order_excuses_no_failure_that_plain_pytest_has(checkout):
     checkout.edit("lib.py", "1", "2")
     checkout.edit("test_b.py", "def test_reads():", "def test_reads(): time.sleep(0);")
     with pytest.MonkeyPatch.context() as patch:  # as if the polluter were the riskier
-        patch.setattr(planning, "order", lambda cases, *_: list(cases))
+        patch.setattr("fastci_action.plan.order", lambda cases, *_: list(cases))
         ended = checkout.run("--jobs=1")
     assert (ended.status, ended.tests["test_reads"]["blame"]) == (1, "change")
 
@@ -142,7 +143,7 @@ def test_pruning_around_a_branch_must_pay_for_a_second_start(
         snapshot = replace(evidence.snapshot, startup_seconds=10)
         return prune.prune(selected, replace(evidence, tests=tests, snapshot=snapshot), protected)
 
-    monkeypatch.setattr(deferral, "prune", with_known_times)
+    monkeypatch.setattr(reductions, "prune", with_known_times)
     tests = """\
         import pytest
         from lib import scale

@@ -6,7 +6,7 @@ from fastci_action.project.environment import INJECTED_PATH
 @pytest.fixture
 def shell(monkeypatch):
     monkeypatch.syspath_prepend(INJECTED_PATH)
-    from _fastci import shell
+    from _fastci.trace import shell
 
     return shell
 

@@ -14,11 +14,11 @@ from cluster_model.topology import load
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor
 from fastci_action.evidence.store import Store
+from fastci_action.record.parts import merge_parts
 from fastci_action.replay.model import Replay
 from fastci_action.report.files import read_report
 from fastci_action.report.markdown import render
 from fastci_action.shards.model import Shard, read_share
-from fastci_action.shards.parts import merge_parts
 from fastci_action.source.lines import numbers_in
 from forestcoll import solve
 

@@ -20,12 +20,12 @@ from fastci_action.errors import UserError
 from fastci_action.evidence.store import Store
 from fastci_action.github.workflow import annotations
 from fastci_action.project.settings import load_settings
+from fastci_action.record.parts import merge_parts
 from fastci_action.report.junit import junit_xml
 from fastci_action.report.markdown import render
 from fastci_action.report.merge import read_merged
 from fastci_action.report.page import render_page
 from fastci_action.shards.model import Shard, parse_shard, read_share
-from fastci_action.shards.parts import merge_parts
 from forestcoll import TopologyError, solve
 
 SAMPLES = Path(__file__).with_name("1")

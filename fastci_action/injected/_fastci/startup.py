@@ -4,12 +4,12 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
-from _fastci import children
-from _fastci.imports import after_import
+from _fastci.runtime import child_env
+from _fastci.runtime.import_hooks import after_import
 
 
 def start() -> None:
-    children.keep_variables()
+    child_env.keep_variables()
     if "FASTCI_HUB" in os.environ:
         import _fastci_devices
 
@@ -21,7 +21,8 @@ def start() -> None:
 
 
 def _start_recording() -> None:
-    from _fastci import accesses, haste, inspection, real_gpus, recorder, tracing, writes
+    from _fastci.runtime import gc_tuning
+    from _fastci.trace import accesses, inspection, real_gpus, recorder, tracing, writes
 
     current = recorder.current = recorder.Recorder(os.environ)
     if os.environ["FASTCI_TRACING"] != "nothing":
@@ -33,7 +34,7 @@ def _start_recording() -> None:
             accesses.start(current)
         inspection.start(current)
     if "FASTCI_HASTE" in os.environ:
-        haste.start()
+        gc_tuning.start()
     if "FASTCI_HUB" not in os.environ:
         real_gpus.start(current)
 

@@ -17,7 +17,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from _fastci.meter import Meter
+from _fastci.plugin.gpu_memory import Meter
 
 
 def random(*shape, **options):

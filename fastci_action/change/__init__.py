@@ -1,0 +1,145 @@
+"""Compares the project with its evidence: the first step of a plan, and of a recording."""
+
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
+
+import msgspec
+
+from fastci_action.change.inputs import Inputs
+from fastci_action.change.revision import revision_between, unsealed
+from fastci_action.change.variables import Variables
+from fastci_action.errors import UserError
+from fastci_action.evidence.model import Actor, Case, Evidence, Recording, Suite, package_path
+from fastci_action.evidence.store import UnusableStore
+from fastci_action.execute.packing import cores
+from fastci_action.execute.parallel import may_start_together
+from fastci_action.execute.progress import Progress
+from fastci_action.execute.runner import Runner
+from fastci_action.project.context import Project
+from fastci_action.project.repository import Change
+from fastci_action.select import Impact, Reason, Revision, impact_of
+from fastci_action.source.diff import Diff
+
+
+@dataclass(frozen=True)
+class Survey:
+    impact: Impact
+    evidence: Evidence | None = None
+    revision: Revision | None = None
+    diffs: Mapping[str, Diff] = field(default_factory=dict)  # from the recorded files to the disk's
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def recordings(self) -> Mapping[str, Recording]:
+        return self.evidence.tests if self.evidence else {}
+
+    @property
+    def is_of_format_1(self) -> bool:
+        """It still selects, but lacks the variables and the outside files that tests read."""
+        return bool(self.evidence and self.evidence.snapshot.inputs is None)
+
+    def superseded_by(self, rerun: Collection[str], cases: Collection[Case]) -> set[Actor]:
+        """Tests that ran again or are gone, and shared work that only such tests used."""
+        remaining = {case.id for case in cases}.difference(rerun)
+        actors = {Actor("test", test) for test in self.recordings if test not in remaining}
+        actors.update(each for test in list(actors) for each in self.recordings[test.name].shared)
+        return actors.difference(
+            *(self.recordings[test].shared for test in remaining & self.recordings.keys())
+        )
+
+
+def survey(project: Project, change: Change | None = None) -> Survey:
+    try:
+        evidence = project.store.evidence()
+        if evidence:
+            return _compare(project, evidence, change)
+        others = "".join(
+            f"; there is some for {_describe(s)}" for s in project.store.recorded_suites()
+        )
+        why = f"there is no evidence yet for {_describe(project.suite)}{others}"
+    except UnusableStore as error:
+        why = project.store.problem = str(error)
+    reason = Reason("unsure", f"{why}. Run `fastci record` on the default branch")
+    return Survey(Impact(everything=reason, needs_collection=True))
+
+
+def current_cases(
+    project: Project, found: Survey, runner: Runner, progress: Progress
+) -> list[Case]:
+    """The recorded tests, unless only pytest can tell."""
+    cases = [recording.case for recording in found.recordings.values()]
+    is_partial = bool(found.evidence and found.evidence.snapshot.is_partial)
+    has_list = any(each.startswith("@") for each in project.suite.pytest_args)  # it may change
+    if found.impact.needs_collection or is_partial or has_list:
+        is_safe = bool(found.evidence and may_start_together(project, found.evidence))
+        with progress.stage("Collecting tests"):
+            cases = runner.collect(
+                expect_cpu_only=is_partial or any(case.is_cpu_only for case in cases),
+                has_spare_core=is_safe and (project.settings.jobs or cores()) > 1,
+            )
+        if not cases and not runner.errors:
+            raise no_tests(project)
+        for path, reason in found.impact.if_collected.items():
+            if any(path in each.ran for each in runner.footprints.of.values()):
+                found.impact.add_everything(reason)
+    return cases
+
+
+def no_tests(project: Project) -> UserError:
+    command = shlex.join(["pytest", *project.suite.pytest_args])
+    return UserError(f"`{command}` finds no test here. Pass pytest's arguments after --.")
+
+
+def _compare(project: Project, evidence: Evidence, change: Change | None) -> Survey:
+    files, presumed = unsealed(project, evidence)
+    snapshot = msgspec.structs.replace(evidence.snapshot, files=files)
+    evidence = msgspec.structs.replace(evidence, snapshot=snapshot)
+    target, notes = dict(project.files), []
+    since_recording = {path for path, _ in snapshot.files.items() ^ target.items()}
+    if change:
+        # Evidence recorded after a change is compared with the base, to find the same tests.
+        for path in change.before.keys() - since_recording:
+            target.pop(path, None)
+            if digest := change.before[path]:
+                target[path] = digest
+        if besides := since_recording - change.before.keys():
+            notes.append(
+                f"{len(besides)} file(s) differ between the evidence and the base, such as "
+                f"{min(besides)}. The tests that they affect run too."
+            )
+
+    differing = snapshot.packages.keys() ^ project.interpreter.packages.keys()
+    drifted = sorted(each for each in differing if _may_drift(each, project.settings.drift))
+    if drifted:
+        notes.append(
+            f"These packages may drift and have, which selects no test: {', '.join(drifted)}."
+        )
+    modules = {**snapshot.packages, **project.modules_of(differing - snapshot.packages.keys())}
+    inputs = Inputs(project).compared_with(snapshot.inputs or {})
+    inputs.update((path, "unknown") for path in presumed)
+    inputs.update((package_path(name), "same") for each in differing for name in modules[each])
+    variables = Variables(project).compared_with(snapshot)
+    revision = replace(
+        revision_between(project, snapshot.files, target),
+        packages={each: modules[each] for each in sorted(differing.difference(drifted))},
+        variables={name: each == "changed" for name, each in variables.items() if each != "same"},
+        inputs={path: each == "changed" for path, each in inputs.items() if each != "same"},
+    )
+    if drifted:  # a requirement may have changed on purpose
+        revision = replace(revision, redescribed=frozenset())
+    diffs = {path: diff for path, diff in revision.diffs.items() if path in since_recording}
+    return Survey(impact_of(revision, evidence), evidence, revision, diffs, notes)
+
+
+def _may_drift(package: str, patterns: Collection[str]) -> bool:
+    name = package.partition("-")[0].lower()  # as in its folder's name, where "-" is "_"
+    return any(fnmatch(name, each.lower().replace("-", "_").replace(".", "_")) for each in patterns)
+
+
+def _describe(suite: Suite) -> str:
+    cluster = f"{suite.simulated_gpus} simulated GPUs" if suite.simulated_gpus else "no simulation"
+    folder = "" if suite.folder == "." else f" in {suite.folder}"
+    command = shlex.join(["pytest", *suite.pytest_args])
+    return f"`{command}`{folder} (Python {suite.python}, {cluster})"

@@ -1,0 +1,1 @@
+"""The pytest plugin. `hooks.py` is what pytest loads."""

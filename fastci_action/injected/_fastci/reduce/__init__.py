@@ -1,0 +1,1 @@
+"""Finds a test's sizes, and runs it with smaller ones."""

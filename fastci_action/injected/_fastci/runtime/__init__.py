@@ -1,0 +1,1 @@
+"""What the other parts need of the process: import hooks, paths, and children's variables."""

@@ -1,0 +1,45 @@
+"""Spares a process the collections of garbage that only walk over its libraries.
+
+With torch and Dynamo they take about half a second as those load.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+from _fastci.runtime.import_hooks import SLOW_IMPORTS, around_import
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+_FROZEN_BY_PYTHON = 10_000  # 3.12 starts with a few hundred
+
+
+def start() -> None:
+    for name in SLOW_IMPORTS:
+        around_import(name, _without_collections)
+
+
+def spare_pytest_its_collections(config: Any) -> None:
+    """They bring warnings to light, which matter only where a filter makes errors of them."""
+    key = getattr(sys.modules.get("_pytest.unraisableexception"), "gc_collect_iterations_key", None)
+    filters = [*config.getini("filterwarnings"), *(config.getoption("pythonwarnings", None) or ())]
+    if key and not any(each.strip().startswith("e") for each in (*filters, *sys.warnoptions)):
+        config.stash[key] = 0
+
+
+def _without_collections(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+    if not gc.isenabled():
+        return execute(module)
+    gc.disable()
+    try:
+        execute(module)
+    finally:
+        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+            gc.freeze()  # with the next call, this makes all objects old without a look at them
+            gc.unfreeze()
+        gc.enable()

@@ -1,0 +1,1 @@
+"""Watches what one test leaves in its process for the next."""

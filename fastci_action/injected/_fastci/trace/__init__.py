@@ -1,0 +1,1 @@
+"""Records what a process runs, reads and starts. It enters every process of a test."""

@@ -1,0 +1,258 @@
+"""Tells the recorder of each call and line: by `sys.monitoring`, or before 3.12 by `settrace`."""
+
+from __future__ import annotations
+
+import sys
+from _thread import get_ident
+from types import CodeType
+
+from _fastci.runtime.import_hooks import SLOW_IMPORTS, after_import, around_import
+from _fastci.trace.contexts import snapshots
+from _fastci.trace.recorder import CALLS_EXAMINED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType, ModuleType
+    from typing import Any
+
+    from _fastci.trace.recorder import Recorder, Unit
+
+_tracer: Any = None
+_untraced_imports: list[ModuleType] = []
+_imported: list[tuple[str, dict[str, Any]]] = []  # the project's modules: path and namespace
+_main_thread = get_ident()
+_on_return: Callable[[Unit, FrameType, object], None] | None = None
+_switch_returns: Callable[[bool], object] = bool  # a trace function is told of them anyway
+# Called before and after an import of the project's that is not part of another.
+around_imports: tuple[Callable[[], None], Callable[[str], None]] | None = None
+
+
+def start(recorder: Recorder) -> None:
+    _monitor(recorder) if hasattr(sys, "monitoring") else _trace(recorder)
+
+
+def reclaim() -> bool:
+    """Takes back the one trace function from a debugger or the like. True if it had been lost."""
+    lost = _tracer is not None and sys.gettrace() is not _tracer
+    if lost:
+        _set_tracer(_tracer)
+    return lost
+
+
+def resume_for(recorder: Recorder, code: object) -> None:
+    """A library whose import goes untraced may be importing the project."""
+    if _untraced_imports and isinstance(code, CodeType) and recorder.unit_of(code):
+        _set_tracer(_tracer)
+
+
+def stop() -> None:
+    if _tracer:
+        _set_tracer(None)
+
+
+class paused:
+    """For FastCI's own work. `contextlib` would be one more import in every child."""
+
+    def __enter__(self) -> None:
+        self._was_on = _tracer is not None and sys.gettrace() is _tracer
+        if self._was_on:
+            _set_tracer(None)
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_on:
+            _set_tracer(_tracer)
+
+
+def take_imported() -> list[tuple[str, dict[str, Any]]]:
+    """Those whose import has ended since this was last asked."""
+    return [_imported.pop(0) for _ in range(len(_imported))]
+
+
+def watch_values(recorder: Recorder, is_on: bool) -> None:
+    """Of the project's functions, as they return."""
+    global _on_return
+    _on_return = None
+    if is_on:
+        from _fastci.reduce.values import Values
+
+        _on_return = Values(recorder).on_return
+    _switch_returns(is_on)
+
+
+def _start_import(recorder: Recorder, frame: FrameType, unit: Unit) -> bool:
+    is_import = recorder.start_import(frame, unit)
+    if is_import and around_imports and len(recorder.imports) == 1 and get_ident() == _main_thread:
+        around_imports[0]()
+    return is_import
+
+
+def _end_import(recorder: Recorder, frame: FrameType) -> None:
+    ended = [(each.path, frame.f_globals) for each in recorder.imports if each.frame is frame]
+    recorder.end_import(frame)
+    _imported.extend(ended)
+    if ended and around_imports and not recorder.imports and get_ident() == _main_thread:
+        around_imports[1](ended[0][0])
+
+
+def _set_tracer(tracer: Any) -> None:
+    """Python refuses while another thread does the same, for as long as an audit hook takes."""
+    while True:
+        try:
+            return sys.settrace(tracer)
+        except RuntimeError as error:
+            if "another trace function is being installed" not in str(error):
+                raise
+
+
+def _monitor(recorder: Recorder) -> None:
+    monitoring: Any = vars(sys)["monitoring"]
+    events, disable = monitoring.events, monitoring.DISABLE
+    tool = next(number for number in (4, 3, 2) if monitoring.get_tool(number) is None)
+
+    def on_start(code: CodeType, _offset: int) -> object:
+        unit = recorder.unit_of(code)
+        if unit is None or unit.calls >= CALLS_EXAMINED:
+            return disable
+        frame = sys._getframe(1)
+        if not unit.first and _start_import(recorder, frame, unit):
+            monitoring.set_local_events(tool, code, events.LINE | events.PY_RETURN)
+            return None
+        monitoring.set_local_events(tool, code, events.LINE)
+        if recorder.is_for_coverage:
+            return disable
+        recorder.enter(unit, frame)
+        return None
+
+    def on_line(code: CodeType, line: int) -> object:
+        unit = recorder.unit_of(code)
+        assert unit
+        if not unit.first and recorder.reach_statement(sys._getframe(1), line):
+            return None
+        if line not in unit.lines:
+            recorder.run(unit, line)
+        return disable
+
+    def on_exit(code: CodeType, _offset: int, _value: object) -> None:
+        if recorder.imports and code.co_name == "<module>":
+            _end_import(recorder, sys._getframe(1))
+
+    def on_return(code: CodeType, _offset: int, value: object) -> object:
+        unit = recorder.unit_of(code)
+        if unit is None:
+            return disable
+        if recorder.imports and not unit.first:
+            _end_import(recorder, sys._getframe(1))
+        elif _on_return:
+            _on_return(unit, sys._getframe(1), value)
+        return None
+
+    def switch_returns(is_on: bool) -> None:
+        monitoring.set_events(tool, events.PY_START | events.PY_UNWIND | events.PY_RETURN * is_on)
+
+    global _switch_returns
+    _switch_returns = switch_returns
+    monitoring.use_tool_id(tool, "fastci")
+    monitoring.register_callback(tool, events.PY_START, on_start)
+    monitoring.register_callback(tool, events.LINE, on_line)
+    monitoring.register_callback(tool, events.PY_RETURN, on_return)
+    monitoring.register_callback(tool, events.PY_UNWIND, on_exit)
+    switch_returns(False)
+    recorder.on_reset = monitoring.restart_events
+
+
+def _trace(recorder: Recorder) -> None:
+    global _tracer
+    # Reading `f_code` calls every audit hook, so most frames are dismissed by their globals.
+    library_files: set[str] = set()
+
+    def on_call(frame: FrameType, _event: str, _argument: object) -> Any:
+        file = frame.f_globals.get("__file__")
+        if file.__class__ is str and file in library_files:
+            return None
+        code = frame.f_code
+        unit = recorder.unit_of(code)
+        if unit is None:
+            if code.co_filename == file or code.co_filename.startswith("<frozen"):
+                library_files.add(str(file))
+            return None
+        if not unit.first and _start_import(recorder, frame, unit):
+            return on_statement
+        if unit.on_line is None:
+            unit.on_line = line_tracer(unit)
+        if unit.calls < CALLS_EXAMINED and not recorder.is_for_coverage:
+            recorder.enter(unit, frame)
+            if snapshot := snapshots.pop(id(frame), None):
+                return clearing(snapshot, unit.on_line)
+        elif unit.exhausted is code and not _on_return:
+            return None
+        else:
+            unit.calls += 1
+            if not unit.calls % CALLS_EXAMINED and _body_of(code) <= unit.lines:
+                unit.exhausted = code
+        return unit.on_line
+
+    def clearing(snapshot: dict[str, object], then: Callable[..., object]) -> Callable[..., object]:
+        def on_first_line(frame: FrameType, event: str, argument: object) -> object:
+            snapshot.clear()
+            return then(frame, event, argument)
+
+        return on_first_line
+
+    def on_statement(frame: FrameType, event: str, _argument: object) -> Any:
+        if event == "line":
+            recorder.reach_statement(frame, frame.f_lineno)
+        elif event == "return":
+            _end_import(recorder, frame)
+        return on_statement
+
+    def line_tracer(unit: Unit) -> Callable[..., object]:
+        seen = unit.lines
+
+        def on_line(frame: FrameType, event: str, argument: object) -> Any:
+            if frame.f_lineno not in seen:
+                recorder.run(unit, frame.f_lineno)
+            if _on_return and event == "return":
+                _on_return(unit, frame, argument)
+            return on_line
+
+        return on_line
+
+    def untraced(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+        tracer = sys.gettrace()
+        if recorder.paths.relative(module.__file__ or "/") is None:  # the project may be one
+            _set_tracer(None)
+        _untraced_imports.append(module)
+        try:
+            execute(module)
+        finally:
+            _untraced_imports.remove(module)
+            _set_tracer(tracer)
+
+    def trace_new_threads(threading: ModuleType) -> None:
+        """Not by `threading.settrace`, with which a thread dies if its turn is refused."""
+        run = threading.Thread._bootstrap_inner
+
+        def run_traced(thread: object) -> None:
+            if "torch.autograd" in sys.modules:
+                _keep_backward_on_this_thread(sys.modules["torch"])
+            _set_tracer(on_call)
+            run(thread)
+
+        threading.Thread._bootstrap_inner = run_traced
+
+    _tracer = on_call
+    for name in SLOW_IMPORTS:
+        around_import(name, untraced)
+    after_import("threading", trace_new_threads)
+    after_import("torch", _keep_backward_on_this_thread)
+    _set_tracer(on_call)
+
+
+def _body_of(code: CodeType) -> set[int]:
+    return {line for _, _, line in code.co_lines() if line} - {code.co_firstlineno}
+
+
+def _keep_backward_on_this_thread(torch: Any) -> None:
+    """Autograd's threads are not Python's, so they cannot be given a trace function."""
+    torch._C._set_multithreading_enabled(False)

@@ -1,0 +1,66 @@
+"""How much of the recorded time plain pytest would take. Tracing can triple it."""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from fastci_action.evidence.model import Recording
+from fastci_action.execute.progress import Progress
+from fastci_action.execute.runner import Runner
+from fastci_action.execute.worker import Tracing
+
+_SAMPLE_SHARE = 0.1  # of the suite's time
+_LEAST_SECONDS, _MOST_SECONDS = 1.0, 20.0
+
+
+def measure_pace(
+    recordings: Mapping[str, Recording], runner: Runner, progress: Progress
+) -> float | None:
+    """By a sample of the tests, untraced. Those too long for it count as recorded."""
+    total = sum(each.seconds for each in recordings.values())
+    allowance = min(max(_SAMPLE_SHARE * total, _LEAST_SECONDS), _MOST_SECONDS)
+    short = [e for e in recordings.values() if e.outcome == "passed" and e.seconds <= allowance / 2]
+    in_short = sum(each.seconds for each in short)
+    if in_short < _LEAST_SECONDS or runner.must_stop:
+        return None
+    sample = _sample(short, allowance)
+    trial = runner.trial()
+    trial.recordings, trial.tracing, trial.deadline = (
+        recordings,
+        Tracing("nothing"),
+        runner.deadline,
+    )
+    trial.options = ["--tb=no"]
+    with progress.stage("Timing a sample of the tests without tracing"):
+        trial.run([each.case for each in sample], {})
+    pairs = [
+        (each.seconds, trial.results[each.case.id].test.seconds)
+        for each in sample
+        if each.case.id in trial.results and trial.results[each.case.id].outcome == "passed"
+    ]
+    if not pairs:
+        return None
+    startup = min(trial.startup_seconds, runner.startup_seconds)
+    plain = startup + total - in_short * (1 - typical_ratio(pairs))
+    return round(plain / (runner.startup_seconds + total), 3)
+
+
+def typical_ratio(pairs: Sequence[tuple[float, float]]) -> float:
+    """Of second to first, and at most 1.
+
+    The median by weight, since in a sample other tests pay for imports and cold caches.
+    """
+    left = sum(before for before, _ in pairs) / 2
+    for ratio, weight in sorted((after / before, before) for before, after in pairs if before):
+        if (left := left - weight) <= 0:
+            return min(ratio, 1)
+    return 1
+
+
+def _sample(recordings: Sequence[Recording], seconds: float) -> list[Recording]:
+    """In their own order."""
+    chosen = []
+    for place in random.Random(0).sample(range(len(recordings)), len(recordings)):
+        if recordings[place].seconds <= seconds:
+            seconds -= recordings[place].seconds
+            chosen.append(place)
+    return [recordings[place] for place in sorted(chosen)]

@@ -1,0 +1,70 @@
+"""Analyses the source for a recording, on another core while the tests run."""
+
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from posixpath import basename
+
+from fastci_action.change.revision import Outlines, content_of, countables, to_recount
+from fastci_action.evidence.model import Evidence
+from fastci_action.project.context import Project
+from fastci_action.source.countable import Countable
+from fastci_action.source.packaging import PACKAGING_FILES
+
+_SNIFFED_BYTES = 8000  # git calls a file binary if there is a NUL among these
+
+
+class Reading(ExitStack):
+    def __init__(self, project: Project, earlier: Evidence | None) -> None:
+        super().__init__()
+        self.began = time.time()
+        self.earlier_inputs = (earlier and earlier.snapshot.inputs) or {}
+        self.uncommitted = project.repository.uncommitted(project.files)
+        # Read before the tests run, so that an edit made meanwhile shows as a change later.
+        files = Outlines(project, project.files, {})
+        self.sources = {path: files.source(path) for path in files}
+        self.packaging = {
+            path: content_of(project, path, digest)
+            for path, digest in project.files.items()
+            if basename(path) in PACKAGING_FILES
+        }
+        others = (path for path in project.files if path not in self.sources)
+        self.binary = frozenset(path for path in others if _is_binary(project.root / path))
+        known = project.store.outlined(project.outline_version)
+        new = {
+            project.files[p]: text
+            for p, text in self.sources.items()
+            if project.files[p] not in known and p not in self.uncommitted
+        }
+        # Format 1 left out the modules of a package that acts without being imported.
+        packages = earlier.snapshot.packages if earlier and self.earlier_inputs else {}
+        installed = project.interpreter.packages.keys()
+
+        worker = ThreadPoolExecutor(1)
+        self.callback(worker.shutdown, wait=False, cancel_futures=True)
+        self._countables = worker.submit(countables, project, earlier, to_recount(project, earlier))
+        self._outlines = {each: worker.submit(project.analyser.outline, new[each]) for each in new}
+        self._new_packages = worker.submit(project.modules_of, installed - packages.keys())
+        self._old_packages = {each: packages[each] for each in installed & packages.keys()}
+
+    @property
+    def countables(self) -> Mapping[str, Countable]:
+        return self._countables.result()
+
+    @property
+    def outlines(self) -> Mapping[str, bytes]:
+        """By content hash, those of committed files that the store lacks."""
+        return {digest: outline.result() for digest, outline in self._outlines.items()}
+
+    @property
+    def packages(self) -> dict[str, tuple[str, ...]]:
+        return self._old_packages | self._new_packages.result()
+
+
+def _is_binary(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"\0" in file.read(_SNIFFED_BYTES)

@@ -1,0 +1,244 @@
+"""Which tests must run together, in pytest's order, to end as they would in the whole suite."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+
+from fastci_action.change import Survey
+from fastci_action.evidence.model import Actor, Case
+from fastci_action.execute.event_log import Result
+from fastci_action.execute.runner import Runner
+from fastci_action.select import Reason
+from fastci_action.select.model import Cause
+from fastci_action.shared_state.readers import Readers
+from fastci_action.shared_state.timeline import (
+    FILE,
+    PARAMETERS,
+    State,
+    Timeline,
+    Write,
+    files_written,
+)
+
+_MOST_WRITERS = 8
+
+Selected = Mapping[str, Sequence[Reason]]
+
+
+class Sharing:
+    def __init__(self, cases: Sequence[Case], found: Survey) -> None:
+        evidence, revision = found.evidence, found.revision
+        resident = evidence.snapshot.resident if evidence else ()
+        self._recordings = found.recordings
+        self._timeline = Timeline(cases, found.recordings, resident)
+        self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
+        self._sought: set[Cause] = set()
+        self._preparing: set[str] = set()  # those that run only for what they leave
+        self._readers = Readers(evidence, revision) if evidence and revision else None
+
+    def complete(self, selected: dict[str, list[Reason]]) -> frozenset[str]:
+        """Adds the tests that those selected share state with. Returns all that share any."""
+        if not self._readers:
+            return frozenset(selected)
+        for test, reason in [*self._bereft(), *self._readers_of_files(selected)]:
+            selected.setdefault(test, [reason])
+        running = {test: each for test, each in selected.items() if each[0].kind != "stuck"}
+        bound: set[str] = set()
+        for writer, (test, state) in self._needs(running).items():
+            if writer not in selected:
+                running[writer] = selected[writer] = [_leaves(state, test)]
+                self._preparing.add(writer)
+            bound |= {writer, test}
+        for state in self._timeline.writes:
+            if not state.is_cache and (
+                writers := self._timeline.writers_of(state) & running.keys()
+            ):
+                seeing = (test for test in running if self._can_see(test, state, running))
+                readers = {t for t in seeing if not self._is_independent(t, state, running)}
+                bound |= writers | readers if readers and len(writers | readers) > 1 else set()
+        return frozenset(bound)
+
+    def predecessors(self, selected: Selected) -> dict[str, Reason]:
+        """The other tests that left the state which these will find, when all of the suite runs."""
+        needs = self._needs(selected).items()
+        return {
+            writer: _leaves(state, test)
+            for writer, (test, state) in needs
+            if writer not in selected
+        }
+
+    def _needs(self, selected: Selected) -> dict[str, tuple[str, State]]:
+        """For each test that leaves something for a selected one: which one, and what."""
+        found: dict[str, tuple[str, State]] = {}
+        for state, slots in self._timeline.writes.items() if self._readers else ():
+            for writes in slots.values():
+                for test, write in self._in_effect(writes, selected):
+                    if write.test not in found and self._depends(test, write, state, selected):
+                        found[write.test] = test, state
+        return found
+
+    def _in_effect(self, writes: list[Write], selected: Selected) -> Iterator[tuple[str, Write]]:
+        """For each selected test the last write before it, if that would be missed."""
+        places, untouched = [each.place for each in writes], writes[0].left.before
+        first_run = min((each.place for each in writes if each.test in selected), default=None)
+        for test in selected:
+            if not (count := bisect_left(places, self._place.get(test, 0))):
+                continue
+            write = writes[count - 1]
+            is_clean = write.left.after == untouched and not write.left.name.startswith(FILE)
+            is_needless = is_clean and (first_run is None or first_run > write.place)
+            if self._can_run(write.test) and not is_needless:
+                yield test, write
+
+    def _depends(self, test: str, write: Write, state: State, selected: Selected) -> bool:
+        assert self._readers
+        known = self._recordings.get(test)
+        if known and Actor("fixture", write.left.fixture) in known.shared:
+            return False  # it sets that fixture up itself
+        if state.name.startswith(FILE):
+            return test in self._readers_alone(state)
+        if self._is_independent(test, state, selected):
+            return False
+        own = (each for each in known.leftovers if each.before) if known else ()
+        if (state, write.left.slot) in ((State(e.path, e.name), e.slot) for e in own):
+            return not state.is_cache  # it puts that back, or goes on from there
+        reasons, writers = selected[test], self._timeline.writers_of(state)
+        is_log = test in writers or len(writers) > _MOST_WRITERS
+        if write.left.before or state.is_of_process or not (state.is_cache or is_log):
+            return self._can_see(test, state, selected)
+        # Many tests add to a cache or a log, and none of them minds the entries of the others.
+        if self._readers.is_named_around(state, reasons):
+            return True
+        return not state.is_cache and self._readers.may_begin_to_read(state, reasons)
+
+    def _is_independent(self, test: str, state: State, selected: Selected) -> bool:
+        """Unless the change is to the code that sets it."""
+        assert self._readers
+        is_own = self._readers.sets_for_itself(test, state)
+        return is_own and not self._readers.is_named_around(state, selected[test])
+
+    def _can_see(self, test: str, state: State, selected: Selected) -> bool:
+        assert self._readers
+        if test in self._readers.recorded(state):
+            return True
+        if test not in self._recordings:
+            return not state.name.startswith((FILE, PARAMETERS))
+        return self._readers.may_begin_to_read(state, selected.get(test, ()))
+
+    def _readers_alone(self, state: State) -> set[str]:
+        assert self._readers
+        return set(self._readers.recorded(state)) - self._timeline.writers_of(state)
+
+    def _readers_of_files(self, selected: Selected) -> Iterator[tuple[str, Reason]]:
+        """Nothing is known of what a selected test will write there now."""
+        for state in (each for each in self._timeline.writes if each.name.startswith(FILE)):
+            if writers := self._timeline.writers_of(state) & selected.keys():
+                first = min(writers, key=self._place.__getitem__)
+                for test in self._after(first, self._readers_alone(state)):
+                    yield test, Reason("depends", f"reads {state}, which {first} writes")
+
+    def _bereft(self) -> Iterator[tuple[str, Reason]]:
+        """Those that followed a test that is gone, and could see what it left."""
+        assert self._readers
+        recorded = list(self._recordings)
+        for place, gone in ((n, t) for n, t in enumerate(recorded) if t not in self._place):
+            for state in {State(each.path, each.name) for each in self._recordings[gone].leftovers}:
+                readers = () if state.is_cache else self._readers.recorded(state)
+                for test in (t for t in recorded[place:] if t in readers and t in self._place):
+                    yield test, Reason("unsure", f"{gone} is gone, which changed {state} before it")
+
+    def _after(self, first: str, tests: Container[str]) -> list[str]:
+        later = list(self._place)[self._place[first] + 1 :]
+        return [test for test in later if test in tests]
+
+    def follow_up(
+        self, runner: Runner, selected: Selected, shrunk: Collection[str] = ()
+    ) -> dict[str, Reason]:
+        """The tests to run, or to run again, now that some have left other state than the base."""
+        found: dict[str, Reason] = {}
+        for culprit, state in sorted(set(self._departures(runner, shrunk)) - self._followed):
+            self._followed.add((culprit, state))
+            if culprit in self._preparing:
+                continue  # the change does not reach it, and it ran without its own predecessors
+            followers = self._after(culprit, self._readers_now(state, selected, runner))
+            followers = list(filter(self._can_run, followers))
+            self._preparing.difference_update(followers)
+            first = runner.results[culprit]
+            reason = Reason("depends", f"it follows {culprit}, which now leaves {state} changed")
+            if state.name.startswith(FILE):  # it is still there, so the culprit need not run again
+                ended, results = first.started_at + first.test.seconds, runner.results
+                early = (t for t in followers if t not in results or results[t].started_at < ended)
+                found |= dict.fromkeys(early, reason)
+                continue
+            if all(_came_after(first, runner.results.get(test)) for test in followers):
+                continue
+            found |= dict.fromkeys(followers, reason) | {culprit: reason}
+            for test in self._timeline.writers_of(state) if not state.is_cache else ():
+                if self._place[test] < self._place[culprit]:
+                    found.setdefault(test, Reason("unsure", f"it changes {state} before {culprit}"))
+        affected = {test for test, reason in found.items() if reason.kind == "depends"}
+        found = dict(self._for_edits_not_reached(runner, selected)) | found
+        found = self.predecessors({test: selected.get(test, ()) for test in found}) | found
+        self._preparing |= found.keys() - affected - selected.keys()
+        return found
+
+    def _for_edits_not_reached(
+        self, runner: Runner, selected: Selected
+    ) -> Iterator[tuple[str, Reason]]:
+        """A test may have come to a line only because of what others had left, such as a cache."""
+        ran: dict[str, int] = defaultdict(int)
+        for footprint in runner.footprints.of.values():
+            for path, lines in footprint.ran.items():
+                ran[path] |= lines
+        passed = (t for t in self._place if t in runner.results and t in selected)
+        for test in (each for each in passed if runner.results[each].outcome == "passed"):
+            for cause in (r.cause for r in selected[test] if r.kind == "runs" and r.cause):
+                edit = cause.edit
+                if cause in self._sought or not edit or not edit.new or not edit.place.function:
+                    continue
+                self._sought.add(cause)
+                if any(ran[cause.path] & each.statement.lines for each in edit.new):
+                    continue
+                earlier = list(self._place)[: self._place[test]]
+                needed = [
+                    t for t in earlier if t in self._recordings and self._recordings[t].leftovers
+                ]
+                if not all(
+                    _came_after(runner.results.get(t), runner.results[test]) for t in needed
+                ):
+                    reason = Reason("unsure", f"without it, {test} does not reach {cause}")
+                    yield from ((each, reason) for each in (*needed, test))
+
+    def _readers_now(self, state: State, selected: Selected, runner: Runner) -> Collection[str]:
+        if state.is_of_process or not self._readers:
+            return self._place
+        if state.name.startswith(FILE):  # it may have a new name in every run
+            write = state.name.removeprefix(FILE), "wrote"
+            writers = (a.name for a, each in runner.footprints.of.items() if write in each.lines)
+            return {*self._readers.recorded(state), *writers}
+        return {*self._readers.recorded(state), *selected}
+
+    def _can_run(self, test: str) -> bool:
+        return test not in self._recordings or self._recordings[test].outcome != "needs-gpu"
+
+    def _departures(self, runner: Runner, shrunk: Collection[str]) -> Iterator[tuple[str, State]]:
+        processes = defaultdict(list)
+        for attempt in sorted(runner.attempts, key=lambda each: each.started_at):
+            files = files_written(runner.footprints.of.get(Actor("test", attempt.test.id)))
+            processes[attempt.process].append((attempt.test.id, attempt.test.leftovers + files))
+        for process, tests in processes.items():
+            for test, state in self._timeline.departures(tests, shrunk):
+                if test in runner.results and runner.results[test].process == process:
+                    yield test, state
+
+
+def _leaves(state: State, test: str) -> Reason:
+    return Reason("unsure", f"it leaves {state} as {test} will find it")
+
+
+def _came_after(first: Result | None, later: Result | None) -> bool:
+    if not first or not later:
+        return False
+    if later.simulated != first.simulated:  # they can never share a process
+        return True
+    return later.process == first.process and later.started_at > first.started_at
