@@ -13,7 +13,7 @@ from fastci_action.project.settings import Settings, load_settings
 from fastci_action.record import PENDING, Recorded, record, record_shard
 from fastci_action.report import wording
 from fastci_action.report.model import Entry
-from fastci_action.report.reproduce import with_leads
+from fastci_action.report.reproduce import with_failure_details
 from fastci_action.report.terminal import Terminal
 from fastci_action.shards.model import shard_in
 from fastci_action.support import clock
@@ -91,7 +91,7 @@ def _failures(project: Project, recorded: Recorded) -> list[Entry]:
         for test, result in recorded.results.items()
         if result.outcome == "failed"
     )
-    return redacted([with_leads(entry, project) for entry in entries])
+    return redacted([with_failure_details(entry, project) for entry in entries])
 
 
 def _name_the_shrunk(terminal: Terminal, recorded: Recorded) -> None:

@@ -44,12 +44,12 @@ def _errors(report: Report, sections: Sections) -> Iterator[str]:
     for error in report.errors:
         title, _, output = error.partition("\n")
         yield annotation("error", title, output[-_LONGEST_MESSAGE:] or title)
-    for fault in sections.faults[: _MOST["error"] // 2]:
-        if fault.suspect and fault.suspect.location != fault.tests[0].location:
-            message = "\n".join(entry.id for entry in fault.tests)
-            title = f"{wording.plural(len(fault.tests), 'failing test')} reached this change"
-            yield annotation("error", title, message, fault.suspect.location)
-    for first, *others in sections.causes:
+    for group in sections.groups[: _MOST["error"] // 2]:
+        if group.suspect and group.suspect.location != group.tests[0].location:
+            message = "\n".join(entry.id for entry in group.tests)
+            title = f"{wording.plural(len(group.tests), 'failing test')} reached this change"
+            yield annotation("error", title, message, group.suspect.location)
+    for first, *others in sections.by_error:
         more = f"{wording.plural(len(others), 'more test')} failed in this way." * bool(others)
         message = "\n\n".join(filter(None, [wording.failure(first)[:2000], more, first.command]))
         title = f"{first.id} {wording.result(first)}"
@@ -61,9 +61,9 @@ def _warnings(report: Report, sections: Sections) -> Iterator[str]:
         for location in report.unchecked[: _MOST["warning"] // 2]:
             message = "No test that reaches this change ran to a result."
             yield annotation("warning", "Not checked", message, location)
-    for entry in sections.doubts[: _MOST["warning"] // 2]:
+    for entry in sections.warnings[: _MOST["warning"] // 2]:
         title = f"{entry.id} {wording.result(entry)}"
-        yield annotation("warning", title, wording.doubt(entry), entry.location or "")
+        yield annotation("warning", title, wording.warning(entry), entry.location or "")
     for path, lines in report.coverage.uncovered.items():
         for first, last in wording.spans(lines):
             message = f"No test ran {'this line' if first == last else 'these lines'}."

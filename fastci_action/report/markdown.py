@@ -1,4 +1,4 @@
-"""The pull request comment. All of the user's text goes into code spans and code blocks."""
+"""The pull request comment. Text that GitHub could read as markup stands in code."""
 
 import re
 from functools import cache
@@ -15,6 +15,16 @@ LIMIT = 65_000
 SUMMARY_LIMIT = 250_000
 _CHARACTERS_A_ROW = 1300
 
+# A command that FastCI's own sentence quotes; or a word, apart from the punctuation around it.
+_WORD = re.compile(r"(?:`(fastci [\w -]+)`|(\(?)(\S+?))([).,;:]*)(?!\S)")
+# Backslashes would not do for these: GitHub links mentions and issues after it has read Markdown.
+_MARKUP = re.compile(
+    r"""[^\w.,;:()/'"%+=?-]"""
+    r"|(?<![^\W_])_|_(?![^\W_])"  # emphasis, which an underscore within a name is not
+    r"|(?i:www\b|[0-9a-f]{7}|gh-)|://|[A-Z]-"  # an address, a commit, an issue or a ticket
+    r"|:[\w+-]+:"  # an emoji
+)
+
 
 def render(report: Report, limit: int = LIMIT) -> str:
     """Drops rows until it fits, and says how many."""
@@ -26,21 +36,32 @@ def render(report: Report, limit: int = LIMIT) -> str:
 
 @cache
 def _template() -> jinja2.Template:
-    return templating.template("comment.md.j2", code=code, cell=cell, block=block)
+    return templating.template("comment.md.j2", prose=prose, code=code, cell=cell, block=block)
+
+
+def prose(text: str, most: int = 300) -> str:
+    """Plain text, but for the words that could be read as more, which become code spans."""
+
+    def inert(word: re.Match[str]) -> str:
+        command, before, middle, after = word.groups("")
+        starts_a_list = not word.start() and not (word[0][0].isalpha() or word[0].isdecimal())
+        if command or starts_a_list or _MARKUP.search(word[0]):
+            return before + code(command or middle, most + 1) + after
+        return word[0]
+
+    return _WORD.sub(inert, _one_line(text, most))
 
 
 def code(text: str, most: int = 300) -> str:
-    text = wording.printable(text) or " "
-    if len(text) > most:
-        text = f"{text[: most // 2]}…{text[-most // 2 :]}"
+    text = _one_line(text, most) or " "
     fence = _fence(text, 1)
     padding = " " * ("`" in text)
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
-def cell(text: str) -> str:
+def cell(markdown: str) -> str:
     """A pipe ends a table cell even inside a code span."""
-    return code(text).replace("|", "\\|")
+    return markdown.replace("|", "\\|")
 
 
 def block(text: str, most: int = 3000, language: str = "text") -> str:
@@ -49,6 +70,11 @@ def block(text: str, most: int = 3000, language: str = "text") -> str:
     text = text if len(text) <= most else "…" + text[-most:]
     fence = _fence(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _one_line(text: str, most: int) -> str:
+    text = wording.printable(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
 
 
 def _fence(text: str, shortest: int) -> str:

@@ -23,11 +23,11 @@ _TAKES_A_PATH = re.compile(r"-[ckmp]|--(ignore|deselect|cov|basetemp|[\w-]*(dir|
 
 def for_readers(report: Report, project: Project) -> Report:
     """Every form is made from what this returns, so none can show a secret."""
-    tests = tuple(with_leads(each, project) for each in report.tests)
+    tests = tuple(with_failure_details(each, project) for each in report.tests)
     return redacted(replace(report, tests=tests))
 
 
-def with_leads(entry: Entry, project: Project) -> Entry:
+def with_failure_details(entry: Entry, project: Project) -> Entry:
     if entry.outcome not in ("failed", "missing"):
         return entry
     return replace(

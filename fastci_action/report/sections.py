@@ -11,27 +11,27 @@ from fastci_action.report.model import Entry, Report, Suspect
 _NOTABLE_CHANGE = 0.05  # in simulated time or memory; counts and bytes are exact
 
 
-class Fault(NamedTuple):
+class FailureGroup(NamedTuple):
     """Failures that seem to have one cause."""
 
     suspect: Suspect | None
-    ways: list[list[Entry]]  # in each, one kind of error at one line
+    by_error: list[list[Entry]]  # in each, one kind of error at one line
 
     @property
     def tests(self) -> list[Entry]:
-        return [entry for way in self.ways for entry in way]
+        return [entry for alike in self.by_error for entry in alike]
 
 
 class Sections:
     def __init__(self, report: Report) -> None:
         selected = [entry for entry in report.tests if entry.decision == "run"]
         self.ran = [entry for entry in selected if entry.outcome not in ("needs-gpu", "deferred")]
-        self.causes = _alike(entry for entry in report.tests if entry.fails_the_run)
-        self.faults, self.old = faults(report.tests)
-        self.doubts = [e for e in self.ran if not e.fails_the_run and wording.doubt(e)]
+        self.by_error = _by_error(entry for entry in report.tests if entry.fails_the_run)
+        self.groups, self.on_base = group_failures(report.tests)
+        self.warnings = [e for e in self.ran if not e.fails_the_run and wording.warning(e)]
         self.costs = sorted(filter(_costs_differ, self.ran), key=_growth, reverse=True)
         self.deferred = [entry for entry in selected if entry.outcome == "deferred"]
-        self.shrunk = [entry for entry in self.ran if entry.workload]
+        self.reduced = [entry for entry in self.ran if entry.workload]
         self.pruned = [entry for entry in report.tests if entry.decision == "pruned"]
         coverage = report.coverage
         self.files = sorted(
@@ -45,21 +45,21 @@ def file_and_line(location: str) -> tuple[str, int]:
     return (file, int(line)) if file and re.fullmatch("[0-9]{1,9}", line) else (location, 0)
 
 
-def faults(tests: Sequence[Entry]) -> tuple[list[Fault], list[list[Entry]]]:
+def group_failures(tests: Sequence[Entry]) -> tuple[list[FailureGroup], list[list[Entry]]]:
     """Those to tell in full; and the failures that the base has too, unless they are all."""
     new = [entry for entry in tests if entry.is_new_failure]
     old = [entry for entry in tests if entry.is_old_failure]
-    ways = defaultdict(list)
-    for number, way in enumerate(_alike(new or old)):
+    by_suspect = defaultdict(list)
+    for number, alike in enumerate(_by_error(new or old)):
         # The same error at the same line has one cause, whatever else its tests reach.
-        suspects = {entry.suspect for entry in way}
+        suspects = {entry.suspect for entry in alike}
         suspect = suspects.pop() if len(suspects) == 1 else None
-        ways[suspect, 0 if suspect else number].append(way)
-    found = [Fault(suspect, each) for (suspect, _), each in ways.items()]
-    return found, _alike(old) if new else []
+        by_suspect[suspect, 0 if suspect else number].append(alike)
+    found = [FailureGroup(suspect, each) for (suspect, _), each in by_suspect.items()]
+    return found, _by_error(old) if new else []
 
 
-def _alike(failures: Iterable[Entry]) -> list[list[Entry]]:
+def _by_error(failures: Iterable[Entry]) -> list[list[Entry]]:
     """One kind of error at one line is told once. What the change broke comes first, and of that
     what has a diagnosis."""
     alike = defaultdict(list)

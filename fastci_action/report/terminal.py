@@ -7,12 +7,12 @@ from rich.text import Text
 
 from fastci_action.report import wording
 from fastci_action.report.model import Entry, Report
-from fastci_action.report.sections import Fault, faults
+from fastci_action.report.sections import FailureGroup, group_failures
 from fastci_action.support.redaction import redacted
 
 _MOST_ROWS = 20
 _FEW = 5
-_MOST_FAULTS = 3
+_MOST_GROUPS = 3
 _LINES_OF_OUTPUT = 25
 _LONGEST_ERROR = 200
 _STYLES = {"passed": "green", "failed": "red", "missing": "red", "planned": "blue"}
@@ -43,20 +43,20 @@ class Terminal:
             self._indented(output.splitlines()[-_LINES_OF_OUTPUT:])
 
     def failures(self, tests: Sequence[Entry]) -> None:
-        """Each cause is told once. The tests hold no secret any more."""
-        found, old = faults(tests)
-        for fault in found[:_MOST_FAULTS]:
-            self._fault(fault)
-        others = [way for fault in found[_MOST_FAULTS:] for way in fault.ways]
+        """Each group is shown once. Secrets must have been masked."""
+        found, old = group_failures(tests)
+        for group in found[:_MOST_GROUPS]:
+            self._group(group)
+        others = [alike for group in found[_MOST_GROUPS:] for alike in group.by_error]
         self._briefly("Other failures:", others, _MOST_ROWS)
         self._briefly("Already failing on the base:", old, _FEW)
 
-    def _fault(self, fault: Fault) -> None:
-        (first, *alike), *other_ways = fault.ways
+    def _group(self, group: FailureGroup) -> None:
+        (first, *alike), *other_errors = group.by_error
         self.line()
-        if suspect := fault.suspect:
-            lead = f"{wording.shared(suspect, len(fault.tests))} {suspect.location}"
-            self.line(wording.printable(lead), "bold red")
+        if suspect := group.suspect:
+            heading = f"{wording.suspect_heading(suspect, len(group.tests))} {suspect.location}"
+            self.line(wording.printable(heading), "bold red")
             self._indented([_brief(suspect.code)] * bool(suspect.code))
             self.line()
         self.line(wording.printable(f"{first.id} {wording.result(first)}"), "bold red")
@@ -65,17 +65,17 @@ class Terminal:
             for each in first.diagnoses
         ]
         self._indented(findings or (first.output or first.message).splitlines()[-_LINES_OF_OUTPUT:])
-        self._briefly("Likewise:", [*filter(None, [alike]), *other_ways], 2 * _FEW)
+        self._briefly("Likewise:", [*filter(None, [alike]), *other_errors], 2 * _FEW)
 
-    def _briefly(self, title: str, ways: Sequence[Sequence[Entry]], most: int) -> None:
-        if ways:
+    def _briefly(self, title: str, by_error: Sequence[Sequence[Entry]], most: int) -> None:
+        if by_error:
             self.line()
             self.line(title, "bold")
-        for first, *alike in ways[:most]:
+        for first, *alike in by_error[:most]:
             name = first.id + f" and {len(alike):,} more" * bool(alike)
-            said = f"{name} {wording.result(first)}: {_brief(wording.gist(first))}"
+            said = f"{name} {wording.result(first)}: {_brief(wording.short_error(first))}"
             self.line(f"  {wording.printable(said)}")
-        if left := sum(map(len, ways[most:])):
+        if left := sum(map(len, by_error[most:])):
             self.line(f"  and {left:,} more")
 
     def _indented(self, lines: Iterable[str]) -> None:

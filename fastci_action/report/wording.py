@@ -57,7 +57,7 @@ def verdict(report: Report) -> str:
         "skipped": outcomes["skipped"] + outcomes["xfailed"] - newly_skipped,
         "left for a real GPU": outcomes["needs-gpu"],
         "deferred": outcomes["deferred"],
-        "shrunk": sum(bool(entry.workload) for entry in ran),
+        "reduced": sum(bool(entry.workload) for entry in ran),
         "pruned": decisions["pruned"],
         "unaffected": decisions["unaffected"],
     }
@@ -69,11 +69,11 @@ def verdict(report: Report) -> str:
     return f"FastCI {_STANDINGS.get(report.standing, report.verdict)}{shard}: {', '.join(parts)}"
 
 
-def sign(report: Report) -> str:
+def emoji(report: Report) -> str:
     return {"passed": "✅", "failed": "❌", "planned": "📋"}.get(report.standing, "⚠️")
 
 
-def shared(suspect: Suspect, failures: int) -> str:
+def suspect_heading(suspect: Suspect, failures: int) -> str:
     """What goes before the suspect's location."""
     is_line = suspect.location.rpartition(":")[2].isdecimal()
     what = "the changed line" if is_line else "the change to"
@@ -98,13 +98,18 @@ def shadow(report: Report) -> str:
         )
     else:
         said = "failed too" + f", without seeing {missed}" * bool(report.shadow.missed)
-    spared = Counter(entry.spared for entry in report.tests if entry.spared)
+    spared = Counter(_spared(entry) for entry in report.tests if entry.spared)
     counts = ", ".join(f"{number:,} {why}" for why, number in spared.most_common())
     of = f" Of {plural(len(report.tests), 'test')} it had {counts}." * bool(counts)
     return f"Shadow mode ran every test. FastCI alone would have {said}.{of}"
 
 
-def unrecorded(report: Report) -> str:
+def _spared(entry: Entry) -> str | None:
+    """The JSON keeps the value that it was released with."""
+    return "reduced" if entry.spared == "shrunk" else entry.spared
+
+
+def evidence_warning(report: Report) -> str:
     """A warning, if nothing has been recording."""
     state = {"none": "There is no evidence", "stale": "The evidence is old"}.get(
         report.evidence or ""
@@ -123,11 +128,11 @@ def result(entry: Entry) -> str:
         "depends on order" * (entry.blame == "order"),
         "allowed" * entry.allowed,
         "escaped" * entry.escaped,
-        f"missed: {entry.spared}" * entry.was_missed,
+        f"missed: {_spared(entry)}" * entry.was_missed,
         entry.message * (entry.outcome == "deferred" and entry.message in _WHY_DEFERRED),
         "only without GPUs" * bool(entry.simulated_failure),
         "passed on the base" * entry.newly_skips,
-        "shrunk" * bool(entry.workload),
+        "reduced" * bool(entry.workload),
     ]
     said = ", ".join(filter(None, labels))
     if entry.outcome == "needs-gpu":
@@ -165,7 +170,7 @@ def communication(entry: Entry) -> list[str]:
     return [
         _change(base.collectives, head.collectives, "{:,}".format),
         _change(base.bytes, head.bytes, size),
-        _change(base.simulated_s, head.simulated_s, brief),
+        _change(base.simulated_s, head.simulated_s, short_duration),
     ]
 
 
@@ -179,7 +184,7 @@ def _change(base: float, head: float, show: Callable[[float], str]) -> str:
     return f"{show(base)} → {show(head)}" + (f" ({head / base - 1:+.0%})" if base else "")
 
 
-def brief(seconds: float) -> str:
+def short_duration(seconds: float) -> str:
     for unit, scale in (("µs", 1e6), ("ms", 1e3)):
         if seconds * scale < 999.5:
             return f"{seconds * scale:.3g} {unit}"
@@ -257,7 +262,7 @@ def failure(entry: Entry) -> str:
     return f"{found.kind.capitalize()}: {found.message}" if found else _error(entry.message)
 
 
-def gist(entry: Entry) -> str:
+def short_error(entry: Entry) -> str:
     """The error without the diff that pytest adds, which cannot be read on one line."""
     said = failure(entry)
     first = tracebacks.first_line(said)
@@ -270,7 +275,7 @@ def _error(message: str) -> str:
     return f"{raised} (in a child process)" if raised else message
 
 
-def doubt(entry: Entry) -> str:
+def warning(entry: Entry) -> str:
     """Why a test that does not fail the run still deserves a look, if it does."""
     if entry.simulated_failure:
         return f"on simulated GPUs: {entry.simulated_failure}"

@@ -1,20 +1,19 @@
 """The comment, the page, JUnit XML and annotations, from reports that are built by hand."""
 
 import html
+import random
 import re
 from xml.etree import ElementTree
 
 import cmarkgfm
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from c4 import Cohort, Diagnosis
 from fastci_action.evidence.model import Communication
 from fastci_action.github.workflow import annotations
 from fastci_action.report.junit import junit_xml
-from fastci_action.report.markdown import SUMMARY_LIMIT, render
+from fastci_action.report.markdown import SUMMARY_LIMIT, prose, render
 from fastci_action.report.merge import of_shards
 from fastci_action.report.model import (
     Cost,
@@ -30,6 +29,7 @@ from fastci_action.report.model import (
 from fastci_action.report.page import lanes, render_page
 from fastci_action.report.templating import link
 from fastci_action.report.terminal import Terminal
+from fastci_action.report.wording import printable
 from fastci_action.shards.model import Shard
 
 HEAD = "a" * 40
@@ -38,8 +38,11 @@ LEFT, DONE = Reached("a.py:1", False), Reached("b.py", True)
 PIECES = [
     *("`", "```", "|", "\\", "\n", "\r", " ", "<b>", "</details>", "@user", "#1", "__a__"),
     *("[a](b)", "]", ")", '"', "~~~", "&amp;", "\x1b[1m", "\0", "x", "\n::error::", "%0A"),
+    *("*a*", "_a_", "(", ".", ":", "-", "1", "$", "!["),
+    *(":x:", "www", "http://a", "GH-1", "abc1234"),
 ]
-hostile = st.lists(st.sampled_from(PIECES), max_size=12).map(lambda p: "x" + "".join(p) + "MARK")
+# After it has rendered the Markdown, in all but code.
+LINKED_BY_GITHUB = re.compile(r"@user|#1|GH-1|abc1234|:x:|\$")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -104,30 +107,59 @@ def everywhere(text, number=1):
     )
 
 
-def as_github_shows(report):
+def as_github_shows(markdown):
     unsafe = cmarkgfm.cmark.Options.CMARK_OPT_UNSAFE
-    return cmarkgfm.github_flavored_markdown_to_html(render(report), unsafe)
+    return cmarkgfm.github_flavored_markdown_to_html(markdown, unsafe)
 
 
 def outside_code(page):
-    return re.sub(rf'<code.*?</code>|href="{BLOB}/[^"]*"', "", page, flags=re.DOTALL)
+    return re.sub("<code.*?</code>", "", without_own_links(page), flags=re.DOTALL)
+
+
+def without_own_links(page):
+    return re.sub(rf'<a href="{BLOB}/[^"]*">|</a>', "", page)
 
 
 def tags(page):
     return re.findall(r"<[/\w]+|\s[\w-]+=\"", page)
 
 
-@settings(derandomize=True, deadline=None, max_examples=25, database=None)
-@given(hostile)
-def test_the_users_text_stays_text(text):
-    report, harmless = everywhere(text), everywhere("x")
-    comment = as_github_shows(report)
-    assert outside_code(comment) == outside_code(as_github_shows(harmless))
-    assert "MARK" in html.unescape(comment)
-    assert tags(render_page(report)) == tags(render_page(harmless))
-    assert len(ElementTree.fromstring(junit_xml(report))[0]) == len(report.tests) + 1
-    for line in annotations(report):
-        assert re.fullmatch(r"::(error|warning|notice) (\w+=[^:,\r\n]+,?)+::[^\r\n]*", line)
+def hostile_texts(count):
+    rng = random.Random(0)
+    return ["".join(rng.choices(PIECES, k=rng.randint(1, 12))) for _ in range(count)]
+
+
+def test_the_users_text_stays_text():
+    harmless = everywhere("x")
+    in_comment = tags(outside_code(as_github_shows(render(harmless))))
+    in_page = tags(without_own_links(render_page(harmless)))
+    for text in ["".join(PIECES), " ".join(PIECES), *hostile_texts(25)]:
+        report = everywhere(f"x{text}MARK")
+        comment = as_github_shows(render(report))
+        assert tags(outside_code(comment)) == in_comment, text
+        assert not LINKED_BY_GITHUB.search(html.unescape(outside_code(comment))), text
+        assert "MARK" in comment
+        assert tags(without_own_links(render_page(report))) == in_page, text
+        assert len(ElementTree.fromstring(junit_xml(report))[0]) == len(report.tests) + 1
+        for line in annotations(report):
+            assert re.fullmatch(r"::(error|warning|notice) (\w+=[^:,\r\n]+,?)+::[^\r\n]*", line)
+
+
+def test_prose_is_shown_letter_for_letter():
+    for text in ["1. a", "1) a", "- a", "+ a", "---", "> a", "# a", "www.", *hostile_texts(1500)]:
+        shown = as_github_shows(prose(text)).strip().removeprefix("<p>").removesuffix("</p>")
+        assert html.unescape(re.sub("</?code>", "", shown)) == printable(text)
+        assert not tags(outside_code(shown)), text
+        assert not LINKED_BY_GITHUB.search(html.unescape(outside_code(shown))), text
+
+
+def test_a_reason_is_plain_text_of_ordinary_size():
+    reason = "runs next_token_loss (lib/model.py:63)"
+    tests = ran("t", reason=reason), ran("u", reason="depends on N (a/__init__.py:1)")
+    comment = render(report_of(*tests, notes=("3 files differ. Run `fastci record`.",)))
+    assert f"| `t`<br>{reason} |" in comment
+    assert "| `u`<br>depends on N (`a/__init__.py:1`) |" in comment
+    assert "> 3 files differ. Run `fastci record`.\n" in comment
 
 
 @pytest.mark.parametrize("text", ["`" * 3000, "😀" * 200], ids=len)
@@ -154,7 +186,7 @@ def test_a_hang_has_its_line_graph_stacks_and_command():
     comment = render(report)
     assert f"**Hang**, rank 1, at [`lib/sync.py:14`]({BLOB}/lib/sync.py#L14)" in comment
     assert comment.count("```mermaid\nflowchart") == 1
-    assert "**Ranks 0, 2-3**: `waiting in all_reduce`\n\n```text\nlib/sync.py:14 in mean" in comment
+    assert "**Ranks 0, 2-3**: waiting in all_reduce\n\n```text\nlib/sync.py:14 in mean" in comment
     assert "```sh\npytest t\n```" in comment
     assert "1 more test failed in this way</summary>\n\n- `u`" in comment
     assert list(annotations(report)) == [
@@ -235,7 +267,7 @@ def test_what_did_not_simply_pass_is_listed():
     assert "- `late` deferred (over the budget), risk 0.25" in comment
     assert "- `flake` failed (flaky, allowed): `boom`" in comment
     assert "- `second` passed (depends on order)" in comment
-    assert "`failed lately`</sub> |" in comment
+    assert "<sub>failed lately</sub> |" in comment
 
 
 def test_uncovered_lines_are_linked_and_annotated():
@@ -255,7 +287,7 @@ def test_only_comparable_changes_in_communication_and_memory_are_shown():
     comment = render(
         report_of(
             communicating("same", 1, base_peak_gpu_bytes=100, peak_gpu_bytes=101),
-            communicating("shrunk", 3, workload={"n": (8, 2)}),
+            communicating("reduced", 3, workload={"n": (8, 2)}),
             communicating("fatter", 1, base_peak_gpu_bytes=100, peak_gpu_bytes=150),
             communicating("twice", 2),
         )

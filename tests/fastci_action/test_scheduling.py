@@ -93,7 +93,7 @@ def test_flaky():
         }
     assert "allow-failures" not in ended.comment
     checkout.write({"pyproject.toml": ""})
-    assert 'set allow-failures = ["base"]' in checkout.run().comment
+    assert 'set allow-failures = `["base"]`' in checkout.run().comment
     assert "was flaky lately" in ended.tests["test_flaky"]["risk_factors"]
     assert "failed lately" not in ended.tests["test_flaky"]["risk_factors"]
 
