@@ -64,7 +64,7 @@ def test_commands_and_flags_exist():
 def test_workflows_use_the_actions_inputs_and_outputs():
     for block in (each for each in blocks("yaml") if "\njobs:" in each):
         steps = [step for job in yaml.safe_load(block)["jobs"].values() for step in job["steps"]]
-        own = [step for step in steps if step.get("uses") == "OWNER/fastci@main"]
+        own = [step for step in steps if step.get("uses") == "OWNER/fastci@v0.2.0"]
         assert own
         assert all(step.get("with", {}).keys() <= ACTION["inputs"].keys() for step in own)
         assert set(re.findall(r"steps.fastci.outputs.([\w-]+)", block)) <= ACTION["outputs"].keys()

@@ -155,7 +155,7 @@ class Repository:
             f"actions/{name}@{ref}": f"actions/{name}"
             for name, ref in re.findall(r"uses: actions/([\w-]+)[/\w]*@(\S+)", uses)
             if name != "checkout"  # act copies the working tree
-        } | {"OWNER/fastci@main": "action"}
+        } | {"OWNER/fastci@v0.2.0": "action"}
 
     @property
     def saved(self):
