@@ -11,21 +11,21 @@ import time
 from pathlib import Path
 
 from cluster_model import DEVICES_PATH, Cluster, Fault, prepare
-from cluster_model._world import World
+from cluster_model._world.watchdog import Watchdog
 from fastci_action.project.environment import injected
 
 JOBS = Path(__file__).parent.parent / "tests" / "cluster_model" / "jobs"
 
 
 def main() -> None:
-    delays, convict = {}, World.convict
+    delays, abort = {}, Watchdog.abort
 
-    def timed(world: World, fault: Fault) -> None:
-        convict(world, fault)
+    def timed(watchdog: Watchdog, fault: Fault) -> None:
+        abort(watchdog, fault)
         # `at` is when the ranks first all stood still, so any running ahead is counted too.
         delays[fault.session] = time.monotonic() - fault.at
 
-    World.convict = timed
+    Watchdog.abort = timed
     prepare(sys.executable, os.environ)
     with Cluster(4, JOBS) as cluster:
         environment = injected(os.environ, DEVICES_PATH) | cluster.environment

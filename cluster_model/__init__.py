@@ -2,7 +2,7 @@
 
 from cluster_model._cluster import PYTEST_PLUGIN, STALL_TIMEOUT, Cluster
 from cluster_model._events import Collective, DeviceUse, Event, Fault
-from cluster_model._host import DEVICES_PATH, SimulationUnavailable
+from cluster_model._host.platform import DEVICES_PATH, SimulationUnavailable
 from cluster_model._prepare import cache_entry, prepare
 
 __all__ = [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from c4.recovery import Decision
 from cluster_model._events import Event
-from cluster_model._host import SimulationUnavailable, cache_folder, require_linux
+from cluster_model._host.platform import SimulationUnavailable, cache_folder, require_linux
 
 PYTEST_PLUGIN = "_fastci_devices.marker"  # for a pytest that runs on the cluster
 STALL_TIMEOUT = 600.0  # seconds, as torch gives NCCL
@@ -73,10 +73,10 @@ class Cluster:
             self.environment["FASTCI_REAL_GPUS_HIDDEN"] = "1"
 
     def __enter__(self) -> Cluster:
-        from cluster_model._hub import Hub
-        from cluster_model._injector import Injector
-        from cluster_model._server import Server
-        from cluster_model._tools import install_tools
+        from cluster_model._faults.injector import Injector
+        from cluster_model._host.tools import install_tools
+        from cluster_model._hub.hub import Hub
+        from cluster_model._hub.server import Server
 
         short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
         with ExitStack() as stack:
@@ -120,7 +120,7 @@ class Cluster:
         return self._hub.recover()
 
     def misses(self) -> str | None:
-        """Says which of the injected faults have not struck, if any."""
+        """Says which of the injected faults have not fired, if any."""
         return self._injector.misses()
 
     def tree_traffic(self) -> Mapping[tuple[int, ...], int]:

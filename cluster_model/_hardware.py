@@ -8,19 +8,30 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cluster_model._events import Collective
-from cluster_model._meeting import Completed, Meeting
-from cluster_model._timing import Timer
 
 if TYPE_CHECKING:
     import c4
     import forestcoll
     from c4.timing import Probe, Transfer
+    from cluster_model.fabric import Fabric
 
 _PROBE_BYTES = 1 << 28  # large, so that latency does not hide a lost bandwidth
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    session: str
+    at: float
+    operation: str
+    ranks: tuple[int, ...]
+    gpus: tuple[int, ...]
+    bytes: int
+    root: int | None  # a GPU
 
 
 class Hardware:
@@ -33,14 +44,14 @@ class Hardware:
         self._places: list[int] = [*range(gpus)]
         if topology or spares:
             self._set_aside(spares)
-        self._timer = self._as_built = Timer(self._size, topology)
+        self._damaged: Fabric | None = None
         self._timed: list[Collective] = []
         self._untimed: list[Completed] = []
         self._schedules: dict[object, bytes] = {}
 
     @property
     def is_damaged(self) -> bool:
-        return self._timer is not self._as_built
+        return self._damaged is not None
 
     def place(self, gpu: int) -> int:
         return self._places[gpu]
@@ -51,16 +62,8 @@ class Hardware:
     def usual_gpu(self, rank: int) -> int:
         return rank % len(self._places)
 
-    def carry(self, meeting: Meeting, done: Completed | None) -> bytes | None:
-        """Count what a meeting moved. For one that opens a collective along trees, its schedule."""
-        issue = meeting.parts[0].issue
-        if not issue.is_internal:
-            self._untimed += [done] if done else []
-        elif done:
-            return self._schedule(done)
-        elif meeting.parts[0].operation.is_transfer:
-            self.tree_traffic[issue.members] += sum(part.issue.bytes for part in meeting.parts)
-        return None
+    def record(self, done: Completed) -> None:
+        self._untimed.append(done)
 
     def collectives(self) -> list[Collective]:
         """They are timed late, so that no rank waits for it, but before the hardware changes."""
@@ -75,22 +78,21 @@ class Hardware:
             raise ValueError(f"There is no rank {rank} on {len(self._places)} GPUs.")
         if link:
             near, far = link.split("/")
-            Timer(self._size, self._name).slow_link(near, far, 1)
+            self._new_fabric().slow_link(near, far, 1)
 
     def slow(self, part: int | str, factor: float) -> None:
         """A GPU's NIC, or the link "a/b". An infinite factor cuts it."""
         self.collectives()
-        if not self.is_damaged:
-            self._timer = Timer(self._size, self._name)
+        self._damaged = self._damaged or self._new_fabric()
         if isinstance(part, int):
-            self._timer.slow_nic(self.place(part), factor)
+            self._damaged.slow_nic(self.place(part), factor)
         else:
             near, far = part.split("/")
-            self._timer.slow_link(near, far, factor)
+            self._damaged.slow_link(near, far, factor)
 
     def repair(self) -> None:
         self.collectives()
-        self._timer = self._as_built
+        self._damaged = None
 
     def replace(self, node: str, spare: str) -> None:
         self.collectives()
@@ -115,8 +117,11 @@ class Hardware:
 
         def probe(sender: int, receiver: int, size: int) -> Transfer:
             ends = self.place(gpus[sender]), self.place(gpus[receiver])
-            usual = self._as_built.transfer(*ends, size)
-            delay = self._timer.transfer(*ends, size) / usual if usual else 1.0
+            usual, now = (
+                _seconds_on(fabric, "send_recv", ends, size, None)
+                for fabric in (self._as_built, self._damaged or self._as_built)
+            )
+            delay = now / usual if usual else 1.0
             is_local = self.node_of(gpus[sender]) == self.node_of(gpus[receiver])
             return Transfer(sender, receiver, size, delay, "nvlink" if is_local else "network")
 
@@ -124,7 +129,7 @@ class Hardware:
         rings = [zip(ranks, ranks[n:] + ranks[:n], strict=True) for n in {1, len(ranks) // 2}]
         return [probe(a, b, _PROBE_BYTES) for ring in rings for a, b in ring if a != b], probe
 
-    def _schedule(self, done: Completed) -> bytes:
+    def schedule(self, done: Completed) -> bytes:
         """ForestColl's, as JSON, with the GPUs in the order of their ranks."""
         import forestcoll
         from cluster_model.fabric._plans import SCHEDULED
@@ -141,10 +146,22 @@ class Hardware:
         return self._schedules[key]
 
     def _seconds(self, done: Completed) -> float:
+        if len(set(done.gpus)) < 2:
+            return 0.0
+        places = tuple(map(self.place, done.gpus))
         root = None if done.root is None else self.place(done.root)
-        return self._timer.seconds(
-            done.operation, tuple(map(self.place, done.gpus)), done.bytes, root
-        )
+        fabric = self._damaged or self._as_built
+        return _seconds_on(fabric, done.operation, places, done.bytes, root)
+
+    def _new_fabric(self) -> Fabric:
+        # Imported late: a run without a collective should not pay for ForestColl.
+        from cluster_model.fabric import Fabric
+
+        return Fabric(self._topology)
+
+    @cached_property
+    def _as_built(self) -> Fabric:
+        return self._new_fabric()
 
     def _set_aside(self, spares: int) -> None:
         used = [places for places in self._nodes().values() if places[0] < self._size]
@@ -164,6 +181,19 @@ class Hardware:
         from cluster_model.topology import load
 
         return load(self._name, self._size)
+
+
+def _seconds_on(
+    fabric: Fabric, operation: str, places: tuple[int, ...], size: int, root: int | None
+) -> float:
+    """Infinite if cut links have split the group."""
+    from cluster_model.fabric import Unreachable
+
+    distinct = tuple(dict.fromkeys(places))
+    try:
+        return fabric.seconds(operation, distinct, size, root) if len(distinct) > 1 else 0.0
+    except Unreachable:
+        return math.inf
 
 
 def _node(gpu: object) -> str:

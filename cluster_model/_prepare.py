@@ -6,7 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cluster_model._cluster import Cluster
-from cluster_model._host import DEVICES_PATH, SimulationUnavailable, cache_folder, require_linux
+from cluster_model._host.platform import (
+    DEVICES_PATH,
+    SimulationUnavailable,
+    cache_folder,
+    require_linux,
+)
 
 # Our folder takes the place of the working directory, which might hold a `torch` of its own.
 _RUN_MODULE = (
@@ -18,7 +23,7 @@ _RUN_MODULE = (
 def cache_entry(python: str, environment: Mapping[str, str]) -> tuple[Path, str]:
     """The folder that `prepare` fills, and a name that changes when its content must."""
     require_linux()
-    return cache_folder(), _run(python, "identity", environment)
+    return cache_folder(), _run(python, "build.cache_key", environment)
 
 
 def prepare(python: str, environment: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ import textwrap
 from collections import Counter, defaultdict
 from pathlib import Path
 
-PATH = Path(__file__).parents[2] / "cluster_model/injected/_fastci_devices/csrc/cuda_table.h"
+PATH = Path(__file__).parents[2] / "cluster_model/injected/_fastci_devices/build/csrc/cuda_table.h"
 HEADER = """\
 // Where CUDA's kernels differ from the CPU's. `rules.h` says what a row means.
 // Written by `python benchmarks/cuda_checks table` from torch {versions}: do not edit.

@@ -91,7 +91,7 @@ def main(arguments: Namespace) -> int:
     found = [
         each for each in _faults(events) if not each.injected and (status or not each.survivable)
     ]
-    _say(printable(_last_words(Path(program).name, status, found, has_misses=bool(misses))))
+    _say(printable(_verdict(Path(program).name, status, found, has_misses=bool(misses))))
     return int(bool(status or found or misses))
 
 
@@ -107,9 +107,7 @@ def _program(name: str, python: str | None) -> str:
     return program
 
 
-def _last_words(
-    program: str, status: int, faults: list[cluster_model.Fault], has_misses: bool
-) -> str:
+def _verdict(program: str, status: int, faults: list[cluster_model.Fault], has_misses: bool) -> str:
     ending = f"exited with status {status}"
     if status < 0:
         ending = f"was ended by signal {-status} ({signal.strsignal(-status)})"

@@ -1,4 +1,4 @@
-"""A rank that is forked from a warm process sees what a new interpreter would."""
+"""A rank that is forked from a fork server sees what a new interpreter would."""
 
 import json
 from typing import NamedTuple
@@ -33,7 +33,7 @@ def describe(rank):
         same["is_disabled"] = torch._dynamo.config.disable
         same["cache"] = torch._dynamo.package.DynamoCache._path_prefix
     torch.nn.farewell = Farewell()
-    is_fork = "_fastci_devices.warm" in sys.modules
+    is_fork = "_fastci.forkserver.server" in sys.modules
     os.write(1, f"rank: {json.dumps([rank, same, own, hash('order'), is_fork])}\\n".encode())
 if __name__ == "__main__" and "RANK" in os.environ:
     describe(int(os.environ["RANK"]))

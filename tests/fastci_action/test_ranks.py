@@ -84,7 +84,7 @@ def test_a_pytest_is_forked_unless_torch_could_miss_a_variable(
         import sys
         def test_it():
             import torch
-            assert ("_fastci_devices.warm" in sys.modules) == {is_fork}
+            assert ("_fastci.forkserver.server" in sys.modules) == {is_fork}
             assert torch.distributed.get_debug_level().name == {"OFF" if is_fork else "INFO"!r}
         """
     options = ["--launcher", TORCHRUN.replace("=2", "=3"), "--cluster=sim", "--no-reduce"]

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from c4.dumps import Unreadable, diagnose_folder
-from cluster_model._injection import Injection
+from cluster_model._faults.spec import Injection
 from cluster_model.topology import load
 from fastci_action.cli import duration
 from fastci_action.errors import UserError

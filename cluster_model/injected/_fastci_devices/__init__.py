@@ -1,4 +1,7 @@
-"""Simulated GPUs, in the project's interpreter. It needs only the standard library and torch."""
+"""Simulated GPUs, in the project's interpreter. It needs only the standard library and torch.
+
+The functions here are what FastCI's start-up code, fork server and pytest plugin call.
+"""
 
 _installed = False
 
@@ -9,20 +12,12 @@ def install() -> None:
     if _installed:
         return
     _installed = True
-    from _fastci_devices import (
-        cuda,
-        forking,
-        gloo,
-        lifecycle,
-        memory,
-        nccl,
-        operators,
-        peers,
-        stores,
-        streams,
-    )
+    from _fastci_devices.cuda import memory, peers, runtime, streams
+    from _fastci_devices.distributed import gloo, lifecycle, nccl, stores, world
+    from _fastci_devices.kernels import jiterator, operators
 
-    for part in (cuda, memory, operators, peers, streams, nccl, gloo, stores, lifecycle, forking):
+    runtime.install(synchronize=world.finish_all)
+    for part in (memory, operators, jiterator, peers, streams, nccl, gloo, stores, lifecycle):
         part.install()
 
 
@@ -33,14 +28,24 @@ def guard_extensions(cpp_extension: object) -> None:
     torch_private.refuse_cuda_sources(cpp_extension)
 
 
-def before_tests() -> None:
-    """pytest has collected. `warm.py` replaces this in a rank that it has forked."""
+def reread_settings() -> None:
+    """In a fork that has taken on the variables of a new process."""
+    from _fastci_devices import settings
+
+    settings.reread()
+
+
+def recount_devices() -> None:
+    """In such a fork, as its program imports torch."""
+    from _fastci_devices.cuda import runtime
+
+    runtime.count_devices()
 
 
 def pause(error: BaseException | None) -> bool:
     """This rank has finished a test, and waits for the others. False if a fault ended its job."""
     if not _installed:
         return True
-    from _fastci_devices import world
+    from _fastci_devices.distributed import world
 
     return world.pause_all(error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pytest
 
-from _fastci_devices import link
+from _fastci_devices.hub import connection
 
 _NAME = "fastci_inject"
 
@@ -30,5 +30,5 @@ def _spelt(mark: pytest.Mark) -> str:
 
 
 def _ask(verb: str, **fields: object) -> None:
-    if error := link.ask_once(verb, **fields):
+    if error := connection.ask_once(verb, **fields):
         pytest.fail(error, pytrace=False)

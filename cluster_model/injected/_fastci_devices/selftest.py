@@ -12,7 +12,7 @@ def main() -> None:
         _give_up(
             f"torch {torch.__version__} was built without torch.distributed. Use another build."
         )
-    from _fastci_devices.compiler import CannotCompile, build_nvml
+    from _fastci_devices.build.compiler import CannotCompile, build_nvml
 
     try:
         build_nvml()

@@ -99,9 +99,6 @@ def replace_cuda_runtime(
     def current_stream(index: int) -> tuple[int, int, int]:
         return _C._accelerator_getStream(index).stream_id, index, _CUDA_TYPE
 
-    def launch_jiterator(*arguments: object) -> object:
-        return import_module("_fastci_devices.jiterator").launch(*arguments)
-
     stand_ins: dict[str, Callable[..., object]] = {
         "init": initialise,
         "getDeviceCount": count_by_driver,
@@ -121,7 +118,6 @@ def replace_cuda_runtime(
         "hostMemoryStats": dict,
         "getAllocatorBackend": lambda: "native",
         "getArchFlags": lambda: "sm_80",
-        "jiterator_compile_and_launch_kernel": launch_jiterator,
         "emptyCache": nothing,
         "ipc_collect": nothing,
         "clearCublasWorkspaces": nothing,
@@ -147,7 +143,7 @@ def replace_cuda_runtime(
         _device_count_nvml=count_by_nvml,
         _cached_device_count=None,
         _get_device_properties=properties,
-        _queued_calls=[],  # checks of the real card
+        _queued_calls=[],  # checks of the real GPU
         _cudart=SimpleNamespace(cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0),
     )
     cudnn: Any = torch.backends.cudnn
@@ -155,6 +151,10 @@ def replace_cuda_runtime(
     cudnn.m.is_acceptable = lambda tensor: False  # without the warning that it is missing
     _cuda.nvtx._nvtx = _C._nvtx
     _cuda.graphs._cuda_isCurrentStreamCapturing = _C._cuda_isCurrentStreamCapturing
+
+
+def replace_jiterator(launch: Callable[..., object]) -> None:
+    _C._cuda_jiterator_compile_and_launch_kernel = launch
 
 
 def replace_allocator(

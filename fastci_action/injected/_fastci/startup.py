@@ -4,6 +4,7 @@ import os
 import sys
 from importlib.machinery import PathFinder
 
+from _fastci import forkserver
 from _fastci.runtime import child_env
 from _fastci.runtime.import_hooks import after_import
 
@@ -11,13 +12,21 @@ from _fastci.runtime.import_hooks import after_import
 def start() -> None:
     child_env.keep_variables()
     if "FASTCI_HUB" in os.environ:
-        import _fastci_devices
-
-        after_import("torch", lambda _: _fastci_devices.install())
-        after_import("torch.utils.cpp_extension", _fastci_devices.guard_extensions)
+        _simulate_gpus()
+    if "FASTCI_FORK_RANKS" in os.environ:
+        after_import("torch", forkserver.install)
     if "FASTCI_LOGS" in os.environ:
         _start_recording()
     _run_hidden_sitecustomize()
+
+
+def _simulate_gpus() -> None:
+    import _fastci_devices
+
+    after_import("torch", lambda _: _fastci_devices.install())
+    after_import("torch.utils.cpp_extension", _fastci_devices.guard_extensions)
+    forkserver.after_fork.append(_fastci_devices.reread_settings)
+    forkserver.after_torch_import.append(_fastci_devices.recount_devices)
 
 
 def _start_recording() -> None:

@@ -20,7 +20,7 @@ class Meter:
         self._numbers = memoryview(mmap.mmap(descriptor, 0)).cast("q")
         real.close(descriptor)
         child_env.export("FASTCI_METER", path)
-        if devices := sys.modules.get("_fastci_devices.cuda"):  # a conftest may have used a GPU
+        if devices := sys.modules.get("_fastci_devices.cuda.runtime"):  # used by a conftest
             devices.map_meter()
 
     def start_test(self) -> None:

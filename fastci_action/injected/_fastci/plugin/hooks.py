@@ -16,12 +16,13 @@ from typing import Any
 
 import pytest
 
+from _fastci import forkserver
 from _fastci.plugin import descriptions, other_plugins
 from _fastci.plugin.commands import commands_of
 from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, function_of, parameters_of, verdict_of
 from _fastci.plugin.gpu_memory import Meter
 from _fastci.plugin.inputs import inputs_of
-from _fastci.plugin.ranks import Lockstep, Reruns, before_tests
+from _fastci.plugin.ranks import Lockstep, Reruns
 from _fastci.plugin.reduction import MARKER, Shrinking
 from _fastci.runtime import child_env, gc_tuning
 from _fastci.runtime.real_os import real
@@ -170,7 +171,7 @@ class _Leader(_Session):
     ) -> Wrapper:
         items += commands_of(session, self.request["commands"])
         yield
-        before_tests()
+        forkserver.before_tests()
         recorder.work_for(SESSION)
         cases = [case_of(item, self.path_of(item)) for item in items]
         self.log("Collected", cases=cases, pytest_cov=self.config.stash.get(_PYTEST_COV, None))

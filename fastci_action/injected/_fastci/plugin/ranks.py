@@ -30,12 +30,6 @@ def _pause(error: BaseException | None) -> bool:
     return not devices or bool(devices.pause(error))
 
 
-def before_tests() -> None:
-    """A rank that is a fork of a warm process may now start again as a new interpreter."""
-    if devices := sys.modules.get("_fastci_devices"):
-        devices.before_tests()
-
-
 def _append(path: str, data: bytes) -> None:
     descriptor = real.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     real.write(descriptor, data)

@@ -55,8 +55,8 @@ def _note(recorder: Recorder, name: str, caller: FrameType) -> None:
     frame: FrameType | None = caller
     while frame and not recorder.unit_of(frame.f_code):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        # The simulated GPUs watch the same reads, from a frame in between.
-        if package in MACHINERY and frame.f_globals["__name__"] != "_fastci_devices.warm":
+        # The fork server watches the same reads, from a frame in between.
+        if package in MACHINERY and frame.f_globals["__name__"] != "_fastci.forkserver.early_reads":
             if how == "opened" and not is_kept:
                 return
             break

@@ -1,0 +1,1 @@
+"""Receives the messages of all processes, and passes each to its world."""

@@ -1,3 +1,0 @@
-from _fastci_devices.warm import main
-
-main()

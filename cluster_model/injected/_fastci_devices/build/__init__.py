@@ -1,0 +1,1 @@
+"""Compiles `csrc` against the project's torch, and loads the result."""

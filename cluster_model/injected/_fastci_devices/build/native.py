@@ -1,0 +1,42 @@
+"""The compiled part: the functions that it offers, and those that it calls back."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from typing import Any
+
+import torch
+
+from _fastci_devices import torch_private
+from _fastci_devices.build import compiler
+
+library = ctypes.CDLL(str(compiler.library_path()))
+library.fastci_set_gpus.argtypes = [c_int]
+library.fastci_set_compiled.argtypes = [c_bool]
+library.fastci_set_compiled.restype = c_bool
+library.fastci_watch.argtypes = [c_int64, c_void_p, c_size_t, c_bool]
+library.fastci_set_ahead.argtypes = [c_bool]
+library.fastci_unwatch.argtypes = [c_int64]
+library.fastci_add_backend.argtypes = [c_char_p, c_int64]
+library.fastci_resize.argtypes = [c_void_p, c_size_t]
+library.fastci_resize.restype = c_bool
+library.fastci_map_meter.argtypes = [c_char_p]
+library.fastci_ledger.argtypes = [c_int]
+library.fastci_ledger.restype = c_void_p
+library.fastci_share.argtypes = [c_void_p, c_char_p, c_bool]
+library.fastci_share.restype = c_char_p
+
+_operators: Any = torch.library.Library("_fastci", "DEF")  # type: ignore[no-untyped-call]
+
+
+def serve(schema: str, function: Callable[..., object]) -> None:
+    """Make `function` the answer to `call_python` in `csrc/python.h`."""
+
+    @functools.wraps(function)
+    def kernel(*arguments: object) -> object:
+        with torch_private.plain_tensors():
+            return function(*arguments)
+
+    torch_private.hide_from_dynamo(kernel)
+    _operators.impl(_operators.define(schema), kernel, "CPU")

@@ -1,0 +1,1 @@
+"""`torch.cuda` and `nvidia-smi`, on the compiled device."""

@@ -1,0 +1,1 @@
+"""`torch.distributed`: stands in for NCCL, and watches gloo and the stores."""

@@ -1,0 +1,3 @@
+from _fastci.forkserver.server import main
+
+main()

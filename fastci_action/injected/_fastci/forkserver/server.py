@@ -1,0 +1,147 @@
+"""The fork server: imports torch once, and forks a rank for each request of `pool.py`."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import fcntl
+import gc
+import io
+import marshal
+import os
+import runpy
+import socket
+import sys
+import time
+import weakref
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+from _fastci import forkserver
+from _fastci.forkserver.pool import READ_AT_START, Launch
+from _fastci.forkserver.preload import Preloaded
+
+_SET_BY_PLUGIN = {"FASTCI_LAUNCHER", "FASTCI_SESSION"}  # for the rank's own children
+_LARGEST_REQUEST = 1 << 20
+
+
+def main() -> None:
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+    preloaded = Preloaded(sys.argv[1:])
+    for finaliser in vars(weakref.finalize)["_registry"]:
+        finaliser.atexit = False  # each rank would unregister thousands of torch's operators
+    gc.freeze()  # or a collection in a rank would copy every page
+    if "triton" in preloaded.packages:  # its bindings would list all that was frozen as leaked
+        atexit.register(gc.unfreeze)
+    launch = _serve(preloaded)
+    forkserver.is_rank = True
+    _run(launch, preloaded)
+
+
+def _serve(preloaded: Preloaded) -> Launch:
+    """Returns only in a rank."""
+    channel = socket.socket(fileno=os.dup(0))
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(channel, _LARGEST_REQUEST, 253)
+        if not request:
+            os._exit(0)
+        launch = Launch(*marshal.loads(request))
+        if preloaded.fits(launch.environment) and not _shadows(launch, preloaded.packages):
+            if not (middle := os.fork()):
+                channel.close()
+                _leave_an_orphan()
+                _take_on(launch, *descriptors)
+                return launch
+            os.waitpid(middle, 0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _leave_an_orphan() -> None:
+    middle = os.getpid()
+    if os.fork():
+        os._exit(0)
+    while os.getppid() == middle:
+        time.sleep(0.001)
+
+
+def _first_on_path(launch: Launch) -> str:
+    entry = launch.command[1 + len(launch.flags)]
+    if entry in ("-c", "-m"):
+        return launch.folder if entry == "-m" else ""
+    return os.path.dirname(os.path.realpath(os.path.join(launch.folder, entry)))
+
+
+def _shadows(launch: Launch, packages: set[str]) -> bool:
+    folder = _first_on_path(launch) or launch.folder
+    present = {name.removesuffix(".py") for name in os.listdir(folder)} & packages
+    endings = ".py", "/__init__.py"
+    return any(os.path.isfile(f"{folder}/{name}{end}") for name in present for end in endings)
+
+
+def _take_on(launch: Launch, answer: int, *given: int) -> None:
+    if launch.new_session:
+        os.setsid()
+    os.chdir(launch.folder)
+    os.write(answer, str(os.getpid()).encode())
+    clear = max(*given, *launch.descriptors) + 1
+    moved = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, clear) for descriptor in given]
+    for descriptor in (answer, *given):
+        os.close(descriptor)
+    for descriptor, number in zip(moved, launch.descriptors, strict=True):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    if isinstance(sys.stdout, io.TextIOWrapper) and os.isatty(1):
+        sys.stdout.reconfigure(line_buffering=True)
+    os.environ.clear()
+    os.environ.update(launch.environment)
+    for hook in forkserver.after_fork:
+        hook()
+
+
+def _run(launch: Launch, preloaded: Preloaded) -> None:
+    entry, *arguments = launch.command[1 + len(launch.flags) :]
+    sys.orig_argv = launch.command
+    sys.argv = [entry, *arguments[entry in ("-c", "-m") :]]
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, _first_on_path(launch))
+    program = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
+    vars(program)["__builtins__"] = builtins
+    sys.audit("fastci.new_program")
+    # A worker's parent ran the same modules, so the variables that they set were in the request.
+    if entry != "-c":
+        _allow_new_start(launch, preloaded, is_pytest=[entry, *arguments[:1]] == ["-m", "pytest"])
+    if entry == "-c":
+        exec(arguments[0], vars(program))
+    elif entry == "-m":
+        vars(runpy)["_run_module_as_main"](arguments[0])
+    else:
+        path = program.__file__ = os.path.join(launch.folder, entry)
+        loader = program.__loader__ = SourceFileLoader("__main__", path)
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(program))
+
+
+def _allow_new_start(launch: Launch, preloaded: Preloaded, is_pytest: bool) -> None:
+    """The program may set a variable for torch to read as it loads, and it is loaded already."""
+    captured = {number: os.dup(number) for number in range(3) if is_pytest}
+
+    def start_again() -> None:
+        for number, original in captured.items():
+            os.dup2(original, number)
+        os.chdir(launch.folder)
+        os.execve(sys.executable, launch.command, launch.environment)
+
+    def before_torch() -> None:
+        changed = {name for name, _ in os.environ.items() ^ launch.environment.items()}
+        changed -= _SET_BY_PLUGIN
+        if any(map(READ_AT_START.match, changed)) or not preloaded.fits(os.environ):
+            start_again()
+
+    def before_tests() -> None:
+        if preloaded.is_outdated():  # once a test has run, it is too late
+            start_again()
+
+    preloaded.before_torch = before_torch
+    if is_pytest:
+        forkserver.before_tests = before_tests
