@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import tempfile
 import time
@@ -17,6 +18,7 @@ class Run:
     seconds: dict[str, float] = field(default_factory=dict)
     failed: list[str] = field(default_factory=list)
     collects: bool = False
+    cpu_seconds: dict[str, float] = field(default_factory=dict)  # a busy machine changes them less
 
 
 class _Observer:
@@ -34,9 +36,13 @@ class _Observer:
         if not self._runs:
             self.save()
 
-    def pytest_runtest_logstart(self) -> None:
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self.run.cpu_seconds[nodeid] = -_cpu_seconds()
         signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it hangs"))
         signal.setitimer(signal.ITIMER_REAL, self._limit)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self.run.cpu_seconds[nodeid] += _cpu_seconds()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" or not report.passed:
@@ -44,6 +50,11 @@ class _Observer:
         self.run.seconds[report.nodeid] = self.run.seconds.get(report.nodeid, 0) + report.duration
         if report.failed:
             self.run.failed.append(report.nodeid)
+
+
+def _cpu_seconds() -> float:
+    uses = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(each.ru_utime + each.ru_stime for each in uses)
 
 
 def run_pytest(

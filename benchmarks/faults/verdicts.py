@@ -26,7 +26,7 @@ from structure import DEPEND_ON_ORDER, structural_changes
 
 import fastci_action
 
-_PATIENCE = 8  # a kind is given up when the suite has passed this many of it in a row
+_MOST_HARMLESS = 8  # a kind is given up when the suite has passed this many of it in a row
 
 
 def compare(options: argparse.Namespace, cache: Cache, clean: Run) -> None:
@@ -37,7 +37,7 @@ def compare(options: argparse.Namespace, cache: Cache, clean: Run) -> None:
     version = None if options.full_runs_only else _record_fastci(options)
     harmless_in_a_row = Counter()
     for change in _drawn(options, cache, clean):
-        if harmless_in_a_row[change.kind] >= _PATIENCE and change.kind != "reverted fix":
+        if harmless_in_a_row[change.kind] >= _MOST_HARMLESS and change.kind != "reverted fix":
             continue
         if len(rows) == options.faults or time.monotonic() > deadline:
             break
@@ -59,7 +59,7 @@ def compare(options: argparse.Namespace, cache: Cache, clean: Run) -> None:
         rows.append(row)
     print(f"{len(rows)} of {options.faults} faults:", dict(Counter(row["kind"] for row in rows)))
     if version and rows:
-        _summarise(rows, sum(clean.seconds.values()))
+        _summarise(rows, sum(clean.cpu_seconds.values()))
 
 
 def _drawn(options: argparse.Namespace, cache: Cache, clean: Run) -> Iterator[Change]:
@@ -152,7 +152,7 @@ def _fastci(options: argparse.Namespace, *words: str) -> subprocess.CompletedPro
 
 
 def _seconds(clean: Run, tests: list[str]) -> float:
-    return round(sum(clean.seconds.get(test, 0) for test in tests), 3)
+    return round(sum(clean.cpu_seconds.get(test, 0) for test in tests), 3)
 
 
 def _summarise(rows: list[dict], whole: float) -> None:
