@@ -19,7 +19,7 @@ from fastci_action.execute.progress import Progress
 from fastci_action.execute.runner import Runner
 from fastci_action.project.context import Project
 from fastci_action.project.repository import Change
-from fastci_action.select import Impact, Reason, Revision, impact_of
+from fastci_action.select import Graph, Impact, Reason, Revision, impact_of
 from fastci_action.source.diff import Diff
 
 
@@ -30,6 +30,7 @@ class Survey:
     revision: Revision | None = None
     diffs: Mapping[str, Diff] = field(default_factory=dict)  # from the recorded files to the disk's
     notes: list[str] = field(default_factory=list)
+    graph: Graph | None = None
 
     @property
     def recordings(self) -> Mapping[str, Recording]:
@@ -130,7 +131,8 @@ def _compare(project: Project, evidence: Evidence, change: Change | None) -> Sur
     if drifted:  # a requirement may have changed on purpose
         revision = replace(revision, redescribed=frozenset())
     diffs = {path: diff for path, diff in revision.diffs.items() if path in since_recording}
-    return Survey(impact_of(revision, evidence), evidence, revision, diffs, notes)
+    graph = Graph(evidence, revision)
+    return Survey(impact_of(graph), evidence, revision, diffs, notes, graph)
 
 
 def _may_drift(package: str, patterns: Collection[str]) -> bool:

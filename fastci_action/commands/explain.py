@@ -17,7 +17,7 @@ from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
 from fastci_action.report import wording
 from fastci_action.report.terminal import Terminal
-from fastci_action.select import Reason, Revision, impact_of
+from fastci_action.select import Graph, Reason, Revision, impact_of
 from fastci_action.source.diff import Diff, Edit
 
 _MOST_REASONS = 3
@@ -85,7 +85,7 @@ def _explain_place(project: Project, file: str, line: int | None) -> list[str]:
     path = os.path.relpath(os.path.realpath(file), project.root)
     where = f"{path}:{line}" if line else path
     revision = _as_if_changed(project, found.evidence, found.diffs.get(path), path, line)
-    impact = impact_of(revision, found.evidence)
+    impact = impact_of(Graph(found.evidence, revision))
     if impact.everything:
         return [f"A change to {where} selects every test", *_paths([impact.everything])]
     lines = [f"A change to {where} selects {wording.plural(len(impact.reasons), 'test')}"]

@@ -24,7 +24,7 @@ from fastci_action.select.environment import (
 from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
-from fastci_action.select.imports import folder_of, hidden_by, of_new_order
+from fastci_action.select.imports import folder_of, of_new_order, shadowed_by
 from fastci_action.select.layout import follow_layout
 from fastci_action.select.model import (
     CONDITION,
@@ -37,15 +37,15 @@ from fastci_action.select.model import (
     Revision,
 )
 from fastci_action.select.order import ORDER, moved_functions, reordered
-from fastci_action.source.roles import is_for_people, is_test_code
+from fastci_action.source.roles import is_documentation, is_test_code
 
-__all__ = ["Impact", "Reason", "Revision", "add_predecessors", "impact_of", "select"]
+__all__ = ["Graph", "Impact", "Reason", "Revision", "add_predecessors", "impact_of", "select"]
 
 _KINDS = ("itself", "runs", "depends", "unsure", "stuck")
 
 
-def impact_of(revision: Revision, evidence: Evidence) -> Impact:
-    graph = Graph(evidence, revision)
+def impact_of(graph: Graph) -> Impact:
+    evidence, revision = graph.evidence, graph.revision
     flow = Flow(graph)
     for path in revision.files:
         follow_file(flow, evidence, revision, path)
@@ -68,14 +68,14 @@ def impact_of(revision: Revision, evidence: Evidence) -> Impact:
     impact.take_tests_of(narrow.finish())
     for path in list(impact.imports_at_risk):
         if {use.actor for use in evidence.uses[path] if use.how == "loaded"} == {FORMER}:
-            flow.module_came_or_went(path)  # no test is known to load it now, so try any that may
+            flow.module_added_or_removed(path)  # no test is known to load it: try any that may
     flow.finish()
     for path, cause in impact.imports_at_risk.items():
         _try_imports(impact, graph, revision, path, cause)
         for use in evidence.uses[CONDITION]:
             text = f"a mark's condition, in a string, may read a name of {path}"
             flow.reach(use.actor, Reason("unsure", text, cause))
-    if not all(map(is_for_people, revision.files)):
+    if not all(map(is_documentation, revision.files)):
         for test, recording in evidence.tests.items():
             if recording.outcome == "needs-gpu":
                 impact.add(
@@ -128,7 +128,7 @@ def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str
     for edit in diff.edits:
         follow_edit(flow, path, edit)
     if revision.files[path] != "modified":
-        flow.module_came_or_went(path)
+        flow.module_added_or_removed(path)
     if diff.is_reordered or revision.files[path] != "modified":
         flow.top_level_changed(path, cause)
     if diff.is_reordered:
@@ -149,7 +149,7 @@ def _follow_new_module(flow: Flow, graph: Graph, path: str) -> None:
     if path.endswith("/__init__.py") and is_test_code(path):  # pytest put the folder on `sys.path`
         reason = Reason("depends", f"imports from the folder of {path}", cause)
         flow.reach_processes(PATH + path.removesuffix("/__init__.py"), reason)
-    if not (name := hidden_by(graph, path)):
+    if not (name := shadowed_by(graph, path)):
         return
     reason = Reason("depends", f"may import {path} in place of {name}", cause)
     for folder in (PATH + folder_of(path), ROOT + folder_of(path)):

@@ -15,13 +15,13 @@ def follow_docstrings(flow: Flow, path: str, places: list[Place]) -> None:
     for place in places:
         outermost = place.owner or place.statement
         if not is_defined_for_library(graph.old, path, place):
-            flow.reach_readers(graph.readers.handing_over(path, outermost.name), cause)
+            flow.reach_readers(graph.readers.passing_to_library(path, outermost.name), cause)
         elif place.runs_at_import:
             flow.statement_affected(path, Place(outermost), cause)
         else:
             flow.reach_lines(path, place.statement.lines, place, reason)
     flow.reach_readers(graph.readers.of_attribute("__doc__"), cause)
-    flow.word_matters("getdoc", cause)
+    flow.word_changed("getdoc", cause)
     # Not a function that merely imports a package above the module, or a name from it.
     readers, own = graph.readers.of_name(path, "__doc__"), parts_of(path)[-1]
     flow.reach_readers((each for each in readers if _may_read_doc(each[1].statement, own)), cause)

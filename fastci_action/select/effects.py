@@ -35,7 +35,7 @@ class Attribute:
 
 
 @dataclass(frozen=True)
-class Outside:
+class LibraryState:
     """State in another package, such as torch's default dtype, where no reader can be traced."""
 
     name: str
@@ -67,7 +67,7 @@ class Instance:
     writers: frozenset[Actor]
 
 
-Effect = Name | Attribute | Entry | Instance | Outside | Submodule
+Effect = Name | Attribute | Entry | Instance | LibraryState | Submodule
 
 
 def writes_of(modules: Modules, path: str, statement: Statement) -> Iterator[Effect]:
@@ -97,7 +97,7 @@ def effects_at_import(modules: Modules, path: str, place: Place) -> Iterator[Eff
             )
             is_foreign = not found or (bool(found[0].rest) and _is_handle(found[0].place.statement))
             if is_foreign and (is_for_effect or (not statement.blocks and _SETS.fullmatch(called))):
-                yield from [Outside(called)] * (not _HARMLESS.fullmatch(called))
+                yield from [LibraryState(called)] * (not _HARMLESS.fullmatch(called))
             for definition in found:
                 if (is_for_effect or called in statement.decorators) and not _HARMLESS.fullmatch(
                     called
@@ -161,10 +161,10 @@ def _state_named(modules: Modules, path: str, chain: Dotted, steps: int = 3) -> 
         else:
             name = chain[len(chain) - len(definition.rest) - 1]
             yield Name(definition.path, name if name in statement.binds else statement.binds[0])
-            yield from [Outside(".".join(chain))] * _is_handle(statement)
+            yield from [LibraryState(".".join(chain))] * _is_handle(statement)
             is_alias = statement.kind == "other" and not statement.makes_object
             for read in statement.reads if is_alias and steps else ():
                 original = (*read.split("."), *definition.rest)
                 yield from _state_named(modules, definition.path, original, steps - 1)
     if not found and chain[0] in modules.outlines[path].bindings:
-        yield Outside(".".join(chain))
+        yield LibraryState(".".join(chain))

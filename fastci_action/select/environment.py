@@ -63,6 +63,6 @@ def follow_input(flow: Flow, evidence: Evidence, path: str, is_certain: bool) ->
     readers = [use for use in evidence.uses[path] if use.how not in ("loaded", "wrote")]
     flow.was_read(path, readers, Reason("depends", f"uses {path}", cause))
     if path.endswith(".py") and not path.startswith("/"):
-        flow.module_came_or_went(path)
+        flow.module_added_or_removed(path)
     if is_certain and not path.endswith("version.py"):  # each build writes that anew
         flow.reach_processes(path, Reason("depends", f"loads {path}", cause))

@@ -7,7 +7,7 @@ from posixpath import basename, dirname, splitext
 from fastci_action.evidence.model import Evidence, Use
 from fastci_action.select.flow import Flow
 from fastci_action.select.model import METADATA, SOURCE, Cause, Reason, Revision, searched_path
-from fastci_action.source.roles import is_for_people
+from fastci_action.source.roles import is_documentation
 
 # Read by pytest, an installer or a compiler before any test runs.
 _GLOBAL = re.compile(
@@ -39,21 +39,21 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
         _follow_unseen_reads(flow, evidence, path, seen)
     if is_python and status == "modified" and path not in revision.redescribed:
         return
-    if evidence.uses[searched_path(path)] or (status == "added" and not is_for_people(path)):
+    if evidence.uses[searched_path(path)] or (status == "added" and not is_documentation(path)):
         flow.impact.needs_collection = True  # it may hold the first test of its kind
     for test, recording in evidence.tests.items():
         if not recording.case.path.endswith(".py"):  # a plugin collects tests from such files
             flow.impact.needs_collection = True
         if recording.case.path == path:
             flow.impact.add(test, Reason("itself", f"it is defined in {path}", cause))
-        elif recording.programs and not is_for_people(path):
+        elif recording.programs and not is_documentation(path):
             text = f"starts {recording.programs[0]}, which may read {path}"
             flow.impact.add(test, Reason("unsure", text, cause))
     if (
         not seen
         and status != "added"
         and path in evidence.snapshot.binary
-        and not is_for_people(path)
+        and not is_documentation(path)
     ):
         flow.impact.add_everything(Reason("unsure", f"compiled code may read {path}", cause))
 
@@ -61,7 +61,7 @@ def follow_file(flow: Flow, evidence: Evidence, revision: Revision, path: str) -
 def _follow_unseen_reads(flow: Flow, evidence: Evidence, path: str, is_seen: bool) -> None:
     """Compiled code opens a file unseen, but Python must have told it which."""
     cause, folder = Cause(path, path), dirname(path)
-    if is_for_people(path):
+    if is_documentation(path):
         return
     readers, texts = flow.graph.readers, flow.graph.texts
     # A table at the top level names many files, and most of its readers open another.
@@ -82,7 +82,7 @@ def _follow_description(flow: Flow, evidence: Evidence, cause: Cause) -> None:
     """The project's own installed metadata, such as its version, is made from it."""
     # pytest reads it, and refuses some TOML and INI that others accept.
     flow.impact.needs_collection |= not cause.path.endswith(".py")
-    flow.word_matters("get_distribution", cause)  # pkg_resources opens no file for a version
+    flow.word_changed("get_distribution", cause)  # pkg_resources opens no file for a version
     installed = (package.partition("-") for package in evidence.snapshot.packages)
     others = {name for name, _, version in installed if version != "local"}
     for read in evidence.uses:

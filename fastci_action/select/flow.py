@@ -18,15 +18,15 @@ from fastci_action.select.effects import (
     Effect,
     Entry,
     Instance,
+    LibraryState,
     Name,
-    Outside,
     Submodule,
 )
 from fastci_action.select.graph import Graph
 from fastci_action.select.model import VARIABLE, Cause, Impact, Reason, fixture_path
 from fastci_action.select.modules import Dotted
 from fastci_action.select.readers import Found
-from fastci_action.select.state import State
+from fastci_action.select.side_effects import SideEffects
 from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place
 from fastci_action.source.roles import is_test_code
@@ -42,7 +42,7 @@ class Flow:
     ) -> None:
         self.impact = impact or Impact()
         self.graph, self._evidence = graph, graph.evidence
-        self._state, self._follows_state = State(graph), follows_state
+        self._state, self._follows_state = SideEffects(graph), follows_state
         self._marked: set[object] = set()
         self._steps: deque[Callable[[], None]] = deque()
         self._holders: dict[Actor, Container[str]] = {}
@@ -64,8 +64,8 @@ class Flow:
             self.impact.imports_at_risk[path] = cause
             self.impact.needs_collection |= self.graph.may_be_collected(path)
 
-    def module_came_or_went(self, path: str) -> None:
-        readers = self.graph.readers.of_module(path, self.graph.was_sought(path))
+    def module_added_or_removed(self, path: str) -> None:
+        readers = self.graph.readers.of_module(path, self.graph.was_looked_up(path))
         self.reach_readers(readers, Cause(path, path), breaks_imports=True)
         self.reach_readers(self.graph.readers.guards_of(path), Cause(path, path))
 
@@ -98,7 +98,7 @@ class Flow:
         effects: list[Effect] = [Name(path, owner), *[Attribute(attribute)] * bool(attribute)]
         self.mark(effects, Cause(name, path))
 
-    def word_matters(self, word: str, cause: Cause) -> None:
+    def word_changed(self, word: str, cause: Cause) -> None:
         self.reach_readers(self.graph.readers.of_word(word), cause)
         self.mark([Attribute(word)], cause)
 
@@ -143,7 +143,7 @@ class Flow:
         elif actor != FORMER:
             shared = "torch.compile" if actor.kind == "compiler" else actor.name.rpartition("::")[2]
             indirect = Reason("depends", f"uses {shared}, which {reason.text}", cause)
-            for test in self.graph.beneficiaries[actor]:
+            for test in self.graph.tests_served_by[actor]:
                 self.impact.add(test, indirect)
 
     def state_built_by(
@@ -169,8 +169,8 @@ class Flow:
 
     def mark(self, effects: Iterable[Effect], cause: Cause, imported: str = "") -> None:
         for effect in effects:
-            if isinstance(effect, Outside):
-                self._outside(effect, cause, imported)
+            if isinstance(effect, LibraryState):
+                self._library_state(effect, cause, imported)
             elif self.is_new(effect):
                 self._later(self._follow, effect, cause)
 
@@ -199,7 +199,7 @@ class Flow:
         if name == "__getattr__" and not (
             old and new and name in {*old.bindings} & {*new.bindings}
         ):
-            self.module_came_or_went(path)  # it answers for every name that is missing
+            self.module_added_or_removed(path)  # it answers for every name that is missing
         aliases: set[tuple[str, Dotted]] = set()
         readers = list(self.graph.readers.of_name(path, name, aliases))
         for module, alias in sorted(aliases):
@@ -221,10 +221,10 @@ class Flow:
 
     def _instance(self, effect: Instance, cause: Cause) -> None:
         """Only an object that outlives a test can carry state, among the tests that hold it."""
-        for maker in self.graph.makers_of(effect.path, effect.owner):
-            holders = self._tests_holding(maker, cause)
+        for creator in self.graph.creators_of(effect.path, effect.owner):
+            holders = self._tests_holding(creator, cause)
             is_written = any(each.kind != "test" or each.name in holders for each in effect.writers)
-            if is_written and self.is_new((maker, effect.attribute)):
+            if is_written and self.is_new((creator, effect.attribute)):
                 step = cause.then(
                     f"the attribute {effect.attribute} of a shared {effect.owner.name}"
                 )
@@ -232,13 +232,13 @@ class Flow:
                 for path, place in self.graph.readers.of_attribute(effect.attribute):
                     self.reach_lines(path, place.statement.header_lines, place, reason, holders)
 
-    def _tests_holding(self, maker: Actor, cause: Cause) -> Container[str]:
-        if maker not in self._holders:
+    def _tests_holding(self, creator: Actor, cause: Cause) -> Container[str]:
+        if creator not in self._holders:
             trial = Flow(self.graph, follows_state=False)
-            trial.reach(maker, Reason("depends", "", cause))
+            trial.reach(creator, Reason("depends", "", cause))
             found = trial.finish()
-            self._holders[maker] = self._evidence.tests if found.everything else found.reasons
-        return self._holders[maker]
+            self._holders[creator] = self._evidence.tests if found.everything else found.reasons
+        return self._holders[creator]
 
     def _tests_named(self, path: str, name: str, reason: Reason) -> None:
         if path.endswith("__init__.py") and _SETS_UP_PACKAGE.fullmatch(name):
@@ -271,7 +271,7 @@ class Flow:
                 else:
                     self._later(self.statement_affected, path, place, here)
 
-    def _outside(self, effect: Outside, cause: Cause, path: str) -> None:
+    def _library_state(self, effect: LibraryState, cause: Cause, path: str) -> None:
         """It stays for the life of each process that imports `path`."""
         reason = Reason("depends", f"{cause} affects {effect.name} during an import", cause)
         is_new_test = path not in self.graph.old.outlines and is_test_code(path)

@@ -16,8 +16,10 @@ from fastci_action.source.roles import is_test_code
 
 
 class Graph:
+    """One for each command: selection and shared state ask the same indexes."""
+
     def __init__(self, evidence: Evidence, revision: Revision) -> None:
-        self.evidence = evidence
+        self.evidence, self.revision = evidence, revision
         self.old, self.new = Modules(revision.old), Modules(revision.new)
         self.texts = Texts(evidence, revision.read_text)
         self.is_library_module = revision.is_library_module
@@ -33,7 +35,7 @@ class Graph:
         return any(use.how == "inspected" and use.lines & function.header_lines for use in uses)
 
     @cached_property
-    def beneficiaries(self) -> dict[Actor, list[str]]:
+    def tests_served_by(self) -> dict[Actor, list[str]]:
         tests = defaultdict(list)
         for test, recording in self.evidence.tests.items():
             for actor in recording.shared:
@@ -54,7 +56,7 @@ class Graph:
         return [p for p in self.evidence.snapshot.resident if p.endswith(".py") and is_test_code(p)]
 
     @cached_property
-    def generated_tests(self) -> set[Actor]:
+    def hypothesis_tests(self) -> set[Actor]:
         """Those of Hypothesis, which draws other examples each time."""
         found: set[Actor] = set()
         for path in self.tests_by_path if self.evidence.uses[package_path("hypothesis")] else ():
@@ -71,9 +73,9 @@ class Graph:
     def uses_of(self, path: str, lines: Lines, place: Place) -> list[Use]:
         """Of `lines`, which are at `place`."""
         uses = self.evidence.uses[path]
-        return [use for use in uses if use.lines & lines and not _merely_defines(use, path, place)]
+        return [use for use in uses if use.lines & lines and not _only_defines(use, path, place)]
 
-    def was_sought(self, path: str) -> bool:
+    def was_looked_up(self, path: str) -> bool:
         """Whether it was there to find, or an import asked in vain for it or for its package."""
         parts, uses = parts_of(path), self.evidence.uses
         if path in self.old.outlines or any(uses[MISSED + name] for name in parts):
@@ -97,12 +99,12 @@ class Graph:
         lines = (place.owner or place.statement).lines
         return any(use.lines & lines for use in self.evidence.uses[path] if use.how == "ran")
 
-    def makers_of(self, path: str, owner: Statement) -> set[Actor]:
+    def creators_of(self, path: str, owner: Statement) -> set[Actor]:
         """Those that made an instance of a class, or a closure of a function, for later tests."""
-        makers = {use.actor for use in self.uses_of(path, owner.lines, Place(owner))}
+        creators = {use.actor for use in self.uses_of(path, owner.lines, Place(owner))}
         if owner.kind == "class" and all(each.name != "__init__" for each in owner.blocks[0]):
-            makers.update(self._callers_of_class(path, owner.name, set()))  # they run none of it
-        return {actor for actor in makers if actor.kind not in ("test", "former")}
+            creators.update(self._callers_of_class(path, owner.name, set()))  # they run none of it
+        return {actor for actor in creators if actor.kind not in ("test", "former")}
 
     def _callers_of_class(self, path: str, name: str, seen: set[Statement]) -> Iterator[Actor]:
         for file, place in self.readers.of_name(path, name):
@@ -116,7 +118,7 @@ class Graph:
                     yield Actor("import", file, statement.first)
 
 
-def _merely_defines(use: Use, path: str, place: Place) -> bool:
+def _only_defines(use: Use, path: str, place: Place) -> bool:
     """Importing a module runs its `def` lines and class bodies, which is no call of them."""
     actor = use.actor
     if use.how != "ran" or actor.kind != "import" or actor.name != path:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from posixpath import dirname
 
 from fastci_action.evidence.model import Actor, package_path
-from fastci_action.select.effects import Effect, Name, Outside, Submodule, effects_at_import
+from fastci_action.select.effects import Effect, LibraryState, Name, Submodule, effects_at_import
 from fastci_action.select.graph import Graph
 from fastci_action.select.modules import Dotted, Modules, parts_of
 from fastci_action.source.diff import displaced
@@ -55,7 +55,7 @@ def of_new_order(graph: Graph, path: str) -> Iterator[Effect]:
         yield from _effects_of(graph.old, file)
 
 
-def hidden_by(graph: Graph, path: str) -> str:
+def shadowed_by(graph: Graph, path: str) -> str:
     """The library's module that a new file has the name of, if any."""
     name, evidence = parts_of(path)[-1], graph.evidence
     if name in sys.stdlib_module_names:
@@ -76,9 +76,9 @@ def _of_added_library(
     is_new = package not in graph.evidence.snapshot.resident and name[:1] not in kept
     is_new_part = is_for_effect and len(name) > 1 and name not in _in_pytest(graph, graph.old)
     if is_new or is_new_part:
-        yield Outside(".".join(name))
+        yield LibraryState(".".join(name))
     elif is_for_effect or (name[:1] not in kept and not _was_loaded_with(graph, path, package)):
-        yield Outside(".".join(name), only_in_children=True)
+        yield LibraryState(".".join(name), only_in_children=True)
 
 
 def _of_dropped_library(
@@ -93,9 +93,9 @@ def _of_dropped_library(
         yield from map(Submodule, graph.readers.standard_submodules(graph.is_library_module))
     if name[0] not in sys.stdlib_module_names and graph.is_library_module(name[:1]):
         if (name if is_for_effect else name[:1]) not in kept | elsewhere:
-            yield Outside(".".join(name))
+            yield LibraryState(".".join(name))
         elif is_for_effect:
-            yield Outside(".".join(name), only_in_children=True)
+            yield LibraryState(".".join(name), only_in_children=True)
 
 
 def _is_for_effect(graph: Graph, modules: Modules, path: str, statement: Statement) -> bool:

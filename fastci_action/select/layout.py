@@ -28,7 +28,7 @@ def follow_layout(flow: Flow, graph: Graph, revision: Revision, path: str) -> No
 def _follow_order(flow: Flow, outline: Outline, cause: Cause) -> None:
     """A module's or a class's namespace lists its definitions in their order."""
     for word in ("vars", "__dict__"):
-        flow.word_matters(word, cause)
+        flow.word_changed(word, cause)
     for place in outline.places:
         if "." in place.statement.dynamic or "metaclass" in place.statement.names:
             flow.reach_readers([(cause.path, place)], cause)

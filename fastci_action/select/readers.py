@@ -8,7 +8,7 @@ from itertools import pairwise
 from posixpath import dirname
 
 from fastci_action.select.modules import Dotted, Modules, absolute, parts_of
-from fastci_action.select.reflection import hands_over
+from fastci_action.select.reflection import passes_to_library
 from fastci_action.source.outline import Place, Statement
 
 Found = tuple[str, Place]
@@ -35,7 +35,7 @@ class Readers:
         self._by_pair: dict[tuple[str, str], list[Found]] = defaultdict(list)
         self._of_own_module: dict[str, list[Place]] = defaultdict(list)
         self._of_any_module: list[tuple[str, Place, set[str]]] = []
-        self._handing_over: dict[tuple[str, str], list[Found]] = {}
+        self._passing_to_library: dict[tuple[str, str], list[Found]] = {}
         for path, outline in modules.outlines.items():
             for place in outline.places:
                 self._index(path, place)
@@ -99,14 +99,14 @@ class Readers:
                 yield from self._importers(*symbol, waiting)
                 waiting += self._lazy_exports(*symbol)
 
-    def handing_over(self, path: str, name: str) -> list[Found]:
+    def passing_to_library(self, path: str, name: str) -> list[Found]:
         """Those that may give it to a library, which can read of it what it likes."""
-        if (path, name) not in self._handing_over:
-            self._handing_over[path, name] = []  # `of_name` may come back here, for its hints
+        if (path, name) not in self._passing_to_library:
+            self._passing_to_library[path, name] = []  # `of_name` may come back here, for its hints
             readers = self.of_name(path, name)
-            found = [each for each in readers if hands_over(self._modules, *each, name)]
-            self._handing_over[path, name] = found
-        return self._handing_over[path, name]
+            found = [each for each in readers if passes_to_library(self._modules, *each, name)]
+            self._passing_to_library[path, name] = found
+        return self._passing_to_library[path, name]
 
     def of_submodule(self, name: Dotted) -> Iterator[Found]:
         """Those that reach a library's submodule through its package, and do not import it."""
@@ -156,7 +156,7 @@ class Readers:
             function = place.statement
             if chain[: len(name)] != name[: len(chain)]:
                 continue
-            yield from self.handing_over(path, (place.owner or function).name)
+            yield from self.passing_to_library(path, (place.owner or function).name)
             if self.of_attribute("__annotations__") or self._was_inspected(path, function):
                 parents = (*place.parents, function)
                 yield from ((path, Place(inside, parents)) for inside in function.blocks[0])

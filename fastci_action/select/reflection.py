@@ -18,7 +18,7 @@ def is_defined_for_library(modules: Modules, path: str, place: Place) -> bool:
     return any(_reaches_library(modules, path, _applied_to(each)) for each in definitions)
 
 
-def hands_over(modules: Modules, path: str, place: Place, name: str) -> bool:
+def passes_to_library(modules: Modules, path: str, place: Place, name: str) -> bool:
     """Whether a reader of `name` does more than call it, where a library is called."""
     statement = place.statement
     if statement.kind == "import":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from fastci_action.select.effects import Attribute, Effect, Name, Outside, effects_at_import
+from fastci_action.select.effects import Attribute, Effect, LibraryState, Name, effects_at_import
 from fastci_action.select.graph import Graph
 from fastci_action.select.imports import of_import
 from fastci_action.select.model import Cause
@@ -61,5 +61,7 @@ def without_reseeding(effects: Iterable[Effect], cause: Cause) -> Iterable[Effec
     if not edited or any(_SEEDS.search(" ".join(s.names + s.attributes)) for s in edited):
         return effects
     return (
-        each for each in effects if not (isinstance(each, Outside) and _SEEDS.search(each.name))
+        each
+        for each in effects
+        if not (isinstance(each, LibraryState) and _SEEDS.search(each.name))
     )

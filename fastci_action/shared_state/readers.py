@@ -1,31 +1,26 @@
 """Which tests can see a piece of state."""
 
 from collections.abc import Collection, Iterable
-from functools import cache, cached_property
+from functools import cache
 from posixpath import dirname
 
-from fastci_action.evidence.model import Actor, Evidence
-from fastci_action.select import Reason, Revision
+from fastci_action.evidence.model import Actor
+from fastci_action.select import Graph, Reason
 from fastci_action.select.flow import Flow
-from fastci_action.select.graph import Graph
 from fastci_action.select.model import Cause
 from fastci_action.shared_state.timeline import FILE, FIXTURE, PARAMETERS, State
 
 
-class Readers:
-    def __init__(self, evidence: Evidence, revision: Revision) -> None:
-        self._evidence, self._revision = evidence, revision
+class StateReaders:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._evidence = graph, graph.evidence
         self.recorded = cache(self._recorded)
         self._words_of = cache(self._new_words)
-
-    @cached_property
-    def _graph(self) -> Graph:
-        return Graph(self._evidence, self._revision)
 
     def _recorded(self, state: State) -> Collection[str]:
         """Those that could on the base."""
         flow, reason = Flow(self._graph, follows_state=False), Reason("depends", "", Cause("", ""))
-        if state.path in self._revision.old:
+        if state.path in self._graph.old.outlines:
             flow.state_changed(state.path, state.name.removesuffix("()"))
         elif state.name.startswith("$"):
             flow.variable_changed(state.name[1:])

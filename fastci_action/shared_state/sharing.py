@@ -10,7 +10,7 @@ from fastci_action.execute.event_log import Result
 from fastci_action.execute.runner import Runner
 from fastci_action.select import Reason
 from fastci_action.select.model import Cause
-from fastci_action.shared_state.readers import Readers
+from fastci_action.shared_state.readers import StateReaders
 from fastci_action.shared_state.timeline import (
     FILE,
     PARAMETERS,
@@ -27,14 +27,13 @@ Selected = Mapping[str, Sequence[Reason]]
 
 class Sharing:
     def __init__(self, cases: Sequence[Case], found: Survey) -> None:
-        evidence, revision = found.evidence, found.revision
-        resident = evidence.snapshot.resident if evidence else ()
+        resident = found.evidence.snapshot.resident if found.evidence else ()
         self._recordings = found.recordings
         self._timeline = Timeline(cases, found.recordings, resident)
         self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
         self._sought: set[Cause] = set()
         self._preparing: set[str] = set()  # those that run only for what they leave
-        self._readers = Readers(evidence, revision) if evidence and revision else None
+        self._readers = StateReaders(found.graph) if found.graph else None
 
     def complete(self, selected: dict[str, list[Reason]]) -> frozenset[str]:
         """Adds the tests that those selected share state with. Returns all that share any."""

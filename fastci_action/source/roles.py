@@ -13,6 +13,6 @@ def is_test_code(path: str) -> bool:
     return bool(_TEST_CODE.fullmatch(path))
 
 
-def is_for_people(path: str) -> bool:
+def is_documentation(path: str) -> bool:
     """A picture among the tests is more likely their input."""
     return bool(_FOR_PEOPLE.fullmatch(path)) and (path.endswith(".md") or not is_test_code(path))

@@ -14,7 +14,7 @@ from fastci_action.evidence.store import Store, UnusableStore
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.select import select
-from fastci_action.source.roles import is_for_people, is_test_code
+from fastci_action.source.roles import is_documentation, is_test_code
 from fastci_hooks import checkout, environments
 
 _MOST_NAMED = 3
@@ -100,7 +100,7 @@ def _affects_none(project: Project, changed: list[str]) -> bool:
     evidence = project.store.evidence()
     if not evidence or evidence.snapshot.is_partial:
         return False
-    if not all(map(is_for_people, changed)):
+    if not all(map(is_documentation, changed)):
         impact = survey(project).impact
         cases = [recording.case for recording in evidence.tests.values()]
         return not impact.needs_collection and not select(cases, impact, evidence)

@@ -11,8 +11,8 @@ from fastci_action.select.effects import (
     Effect,
     Entry,
     Instance,
+    LibraryState,
     Name,
-    Outside,
     writes_of,
 )
 from fastci_action.select.graph import Graph
@@ -23,7 +23,7 @@ from fastci_action.source.outline import Place, Statement
 _CACHES = re.compile(r"cache|memo|once|lazy", re.IGNORECASE)
 
 
-class State:
+class SideEffects:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._evidence, self._recorded = graph, graph.evidence, graph.old
         self._followed: dict[Function, set[Actor]] = defaultdict(set)
@@ -115,9 +115,9 @@ class State:
         # A test's changes to another package, such as os.environ, are its own to undo.
         at_import = any(actor.kind == "import" for actor in actors)
         for effect in writes_of(modules, path, statement):
-            if at_import or not isinstance(effect, Outside):
+            if at_import or not isinstance(effect, LibraryState):
                 yield effect
-        if _lends(modules, path, statement):
+        if _mutates_an_argument(modules, path, statement):
             yield from _objects_read(modules, path, statement)
         function, owner = place.function, place.owner
         if modules is not self._recorded or not function or not owner:
@@ -132,11 +132,11 @@ class State:
                     yield Attribute(attribute)
                 elif function.name not in ("__init__", "__post_init__"):
                     yield Instance(path, owner, attribute, frozenset(actors))
-            elif root == "^" and (function is owner or self._graph.makers_of(path, owner)):
+            elif root == "^" and (function is owner or self._graph.creators_of(path, owner)):
                 yield Entry(path, Place(function, place.parents[: place.parents.index(function)]))
 
 
-def _lends(modules: Modules, path: str, statement: Statement) -> bool:
+def _mutates_an_argument(modules: Modules, path: str, statement: Statement) -> bool:
     """Whether it calls a function that changes an argument."""
     calls = statement.calls if set(statement.reads) - set(statement.calls) else ()
     callees = (each for call in calls for each in modules.definitions(path, tuple(call.split("."))))
