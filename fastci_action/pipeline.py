@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from msgspec import structs
@@ -13,7 +13,7 @@ from fastci_action.confirm import without_gpus
 from fastci_action.confirm.pruned import to_recall
 from fastci_action.confirm.retry import Finding, confirm
 from fastci_action.errors import UserError
-from fastci_action.evidence.model import Actor, History, How
+from fastci_action.evidence.model import Actor, History
 from fastci_action.execute.parallel import run_side_by_side
 from fastci_action.execute.progress import Progress
 from fastci_action.execute.runner import Runner
@@ -27,7 +27,6 @@ from fastci_action.report.shadow import compared, of_everything
 from fastci_action.select import Reason
 from fastci_action.shards.model import Shard, Share
 from fastci_action.source.countable import Countable
-from fastci_action.source.lines import Lines
 
 _IN_PASSING = Reason("unsure", "it ran before a failure that was being confirmed")
 _GPU_COUNT = re.compile(r"device_count|world_size|gpus|visible_devices|nproc", re.IGNORECASE)
@@ -268,22 +267,16 @@ def _counts_gpus(plan: Plan) -> bool:
 
 
 def _floor(project: Project, plan: Plan, runner: Runner) -> Floor | None:
-    def lines_run(paths: list[str], how: How) -> Mapping[str, Lines]:
-        lines = _lines_at_head(plan, runner, paths, how)
-        return coverage_floor.with_cpu_lines(lines, plan.evidence, plan.survey.diffs)
-
     recorded = plan.evidence.snapshot.pytest_cov if plan.evidence else None
     has_started = runner.attempts or runner.cases
     if plan.evidence and not recorded and not plan.survey.impact.everything:
         return None  # an earlier format did not keep the lines that count
-    return coverage_floor.floor_of(
-        project, runner.pytest_cov if has_started else recorded, lines_run
-    )
+    options = runner.pytest_cov if has_started else recorded
+    carried = plan.evidence, plan.survey.diffs, _superseded(plan, runner)
+    return coverage_floor.floor_of(project, options, runner.footprints, *carried)
 
 
-def _lines_at_head(
-    plan: Plan, runner: Runner, paths: Iterable[str], how: How = "ran"
-) -> dict[str, Lines]:
+def _superseded(plan: Plan, runner: Runner) -> set[Actor]:
     evidence, found = plan.evidence, plan.survey
     elsewhere = (test for test in plan.reasons if not plan.owns(test))  # their shards count them
     superseded = found.superseded_by({*runner.results, *elsewhere}, plan.cases)
@@ -293,9 +286,7 @@ def _lines_at_head(
                 superseded |= {
                     use.actor for use in evidence.uses[path] if use.actor[:2] == ("import", path)
                 }
-    return coverage_delta.lines_at_head(
-        evidence, found.diffs, paths, runner.footprints, superseded, how
-    )
+    return superseded
 
 
 def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> Coverage:
@@ -303,5 +294,8 @@ def _coverage(plan: Plan, runner: Runner, counted: Mapping[str, Countable]) -> C
     recounted = [
         path for path in counted if path not in base or base[path].countable != counted[path]
     ]
-    executed = _lines_at_head(plan, runner, [*recounted, *plan.change.lines])
+    paths, superseded = [*recounted, *plan.change.lines], _superseded(plan, runner)
+    executed = coverage_delta.lines_at_head(
+        plan.evidence, plan.survey.diffs, paths, runner.footprints, superseded
+    )
     return coverage_delta.coverage_delta(base, counted, executed, plan.change.lines)

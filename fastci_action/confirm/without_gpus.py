@@ -66,7 +66,10 @@ def add_evidence(
     left_out = {Actor("test", test) for test in failed}
     for actor, other in on_cpu.of.items():
         own: Footprint = footprints.of[actor]
-        for (path, how), lines in other.lines.items() if actor not in left_out else ():
+        if actor in left_out:
+            continue
+        own.add_arcs_on_cpu(other)
+        for (path, how), lines in other.lines.items():
             if how == "ran-in-pytest":
                 continue
             if how != "ran" or actor.kind == "import":

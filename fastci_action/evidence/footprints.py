@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import get_args
 
+from fastci_action.evidence.arcs import ARCS, Arc, arcs_path
 from fastci_action.evidence.model import Actor, Function, How, Use
 from fastci_action.source.lines import Lines, lines_of
 
@@ -17,6 +18,7 @@ _HOWS: dict[str, How] = {how: how for how in get_args(How)}
 class Footprint:
     lines: dict[tuple[str, How], Lines] = field(default_factory=lambda: defaultdict(int))
     contexts: dict[str, set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
+    arcs: dict[tuple[str, How], set[Arc]] = field(default_factory=lambda: defaultdict(set))
     programs: set[str] = field(default_factory=set)
     blind_spot: str = ""
     calls_compiled_code: bool = False
@@ -32,6 +34,10 @@ class Footprint:
     @property
     def ran(self) -> dict[str, Lines]:
         return {path: lines for (path, how), lines in self.lines.items() if how == "ran"}
+
+    def add_arcs_on_cpu(self, on_cpu: "Footprint") -> None:
+        for (path, how), arcs in on_cpu.arcs.items():
+            self.arcs[path, "branched-on-cpu"] |= arcs - self.arcs[path, how]
 
 
 class Footprints:
@@ -54,7 +60,10 @@ class Footprints:
         footprint = self.of[actor]
         if kind == "compiled" and actor != COMPILER:
             self.add_fact(COMPILER, kind, subject, line)
-        if kind == "calls-compiled":
+        if kind == "branched":  # the arc's start times 2 ** 32, plus its end
+            start, end = divmod(line + (1 << 31), 1 << 32)
+            footprint.arcs[subject, "branched"].add((start, end - (1 << 31)))
+        elif kind == "calls-compiled":
             footprint.calls_compiled_code = True
         elif kind == "unknown-code":
             footprint.runs_unknown_code = True
@@ -80,6 +89,9 @@ class Footprints:
             footprint.lines[subject, _HOWS[kind]] |= (1 << line) & ~1
 
     def add_use(self, path: str, use: Use) -> None:
+        if path.startswith(ARCS):
+            self.of[use.actor].arcs[path.removeprefix(ARCS), use.how].update(use.contexts)
+            return
         self.of[use.actor].lines[path, use.how] |= use.lines
         self.of[use.actor].contexts[path].update(use.contexts)
 
@@ -99,6 +111,9 @@ class Footprints:
                         uses[path].append(Use(actor, how, lines, tuple(contexts)))
                     elif how == "ran" and (path, "opened") not in footprint.lines:
                         uses[path].append(Use(actor, "opened"))
+                for (path, how), arcs in footprint.arcs.items():
+                    if arcs and path in modules:
+                        uses[arcs_path(path)].append(Use(actor, how, 0, tuple(sorted(arcs))))
         calls = {
             path: [(line, caller) for line, caller in each if caller.path in modules]
             for path, each in self.calls.items()

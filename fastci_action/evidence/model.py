@@ -13,7 +13,7 @@ Blame = Literal["change", "base", "flaky", "order"]
 Workload = dict[str, tuple[int, int]]  # a knob's full and reduced value
 How = Literal[
     "ran", "ran-on-cpu", "ran-in-pytest", "defined", "compiled", "inspected",
-    "loaded", "opened", "listed", "probed", "wrote",
+    "loaded", "opened", "listed", "probed", "wrote", "branched", "branched-on-cpu",
 ]  # fmt: skip
 AS_SCRIPT: Lines = 1  # line 0: the actor itself ran the file's top level, which it did not import
 FILE = -1  # in place of a function's line: the "call" reads, lists or looks for the file itself
@@ -56,13 +56,14 @@ class Use(NamedTuple):
     Lines count without being run where a test is `defined`, where torch.compile `compiled` them,
     and where they were `inspected` as source, which is what TorchScript does. Lines that
     `ran-on-cpu` did so only when the GPUs were taken away, or may act otherwise then. Those that
-    `ran-in-pytest`, and not only in its children, are kept if the suite uses pytest-cov.
+    `ran-in-pytest`, and not only in its children, are kept if the suite has a floor on coverage.
     """
 
     actor: Actor
     how: How
     lines: Lines = 0
     # For each function run, its first line and a hash of its caller and kinds of argument.
+    # Where it `branched`, its arcs: see arcs.py.
     contexts: tuple[tuple[int, int], ...] = ()
 
 
@@ -178,13 +179,14 @@ class Suite(Struct, frozen=True):
 
 
 class PytestCov(Struct, frozen=True):
-    """The options of pytest-cov, in a suite that uses it."""
+    """The options of pytest-cov, in a suite where it enforces a floor."""
 
-    sources: tuple[str, ...]
-    config: str
-    fail_under: float | None
+    counting: dict[str, list[str] | bool]  # the settings of coverage.py that decide what counts
+    floor: float
+    setting: str  # that gives the floor
+    precision: int
     branch: bool
-    sees_children: bool = False  # by itself, as it did before version 7
+    sees_children: bool
 
 
 class Snapshot(Struct, frozen=True):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 
+from fastci_action.evidence.arcs import ARCS, carried
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import FILE, FORMER, Actor, Evidence, Function, Use
 from fastci_action.source.diff import Diff
@@ -18,10 +19,10 @@ def add_earlier(
     """`superseded` are the actors whose new footprint, if they still have one, is whole."""
     given_up: dict[Actor, list[tuple[str, Use]]] = defaultdict(list)
     for path, actor, use in _carried(earlier, diffs):
-        if actor in superseded:
-            given_up[actor].append((path, use))
-        else:
+        if actor not in superseded:
             footprints.add_use(path, use)
+        elif not path.startswith(ARCS):
+            given_up[actor].append((path, use))
 
     # A test that filled a cache may have stopped, and those that relied on it were not run again.
     # Whichever of them fills it now was not seen to, so what the first one did is kept.
@@ -54,7 +55,9 @@ def _carried(earlier: Evidence, diffs: Mapping[str, Diff]) -> Iterator[tuple[str
                 if line is None:
                     continue
                 actor = actor._replace(line=line)
-            if path in diffs and lines:
+            if path.startswith(ARCS):
+                contexts = tuple(carried(contexts, diffs.get(path.removeprefix(ARCS))))
+            elif path in diffs and lines:
                 lines = diffs[path].carry(lines)
                 contexts = tuple((diffs[path].line_of(line) or 0, each) for line, each in contexts)
                 if not lines:

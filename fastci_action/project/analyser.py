@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from fastci_action.errors import UserError
+from fastci_action.evidence.arcs import Arc
 from fastci_action.evidence.model import PytestCov
 from fastci_action.project.environment import INJECTED_PATH
 from fastci_action.project.interpreter import Interpreter
@@ -49,14 +50,12 @@ class Analyser(ExitStack):
         answer = self._ask_coverage("measure", str(root), paths, tests)
         return {path: Countable.of(*lines) for path, lines in answer.items()}
 
-    def coverage_floor(self, options: PytestCov) -> tuple[float, bool]:
-        """With whether child processes count."""
-        percent, counts_children = self._ask_coverage("floor", options)
-        return percent, counts_children
-
-    def gaps(self, root: Path, options: PytestCov, ran: dict[str, list[int]]) -> dict[str, Any]:
-        """A `Floor`'s precision and files."""
-        return dict(self._ask_coverage("gaps", str(root), options, ran))
+    def gaps(
+        self, root: Path, options: PytestCov, ran: dict[str, tuple[list[int], set[Arc]]]
+    ) -> dict[str, tuple[int, tuple[str, ...]]]:
+        """A `Floor`'s files."""
+        answer = self._ask_coverage("gaps", str(root), options, ran)
+        return {path: (total, tuple(missed)) for path, (total, missed) in answer.items()}
 
     def _ask_coverage(self, *question: object) -> Any:
         answer = msgspec.json.decode(self._ask(*question))

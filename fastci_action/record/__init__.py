@@ -21,7 +21,6 @@ from fastci_action.evidence.model import (
     Case,
     Evidence,
     History,
-    How,
     Recording,
 )
 from fastci_action.evidence.store import make_folder
@@ -37,13 +36,14 @@ from fastci_action.record.calibration import calibrate
 from fastci_action.record.pace import measure_pace
 from fastci_action.record.parts import Manifest, Part
 from fastci_action.record.sources import Reading
-from fastci_action.report import coverage_delta, coverage_floor
+from fastci_action.report import coverage_floor
+from fastci_action.report.model import Floor
 from fastci_action.report.wording import plural
 from fastci_action.select import Reason, add_predecessors, select
 from fastci_action.shards.model import Shard, Share
 from fastci_action.shards.splitting import UNKNOWN_SECONDS, Work, share_of
 from fastci_action.shared_state import Sharing, files_written
-from fastci_action.source.lines import Lines, lines_of
+from fastci_action.source.lines import lines_of
 from fastci_action.support.redaction import redacted
 
 PENDING = "the recording stopped before it ran"
@@ -104,12 +104,8 @@ def record(
 def _below_floor(project: Project) -> list[str]:
     evidence = project.store.evidence()
     assert evidence
-
-    def lines_run(paths: list[str], how: How) -> Mapping[str, Lines]:
-        lines = {path: coverage_delta.lines_run(evidence.uses[path], how=how) for path in paths}
-        return coverage_floor.with_cpu_lines(lines, evidence, {})
-
-    floor = coverage_floor.floor_of(project, evidence.snapshot.pytest_cov, lines_run)
+    options = evidence.snapshot.pytest_cov
+    floor = coverage_floor.floor_of(project, options, Footprints(), evidence, {}, ())
     return coverage_floor.shortfall(floor)
 
 
@@ -151,6 +147,7 @@ def record_shard(
             tests=tuple(case.id for case in session.cases),
             runs=session.runs(recorded.escaped),
             errors=redacted(tuple(runner.errors)),
+            floor=None if is_partial or runner.failures or budget < math.inf else floor(),
         )
         make_folder(folder)
         with Part(folder, manifest) as part:
@@ -160,6 +157,13 @@ def record_shard(
             fresh = runner.footprints, ran, recorded.calibrations
             part.fresh.save(session.evidence(reading, *fresh, is_partial), {}, {}, "")
             part.seal()
+
+    def floor() -> Floor | None:
+        evidence = None if session.starts_again else found.evidence
+        options = runner.pytest_cov or (evidence.snapshot.pytest_cov if evidence else None)
+        rerun = {*runner.results, *(case.id for case in work.cases)}  # in any shard
+        carried = evidence, found.diffs, found.superseded_by(rerun, session.cases)
+        return coverage_floor.floor_of(project, options, runner.footprints, *carried)
 
     def own_tests() -> dict[str, Recording]:
         return {t: each for t, each in session.tests_after(runner.results)[0].items() if t in share}

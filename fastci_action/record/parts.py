@@ -22,6 +22,8 @@ from fastci_action.evidence.model import WRITTEN, Evidence, History, Recording, 
 from fastci_action.evidence.store import Store
 from fastci_action.evidence.update import add_earlier
 from fastci_action.report import coverage_delta
+from fastci_action.report.coverage_floor import shortfall
+from fastci_action.report.model import Floor
 from fastci_action.select import Impact
 from fastci_action.shards.model import FORMAT, Share, Split, gaps_in
 from fastci_action.support.versioned_json import read_stored
@@ -37,6 +39,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     tests: tuple[str, ...]  # all that it collected
     runs: dict[str, History]
     errors: tuple[str, ...]
+    floor: Floor | None = None  # if its tests all passed
 
 
 class Part(ExitStack):
@@ -81,6 +84,7 @@ def merge_parts(folders: Sequence[Path], store: Path) -> Merged:
             raise UserError("the parts are of different suites. Merge each suite apart.")
         errors = gaps_in([part.share.shard for part in parts])
         errors += dict.fromkeys(error for part in parts for error in part.manifest.errors)
+        errors = errors or shortfall(*(part.manifest.floor for part in parts))
         fresh = [part.evidence(part.fresh) for part in parts]
         evidence = _joined(first.evidence(first.earlier), fresh, _collected(parts))
         runs = {test: run for part in parts for test, run in part.manifest.runs.items()}

@@ -1,31 +1,47 @@
 """Applies the floor that pytest-cov would, which sees only the tests that run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 
-import msgspec
-
-from fastci_action.evidence.model import Evidence, How, PytestCov
+from fastci_action.evidence.arcs import Arc, arcs_path, carried
+from fastci_action.evidence.footprints import Footprints
+from fastci_action.evidence.model import Actor, Evidence, How, PytestCov
 from fastci_action.project.context import Project
+from fastci_action.report.coverage_delta import lines_at_head
 from fastci_action.report.model import Floor
 from fastci_action.source.diff import Diff
-from fastci_action.source.lines import Lines, numbers_in
+from fastci_action.source.lines import numbers_in
 
 
 def floor_of(
     project: Project,
     options: PytestCov | None,
-    lines_run: Callable[[list[str], How], Mapping[str, Lines]],
+    footprints: Footprints,
+    evidence: Evidence | None,
+    diffs: Mapping[str, Diff],
+    superseded: Collection[Actor],
 ) -> Floor | None:
-    """Reading the lines of every file takes time, so that is put off until there is a floor."""
-    percent, counts_children = project.analyser.coverage_floor(options) if options else (0, False)
-    if not options or not percent:
+    """By `footprints`, and by the `evidence` of all actors that they have not `superseded`.
+
+    The floor may have been set on a machine with no GPU, so what ran only there counts too.
+    """
+    if not options:
         return None
     paths = [path for path in project.files if path.endswith(".py")]
-    lines = lines_run(paths, "ran" if counts_children else "ran-in-pytest")
-    ran = {path: numbers_in(lines.get(path, 0)) for path in paths}
-    setting = "fail_under" if options.fail_under is None else "--cov-fail-under"
-    gaps = project.analyser.gaps(project.root, options, ran)
-    return msgspec.convert({"percent": percent, "setting": setting, **gaps}, Floor)
+    how: How = "ran" if options.sees_children else "ran-in-pytest"
+    lines = lines_at_head(evidence, diffs, paths, footprints, superseded, how)
+    on_cpu = lines_at_head(evidence, diffs, paths, footprints, (), "ran-on-cpu")
+    arcs: dict[str, set[Arc]] = {path: set() for path in paths}
+    for footprint in footprints.of.values():
+        for (path, _), taken in footprint.arcs.items():
+            arcs.get(path, set()).update(taken)
+    for path in paths if evidence and options.branch else ():
+        assert evidence
+        uses = evidence.uses[arcs_path(path)]
+        kept = (use for use in uses if use.how == "branched-on-cpu" or use.actor not in superseded)
+        arcs[path] |= carried({arc for use in kept for arc in use.contexts}, diffs.get(path))
+    ran = {path: (numbers_in(lines[path] | on_cpu[path]), arcs[path]) for path in paths}
+    files = project.analyser.gaps(project.root, options, ran)
+    return Floor(options.floor, options.setting, options.precision, files)
 
 
 def shortfall(*shards: Floor | None) -> list[str]:
@@ -45,15 +61,3 @@ def shortfall(*shards: Floor | None) -> list[str]:
         return []
     below = f"below the project's floor of {floor.percent:g}% ({floor.setting})"
     return [f"Coverage is {percent:.2f}%, {below}."]
-
-
-def with_cpu_lines(
-    lines: Mapping[str, Lines], evidence: Evidence | None, diffs: Mapping[str, Diff]
-) -> dict[str, Lines]:
-    """The floor may have been set on a machine with no GPU, where those lines are the ones run."""
-    found = dict(lines)
-    for path in lines if evidence else ():
-        assert evidence
-        for use in (use for use in evidence.uses[path] if use.how == "ran-on-cpu"):
-            found[path] |= diffs[path].carry(use.lines) if path in diffs else use.lines
-    return found

@@ -25,7 +25,7 @@ def serve() -> None:
     from coverage import CoverageException
 
     from _fastci.analysis.outline import outline
-    from _fastci.analysis.statements import floor_of, gaps, measure
+    from _fastci.analysis.statements import gaps, measure
 
     def answer(question: str, *details: object) -> object:
         if question == "outline":
@@ -34,7 +34,7 @@ def serve() -> None:
             except (SyntaxError, ValueError, RecursionError) as error:
                 return {"error": str(error)}
         try:
-            ask = {"measure": measure, "floor": floor_of, "gaps": gaps}[question]
+            ask = {"measure": measure, "gaps": gaps}[question]
             return ask(*details)  # type: ignore[operator]
         except CoverageException as error:
             return str(error)

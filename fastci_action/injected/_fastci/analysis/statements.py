@@ -9,6 +9,7 @@ from typing import Any
 import coverage
 from coverage.files import GlobMatcher, prep_patterns
 from coverage.python import PythonFileReporter
+from coverage.results import analysis_from_file_reporter
 
 
 def measure(root: str, paths: list[str], tests: list[str]) -> dict[str, Any]:
@@ -29,54 +30,40 @@ def measure(root: str, paths: list[str], tests: list[str]) -> dict[str, Any]:
     return results
 
 
-def floor_of(options: dict[str, Any]) -> tuple[float, bool]:
-    """The least total that pytest-cov would accept, and whether child processes add to it."""
-    config, given = _as_pytest_cov(options).config, options["fail_under"]
-    follows = "subprocess" in config.patch or "multiprocessing" in config.concurrency
-    is_started = "COVERAGE_PROCESS_START" in os.environ
-    return config.fail_under if given is None else given, follows or is_started or options[
-        "sees_children"
-    ]
+def gaps(root: str, options: dict[str, Any], ran: dict[str, Any]) -> dict[str, Any]:
+    """For each file that pytest-cov would count: its statements and branches, and those missed.
 
-
-def gaps(root: str, options: dict[str, Any], ran: dict[str, list[int]]) -> dict[str, Any]:
-    """For each file that pytest-cov would count: its statements and branches, and those missed."""
-    tool = _as_pytest_cov(options)
+    `ran` has each file's lines and arcs.
+    """
+    tool = coverage.Coverage(data_file=None, config_file=False)
+    for name, value in options["counting"].items():
+        tool.set_option(name, value)
     files = {os.path.join(root, path): path for path in ran}
     sources = {os.path.realpath(each) for each in tool.config.source or ()}
     has_source = bool(sources or tool.config.source_pkgs or tool.config.source_dirs)
     found = {}
     for file in _counted(tool, files, tests=set()):
-        folder, lines = os.path.dirname(file), ran[files[file]]
+        folder, (lines, arcs) = os.path.dirname(file), ran[files[file]]
         is_importable = folder in sources or os.path.exists(f"{folder}/__init__.py")
         if lines or (has_source and (is_importable or tool.config.include_namespace_packages)):
             with suppress(coverage.CoverageException, SyntaxError, UnicodeError):
-                found[files[file]] = _gaps_in(
-                    PythonFileReporter(file, tool), lines, tool.config.branch
-                )
-    return {"precision": tool.config.precision, "files": found}
+                reporter = PythonFileReporter(file, tool)
+                found[files[file]] = _gaps_in(reporter, lines, arcs, options["branch"])
+    return found
 
 
-def _gaps_in(reporter: PythonFileReporter, ran: list[int], branch: bool) -> tuple[int, list[str]]:
-    """Only lines are recorded, so a branch counts as taken if both its ends ran."""
-    statements = reporter.lines()
-    unrun = statements - reporter.translate_lines(ran)
-    exits = {line: count for line, count in reporter.exit_counts().items() if branch and count > 1}
-    arcs = (arc for arc in (reporter.arcs() if exits else ()) if arc[0] in exits)
-    counted = (arc for arc in arcs if arc[0] not in reporter.no_branch_lines())
-    untaken = (f"{start}>{end}" for start, end in counted if start in unrun or end in unrun)
-    return len(statements) + sum(exits.values()), [*map(str, unrun), *untaken]
-
-
-def _as_pytest_cov(options: dict[str, Any]) -> coverage.Coverage:
-    tool = coverage.Coverage(
-        data_file=None,
-        config_file=options["config"],
-        source=options["sources"] or None,
-        branch=options["branch"] or None,
-    )
-    tool.set_option("run:relative_files", False)
-    return tool
+def _gaps_in(
+    reporter: PythonFileReporter, lines: list[int], arcs: list[list[int]], branch: bool
+) -> tuple[int, list[str]]:
+    data, file = coverage.CoverageData(no_disk=True), reporter.filename
+    if branch:  # an arc from nowhere says only that a line ran
+        data.add_arcs({file: {*((a, b or -1) for a, b in arcs), *((-1, each) for each in lines)}})
+    else:
+        data.add_lines({file: lines})
+    analysis = analysis_from_file_reporter(data, 0, reporter, file)
+    untaken = analysis.missing_branch_arcs().items()
+    missed = [*map(str, analysis.missing), *(f"{a}>{b}" for a, ends in untaken for b in ends)]
+    return analysis.numbers.n_statements + analysis.numbers.n_branches, missed
 
 
 def _counted(tool: coverage.Coverage, files: dict[str, str], tests: set[str]) -> list[str]:

@@ -17,7 +17,7 @@ from typing import Any
 import pytest
 
 from _fastci import forkserver
-from _fastci.plugin import descriptions, other_plugins
+from _fastci.plugin import coverage_floor, descriptions, other_plugins
 from _fastci.plugin.commands import commands_of
 from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, function_of, parameters_of, verdict_of
 from _fastci.plugin.gpu_memory import Meter
@@ -45,7 +45,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     if os.environ.get("FASTCI_LAUNCHER") == "parent":
         child_env.export("FASTCI_LAUNCHER", "ancestor")
         recorder.lead()
-    options = other_plugins.take_over_coverage(early_config.known_args_namespace, args)
+    options = coverage_floor.take_over(early_config.known_args_namespace, args)
     early_config.stash[_PYTEST_COV] = options
     yield
 

@@ -3,31 +3,10 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 import pytest
 
 _ORDER_MARKS = {"order", "run", "dependency", "depends"}
-
-
-def take_over_coverage(options: Any, args: list[str]) -> dict[str, object] | None:
-    """pytest-cov sees only the tests that run. Returns its options, so that FastCI can judge."""
-    sources = getattr(options, "cov_source", None)
-    if not sources or options.no_cov:
-        return None
-    given = {
-        "sources": [] if True in sources else sources,
-        "config": options.cov_config,
-        "fail_under": options.cov_fail_under,
-        "branch": bool(options.cov_branch),
-        "sees_children": int(sys.modules["pytest_cov"].__version__.partition(".")[0]) < 7,
-    }
-    options.cov_fail_under = 0
-    args.append("--cov-fail-under=0")
-    if sys.version_info < (3, 12):  # there is one trace function
-        options.no_cov = True
-        args.append("--no-cov")
-    return given
 
 
 def keep_order(config: pytest.Config) -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 
 from _fastci.runtime.paths import MACHINERY
-from _fastci.trace import tracing, variables
+from _fastci.trace import audit, variables
 from _fastci.trace.programs import (
     is_called_by_project,
     note_own_entry,
@@ -76,10 +76,7 @@ def start(recorder: Recorder) -> None:
             if is_ours and _is_for_test(caller, is_data=False):
                 recorder.note("writes", "")
 
-    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _AUDITED:
-            return
-        caller = sys._getframe().f_back
+    def on_audit(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
         if event == "open":
             if arguments[2] & os.O_ACCMODE != os.O_WRONLY:
                 touch("opened", arguments[0], caller)
@@ -91,7 +88,6 @@ def start(recorder: Recorder) -> None:
             if arguments[0] == b"MASTER_PORT":
                 recorder.note("port", "")
         elif event == "exec":
-            tracing.resume_for(recorder, arguments[0])
             load(getattr(arguments[0], "co_filename", None), is_traced=True)
         elif event in ("import", "ctypes.dlopen"):  # the first has a file only for an extension
             load(arguments[event == "import"], is_traced=False)
@@ -156,7 +152,7 @@ def start(recorder: Recorder) -> None:
 
     sys.meta_path.insert(0, PackageWatcher)
     sys.meta_path.append(LastResort)
-    sys.addaudithook(on_audit)
+    audit.listen(_AUDITED, on_audit)
     variables.start(recorder)
     for look_up in map(LookUp, ("stat", "lstat", "access")):
         for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):

@@ -28,6 +28,7 @@ SESSION = ("session", "", 0)
 FILE = -1  # as in evidence/model.py
 # How many calls of a function, for each actor, are examined for their caller.
 CALLS_EXAMINED = 256
+_SCRIPTS = ("__main__", "__mp_main__")
 
 current: Recorder
 
@@ -74,6 +75,7 @@ class Recorder:
         self._stale: set[str] = set()
         self._used: set[Unit] = set()
         self._noted: set[tuple[str, str, int]] = set()
+        self._arcs_of_imports: set[tuple[str, str, int]] = set()
         self._facts: list[tuple[object, ...]] = []
         self._overlapped = False
         self._be_child() if self.session else self.lead()
@@ -126,10 +128,7 @@ class Recorder:
         """False for a script, whose top level is the actor's own work."""
         name = frame.f_globals.get("__name__", "__main__")
         module = sys.modules.get(name)
-        if (
-            name in ("__main__", "__mp_main__")
-            or getattr(module, "__dict__", 0) is not frame.f_globals
-        ):
+        if name in _SCRIPTS or getattr(module, "__dict__", 0) is not frame.f_globals:
             return False
         self._write()
         self._reset()
@@ -216,6 +215,16 @@ class Recorder:
         unit.lines.add(line)
         if line:
             self._add(("ran", unit.path, line))
+
+    def take_arc(self, frame: FrameType, start: int, end: int) -> None:
+        unit = self.unit_of(frame.f_code)
+        assert unit
+        arc = (start << 32) + (end if unit.first else max(end, 0))
+        if unit.first or frame.f_globals.get("__name__") in _SCRIPTS:
+            self.note("branched", unit.path, arc)
+        elif (fact := ("branched", unit.path, arc)) not in self._arcs_of_imports:
+            self._arcs_of_imports.add(fact)
+            self.log.write({"type": "Work", "actor": ("import", unit.path, 0), "facts": [fact]})
 
     def touch(self, how: str, path: str, frame: FrameType) -> None:
         if (how, path, 0) not in self._noted and (reader := self._innermost(frame)):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from _thread import get_ident
-from types import CodeType
+from types import CodeType, MethodType
 
 from _fastci.runtime.import_hooks import SLOW_IMPORTS, after_import, around_import
+from _fastci.trace import audit
 from _fastci.trace.contexts import snapshots
 from _fastci.trace.recorder import CALLS_EXAMINED
 
@@ -30,6 +32,24 @@ around_imports: tuple[Callable[[], None], Callable[[str], None]] | None = None
 
 def start(recorder: Recorder) -> None:
     _monitor(recorder) if hasattr(sys, "monitoring") else _trace(recorder)
+    if "FASTCI_ARCS" in os.environ:
+        from _fastci.trace import arcs
+
+        arcs.start(recorder, in_children=True)
+
+
+def take_tool_id() -> int:
+    monitoring: Any = vars(sys)["monitoring"]
+    tool = next(number for number in (4, 3, 2) if monitoring.get_tool(number) is None)
+    monitoring.use_tool_id(tool, "fastci")
+    return tool
+
+
+def wrap_tracer(wrapper: Callable[[Any, FrameType, str, object], object]) -> None:
+    """It is given the trace function, and then that function's arguments."""
+    global _tracer
+    _tracer = MethodType(wrapper, _tracer)
+    _set_tracer(_tracer)
 
 
 def reclaim() -> bool:
@@ -38,12 +58,6 @@ def reclaim() -> bool:
     if lost:
         _set_tracer(_tracer)
     return lost
-
-
-def resume_for(recorder: Recorder, code: object) -> None:
-    """A library whose import goes untraced may be importing the project."""
-    if _untraced_imports and isinstance(code, CodeType) and recorder.unit_of(code):
-        _set_tracer(_tracer)
 
 
 def stop() -> None:
@@ -108,7 +122,7 @@ def _set_tracer(tracer: Any) -> None:
 def _monitor(recorder: Recorder) -> None:
     monitoring: Any = vars(sys)["monitoring"]
     events, disable = monitoring.events, monitoring.DISABLE
-    tool = next(number for number in (4, 3, 2) if monitoring.get_tool(number) is None)
+    tool = take_tool_id()
 
     def on_start(code: CodeType, _offset: int) -> object:
         unit = recorder.unit_of(code)
@@ -152,7 +166,6 @@ def _monitor(recorder: Recorder) -> None:
 
     global _switch_returns
     _switch_returns = switch_returns
-    monitoring.use_tool_id(tool, "fastci")
     monitoring.register_callback(tool, events.PY_START, on_start)
     monitoring.register_callback(tool, events.LINE, on_line)
     monitoring.register_callback(tool, events.PY_RETURN, on_return)
@@ -229,6 +242,12 @@ def _trace(recorder: Recorder) -> None:
             _untraced_imports.remove(module)
             _set_tracer(tracer)
 
+    def resume(_event: str, arguments: tuple[Any, ...], _caller: object) -> None:
+        """A library whose import goes untraced may be importing the project."""
+        code = arguments[0]
+        if _untraced_imports and isinstance(code, CodeType) and recorder.unit_of(code):
+            _set_tracer(_tracer)
+
     def trace_new_threads(threading: ModuleType) -> None:
         """Not by `threading.settrace`, with which a thread dies if its turn is refused."""
         run = threading.Thread._bootstrap_inner
@@ -236,12 +255,13 @@ def _trace(recorder: Recorder) -> None:
         def run_traced(thread: object) -> None:
             if "torch.autograd" in sys.modules:
                 _keep_backward_on_this_thread(sys.modules["torch"])
-            _set_tracer(on_call)
+            _set_tracer(_tracer)
             run(thread)
 
         threading.Thread._bootstrap_inner = run_traced
 
     _tracer = on_call
+    audit.listen(["exec"], resume)
     for name in SLOW_IMPORTS:
         around_import(name, untraced)
     after_import("threading", trace_new_threads)

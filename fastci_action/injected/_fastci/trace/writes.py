@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from _fastci.runtime.import_hooks import after_import
-from _fastci.trace import tracing
+from _fastci.trace import audit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ set_by_libraries: set[str] = set()  # as "$NAME", while they were imported
 
 _OF_PYTHON = ("__pycache__", ".pytest_cache", "pytest-cache-files-")
 _PATHS = {"os.mkdir": 1, "os.remove": 1, "os.rename": 2, "os.rmdir": 1, "os.truncate": 1}
-_AUDITED = {"exec", "open", "os.putenv", *_PATHS}
 
 
 def start(recorder: Recorder) -> None:
@@ -30,16 +28,12 @@ def start(recorder: Recorder) -> None:
             if is_data and (path := recorder.paths.relative(name)):
                 recorder.note("wrote", path)
 
-    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _AUDITED:
-            return
-        if event == "exec":
-            tracing.resume_for(recorder, arguments[0])
-        elif event == "open":
+    def on_audit(event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
+        if event == "open":
             if arguments[2] & os.O_ACCMODE != os.O_RDONLY:
                 wrote(arguments[0])
         elif event == "os.putenv":
-            name, caller = os.fsdecode(arguments[0]), sys._getframe()
+            name = os.fsdecode(arguments[0])
             if _is_in_import_of_library(recorder, caller):
                 set_by_libraries.add(f"${name}")
             elif not recorder.is_for_coverage and not _is_restoring(caller):
@@ -59,7 +53,7 @@ def start(recorder: Recorder) -> None:
 
         writer.__init__ = __init__
 
-    sys.addaudithook(on_audit)
+    audit.listen(("open", "os.putenv", *_PATHS), on_audit)
     after_import("torch.serialization", watch_saving)
 
 
@@ -73,6 +67,6 @@ def _is_in_import_of_library(recorder: Recorder, frame: FrameType | None) -> boo
 
 def _is_restoring(frame: FrameType | None) -> bool:
     """`os.environ.update` is how a copy of all variables is put back."""
-    while frame and frame.f_code.co_name in ("on_audit", "guarded_putenv", "__setitem__"):
+    while frame and frame.f_code.co_name in ("guarded_putenv", "__setitem__"):
         frame = frame.f_back
     return bool(frame and frame.f_code.co_name == "update")
