@@ -9,7 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from fastci_action.evidence.model import Suite
 from fastci_action.project.context import Project
+from fastci_action.project.settings import Settings
 from fastci_action.report.files import runnable
 from fastci_action.report.model import Entry, Report, Suspect
 from fastci_action.report.sections import file_and_line
@@ -34,7 +36,7 @@ def with_failure_details(entry: Entry, project: Project) -> Entry:
         entry,
         location=_location(entry, project),
         suspect=entry.suspect and _with_code(entry.suspect, project),
-        command=_command(entry, project),
+        command=command_for(entry, project.suite, project.settings, project.root),
     )
 
 
@@ -57,14 +59,13 @@ def _location(entry: Entry, project: Project) -> str | None:
     return entry.location
 
 
-def _command(entry: Entry, project: Project) -> str:
-    settings, suite = project.settings, project.suite
+def command_for(entry: Entry, suite: Suite, settings: Settings, root: Path) -> str:
     file, separator, name = runnable(redacted(entry.id)).partition("::")
     if file == "commands" and name in settings.commands:
         words = ["sh", "-c", settings.commands[name]]
     else:
         # An id is relative to pytest's rootdir, which need not be the working directory.
-        path = os.path.relpath(project.root / entry.location) if entry.location else file
+        path = os.path.relpath(root / entry.location) if entry.location else file
         python = suite.launcher or ["python"]
         words = [*python, "-m", "pytest", *_options(suite.pytest_args), path + separator + name]
     # It may have failed before it reached a GPU, and still skip where there is none.

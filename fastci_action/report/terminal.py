@@ -110,13 +110,14 @@ class Terminal:
             result = Text(wording.result(entry), _STYLES.get(entry.outcome or "", "yellow"))
             self._console.print(f"{entry.risk:.2f} ", wording.printable(entry.id), result)
             details = [
-                wording.reason(report, entry),
                 ", ".join(entry.risk_factors),
                 wording.workload(entry),
                 f"simulated GPU memory {wording.memory(entry)}" * bool(entry.peak_gpu_bytes),
                 entry.stand_in and f"see {entry.stand_in}",
             ]
-            self.line("        " + wording.printable("; ".join(filter(None, details))), "dim")
+            reason = wording.printable(wording.reason(report, entry))
+            rest = wording.printable("".join(f"; {each}" for each in details if each))
+            self._console.print(Text.assemble(f"        {reason}", (rest, "dim")))
         if len(selected) > most:
             self.line(f"and {len(selected) - most:,} more, which --json lists")
 

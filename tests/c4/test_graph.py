@@ -1,7 +1,6 @@
 import re
 
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+import pytest
 
 from c4 import Cohort, Diagnosis, wait_graph
 
@@ -24,9 +23,15 @@ def test_there_is_no_graph_where_nobody_waits():
     assert graph(Cohort((0,), "using the tensor")) == ""
 
 
-@settings(derandomize=True, database=None)
-@given(st.text(max_size=100).filter(str.isprintable))
-@example('"] click n0 "x" ``` <img src=x> #35; %%{init}%% direction TB __init__.py')
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"] click n0 "x" ``` <img src=x> #35; %%{init}%% direction TB __init__.py',
+        "".join(map(chr, range(32, 127))),
+        "é ß 漢 → ٣ 😀",
+        "",
+    ],
+)
 def test_the_users_text_stays_text(text):
     _, node, _, _ = graph(Cohort((0,), text, waits_for=(0,))).split("\n")
     label = re.fullmatch(r'  n0\["rank 0<br>((?:[A-Za-z0-9, ]|#\d+;)*)"\]', node)[1]

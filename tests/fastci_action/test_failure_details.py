@@ -1,21 +1,31 @@
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
+import pytest
+
 from fastci_action.commands.record import show
 from fastci_action.evidence.footprints import Footprints
-from fastci_action.evidence.model import Actor, Calibration, Case, Recording
+from fastci_action.evidence.model import Actor, Calibration, Case, Recording, Suite
+from fastci_action.project.settings import Settings
 from fastci_action.record import Recorded
 from fastci_action.report.model import Coverage, Entry
 from fastci_action.report.reach import Reach
+from fastci_action.report.reproduce import command_for
 from fastci_action.source.lines import lines_of
+
+SIM = "fastci sim --gpus 2 --topology rail --"
 
 
 def test_a_failure_has_its_line_and_a_command_that_runs_it_alone(checkout, monkeypatch, tmp_path):
+    padding = "    x = 1\n" * 2000  # pytest prints it, after the project's frame
+    (tmp_path / "library.py").write_text(f"def parse(text):\n{padding}    return int(text)\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     checkout.commit(
         {
             "pytest.ini": "[pytest]\npythonpath = sub",
-            "sub/ops.py": "import json\ndef parse(text):\n    return json.loads(text)\n",
+            "sub/ops.py": "import library\ndef parse(text):\n    return library.parse(text)\n",
             "sub/tests/test_ops.py": """\
                 import ops, pytest
                 @pytest.mark.parametrize("text", ["1", "it's $bad"])
@@ -23,12 +33,14 @@ def test_a_failure_has_its_line_and_a_command_that_runs_it_alone(checkout, monke
                 """,
         }
     )
-    checkout.edit("sub/ops.py", "import json", "import json as json")
+    checkout.edit("sub/ops.py", "import library", "import library as library")
     monkeypatch.chdir("sub")
     files = ("--junit", tmp_path / "junit.xml", "--html", tmp_path / "page.html")
     report = checkout.run(*files, "--", "-q", "tests").report
     failure = report["tests"][0]
     assert failure["location"] == "sub/ops.py:3"
+    assert len(failure["output"]) <= 8000
+    assert "ValueError: invalid literal" in failure["output"]
     assert report["coverage"]["files"] == {
         "sub/ops.py": {"base_percent": None, "head_percent": 100, "patch_percent": 100}
     }
@@ -40,39 +52,24 @@ def test_a_failure_has_its_line_and_a_command_that_runs_it_alone(checkout, monke
     assert "sub/ops.py:3" in (tmp_path / "page.html").read_text()
 
 
-def test_the_command_brings_gpus_to_a_test_that_failed_before_it_reached_one(checkout, monkeypatch):
-    test = """\
-        import lib, pytest, torch
-        @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-        def test_ones(): assert torch.ones(lib.size(), device="cuda").sum() == 2
-        """
-    options = ("--cluster", "sim", "--gpus", "2")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    checkout.record({"lib.py": "def size():\n    return 2\n", "test_lib.py": test}, *options)
-    checkout.write({"pyproject.toml": "[tool.fastci]\nconfirm = false\n"})
-    checkout.edit("lib.py", "2", "2 // 0")
-    failure = checkout.run(*options).tests["test_ones"]
-    assert not failure["simulated"]
-    assert failure["command"].startswith("fastci sim --gpus 2 -- python -m pytest")
+@pytest.mark.parametrize(
+    ("test", "suite", "command"),
+    [
+        ({}, {}, "python -m pytest t.py::a"),
+        ({"simulated": True}, {}, f"{SIM} python -m pytest t.py::a"),
+        ({"base_peak_gpu_bytes": 512}, {}, f"{SIM} python -m pytest t.py::a"),  # failed earlier now
+        ({"base_peak_gpu_bytes": 512, "without_gpus": True}, {}, "python -m pytest t.py::a"),
+        ({"simulated": True}, {"launcher": ("torchrun",)}, f"{SIM} torchrun -m pytest t.py::a"),
+        ({"id": "commands::train", "simulated": True}, {}, f"{SIM} sh -c 'train $X'"),
+    ],
+)
+def test_the_command_has_the_gpus_and_the_launcher_of_the_run(test, suite, command):
+    entry = Entry(**{"id": "t.py::a", "decision": "run", "reason": ""} | test)
+    settings = Settings(commands={"train": "train $X"}, topology="rail")
+    assert command_for(entry, Suite(".", (), "3.12", 2, **suite), settings, Path()) == command
 
 
-def test_a_failure_keeps_its_line_under_a_librarys_long_traceback(checkout, monkeypatch, tmp_path):
-    padding = "    x = 1\n" * 2000
-    (tmp_path / "library.py").write_text(f"def fail():\n{padding}    raise KeyError(x)\n")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    checkout.commit(
-        {
-            "ops.py": "import library\ndef work():\n    library.fail()\n",
-            "test_ops.py": "import ops\ndef test_work(): ops.work()\n",
-        }
-    )
-    failure = checkout.run().tests["test_work"]
-    assert failure["location"] == "ops.py:3"
-    assert len(failure["output"]) <= 8000
-    assert "KeyError: 1" in failure["output"]
-
-
-def test_failures_are_led_by_the_changed_line_that_tells_them_from_passes(checkout):
+def test_failures_are_grouped_under_the_changed_line_that_tells_them_from_passes(checkout):
     library = """\
         def scale(x):
             x = abs(x)
@@ -119,7 +116,7 @@ def test_failures_are_led_by_the_changed_line_that_tells_them_from_passes(checko
     assert ended.report["elapsed_seconds"] > ended.report["spent"]["seconds"]
 
 
-def test_a_recording_names_what_it_shrank(capsys):
+def test_a_recording_names_what_it_reduced(capsys):
     tests = {name: Recording(Case(name, "t.py", 0), "passed", 8) for name in ("a", "b", "c")}
     small = {name: Calibration({"width": (64, 8)}, took, {}) for name, took in (("a", 6), ("b", 1))}
     show(SimpleNamespace(notes=[]), Recorded(tests, {}, small, 0, set(), []))
