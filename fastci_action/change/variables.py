@@ -14,11 +14,11 @@ from fastci_action.project.context import Project
 from fastci_action.project.environment import project_environment
 from fastci_action.select.environment import READ_UNSEEN
 from fastci_action.select.model import PACKAGE, VARIABLE
+from fastci_action.support.redaction import is_named_as_secret
 
 _QUOTED_NAME = re.compile(rb"""["']([A-Z][A-Z0-9_]+)["']""")
 _QUOTED_PREFIX = re.compile(rb"""["']([A-Za-z][A-Za-z0-9_]*_)["']""")
 _FIELD = re.compile(rb"^ +([A-Za-z]\w*) *:", re.MULTILINE)
-_SECRET_NAME = re.compile(r"TOKEN(?!IZ)|SECRET|PASS|KEY|CRED|AUTH|PRIVATE|(^|_)(PIN|PW|CODE)(_|$)")
 _PLAIN_VALUE = re.compile(r"(\d{1,3}([,.]\d)*|true|false|yes|no|on|off|)", re.IGNORECASE)
 _WORKFLOW = re.compile(r"\.(github/|gitlab-ci|circleci/).*\.ya?ml")
 
@@ -81,7 +81,7 @@ class Variables:
     def _is_public(self, name: str) -> bool:
         """A flag, a library's setting, a list of folders, or what a workflow spells out."""
         value = self._values[name]
-        if _SECRET_NAME.search(name.upper()):
+        if is_named_as_secret(name):
             return False
         return (
             bool(_PLAIN_VALUE.fullmatch(value))

@@ -10,7 +10,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from fastci_action.evidence.model import Snapshot
+from fastci_action.evidence.model import Snapshot, Suite
+from fastci_action.support.redaction import masked_arguments
 
 Comparison = Literal["same", "changed", "unknown"]
 UNKNOWN = "lost:"  # sealed by a key that nobody has
@@ -32,6 +33,12 @@ def compare(before: str, now: str) -> Comparison:
             return "unknown"
     # After an @ comes what only spares reading a large file again.
     return "same" if before.partition("@")[0] == now.partition("@")[0] else "changed"
+
+
+def as_stored(suite: Suite) -> Suite:
+    """With no secret among its arguments."""
+    arguments, launcher = map(masked_arguments, (suite.pytest_args, suite.launcher))
+    return replace(suite, pytest_args=arguments, launcher=launcher)
 
 
 def scrubbed(snapshot: Snapshot, committed: Container[str]) -> Snapshot:

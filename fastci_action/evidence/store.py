@@ -27,7 +27,7 @@ from fastci_action.evidence.model import (
     Suite,
     Use,
 )
-from fastci_action.evidence.sealing import scrubbed
+from fastci_action.evidence.sealing import as_stored, scrubbed
 from fastci_action.source.lines import packed, unpacked
 
 # 2: the same tables. Uncommitted source is left out, and uses have kinds that 1 would pass over.
@@ -92,7 +92,7 @@ class Store:
 
     def __init__(self, folder: Path, suite: Suite | None = None) -> None:
         self.file = folder / "evidence.sqlite"
-        self._suite = json.encode(suite)
+        self._keys = json.encode(suite and as_stored(suite)), json.encode(suite)  # as in format 1
         self._connection: sqlite3.Connection | None = None
         self.problem = ""  # while there is one, it reads as if there were no file
         self._is_newer = False
@@ -106,8 +106,8 @@ class Store:
 
     def evidence(self) -> Evidence | None:
         with self._reading() as database:
-            query = "SELECT id, snapshot FROM suites WHERE suite = ? AND snapshot IS NOT NULL"
-            found = database and database.execute(query, [self._suite]).fetchone()
+            query = "SELECT id, snapshot FROM suites WHERE suite IN (?, ?) AND snapshot IS NOT NULL"
+            found = database and database.execute(query, self._keys).fetchone()
             if not database or not found:
                 return None
             suite, actors, tests = found[0], {}, {}
@@ -186,9 +186,9 @@ class Store:
     def history(self) -> dict[str, History]:
         """Of the tests that have any."""
         query = """SELECT test, history FROM history JOIN suites ON id = history.suite
-            WHERE suites.suite = ?"""
+            WHERE suites.suite IN (?, ?)"""
         with self._reading() as database:
-            rows = database.execute(query, [self._suite]) if database else ()
+            rows = database.execute(query, self._keys) if database else ()
             return {test: json.decode(history, type=History) for test, history in rows}
 
     # Writing
@@ -314,8 +314,12 @@ class Store:
         with self._reading() as database:
             assert database
             with database:
-                database.execute("INSERT OR IGNORE INTO suites(suite) VALUES (?)", [self._suite])
-                found = database.execute("SELECT id FROM suites WHERE suite = ?", [self._suite])
+                key = self._keys[:1]
+                database.execute(
+                    "UPDATE OR IGNORE suites SET suite = ? WHERE suite = ?", self._keys
+                )
+                database.execute("INSERT OR IGNORE INTO suites(suite) VALUES (?)", key)
+                found = database.execute("SELECT id FROM suites WHERE suite = ?", key)
                 yield database, found.fetchone()[0]
 
     def _connect(self) -> sqlite3.Connection:

@@ -54,7 +54,7 @@ from fastci_action.report.model import Report
 from fastci_action.report.terminal import Terminal
 from fastci_action.report.wording import percent, plural
 from fastci_action.shards.model import Shard
-from fastci_action.support.redaction import redacted
+from fastci_action.support.redaction import masked_arguments, redacted
 
 _NO_BASE = (
     "The base is not in this clone, so tests were selected by what changed since the "
@@ -148,8 +148,10 @@ def _prepare_suite(temporary: Path, name: str) -> Path:
     python = interpreter.find_python(settings.python)
     version = interpreter.inspect(python, project_environment(), Path.cwd(), ()).version
     folder = os.path.relpath(Path.cwd(), os.environ["GITHUB_WORKSPACE"])
-    cluster = settings.cluster, settings.gpus, settings.topology, settings.launcher
-    key = f"fastci-{FORMAT}-{inputs.digest(name, folder, settings.pytest_args, version, cluster)}"
+    cluster = settings.cluster, settings.gpus, settings.topology
+    # Forks can list the keys, and a hash confirms a guess.
+    words = masked_arguments([*settings.launcher.split(), "--", *settings.pytest_args])
+    key = f"fastci-{FORMAT}-{inputs.digest(name, folder, words, version, cluster)}"
     ancestors = cache.nearest_ancestors(current_job())
     workflow.set_outputs(key=key, restore_keys=cache.restore_keys(key, ancestors))
     if isinstance(inputs.shard(), Shard):

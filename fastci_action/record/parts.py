@@ -52,7 +52,8 @@ class Part(ExitStack):
 
     def seal(self) -> None:
         """Last, so that half a part is none."""
-        (self.folder / MANIFEST).write_bytes(msgspec.json.encode(self.manifest))
+        manifest = replace(self.manifest, suite=sealing.as_stored(self.manifest.suite))
+        (self.folder / MANIFEST).write_bytes(msgspec.json.encode(manifest))
 
     def evidence(self, store: Store) -> Evidence:
         if evidence := store.evidence():

@@ -2,18 +2,19 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
 if TYPE_CHECKING:
-    from _fastci.secrets import masking
+    from _fastci.secrets import credentials, masking
 else:
-    from fastci_action.injected._fastci.secrets import masking
+    from fastci_action.injected._fastci.secrets import credentials, masking
 
 MASK = masking.MASK
+is_named_as_secret = credentials.is_named_as_secret
 T = TypeVar("T")
 
 
@@ -24,6 +25,10 @@ def redacted(value: T) -> T:
     hidden = masking.masked(texts, os.environ)
     result: T = _mapped(value, lambda text: hidden.get(text, text)) if hidden else value
     return result
+
+
+def masked_arguments(arguments: Sequence[str]) -> tuple[str, ...]:
+    return masking.masked_arguments(arguments, os.environ)
 
 
 def _mapped(value: Any, change: Callable[[str], str]) -> Any:

@@ -127,3 +127,22 @@ def test_the_next_recording_scrubs_format_1_and_keeps_its_evidence(checkout, of_
         assert store.source(store.evidence().snapshot.files["lib.py"]) == library
     with closing(sqlite3.connect(file)) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (FORMAT,)
+
+
+def test_arguments_tell_suites_apart_without_their_secrets(checkout, monkeypatch):
+    options = "".join(f"    parser.addoption('--{name}')\n" for name in ("db", "hub-token", "auth"))
+    files = {"conftest.py": f"def pytest_addoption(parser):\n{options}"}
+    checkout.commit({**files, "test_m.py": "def test_it(): pass"})
+    monkeypatch.setenv("DB_PASSWORD", SECRET)
+
+    def arguments(auth):
+        return "--", f"--db=me:{SECRET}", "--hub-token", "in0no0variable", "--auth", auth
+
+    part = checkout.root.parent / "part"
+    assert checkout.fastci("record", "--shard", "1/1", "--part", part, *arguments("a")).status == 0
+    assert checkout.fastci("merge", part).status == 0
+    for file in (*part.rglob("*.*"), checkout.root / ".fastci/evidence.sqlite"):
+        assert SECRET.encode() not in file.read_bytes()
+        assert b"in0no0variable" not in file.read_bytes()
+    assert checkout.plan(*arguments("a")).decided("unaffected") == {"test_it"}
+    assert checkout.plan(*arguments("b")).decided("run") == {"test_it"}

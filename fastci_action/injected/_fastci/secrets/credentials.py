@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 Span = tuple[int, int]
 
-_PASSWORD = r"PASS(WORD|WD|PHRASE)|SECRET|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY"
+_PASSWORD = r"PASS(WORD|WD|PHRASE|CODE)|SECRET|CREDENTIAL|(API|ACCESS|PRIVATE|SSH)_?KEY"
 _SECRET_NAME = re.compile(
-    rf"{_PASSWORD}|TOKEN(?![A-Z])|WEBHOOK"
-    r"|(?<![A-Z])(KEY|PASS|PW|PWD|PAT|AUTH|AUTHORIZATION|BEARER|CREDS|COOKIE|JWT|DSN)(?![A-Z])"
+    rf"{_PASSWORD}|TOKEN(?![A-Z])|WEBHOOK|(?<![A-Z])PIN$|(ACCESS|SECURITY)_CODE"
+    r"|(?<![A-Z])(KEY|PASS|PW|PWD|PAT|AUTH|AUTHORIZATION|BEARER|CREDS?|COOKIE|JWT|DSN)(?![A-Z])"
 )
 # Settings about a secret, keys that open nothing, and a tokenizer's tokens.
 _HARMLESS_NAME = re.compile(
@@ -46,9 +46,9 @@ _PLACES = [
     )
 ]
 _ASSIGNED = re.compile(
-    r"""(?<![\w-])(?P<name>[\w-]{2,60})(?:\\?['"]\]?)?"""
+    r"""(?<![\w-])(?P<name>(?P<option>--)?[\w-]{2,60})(?:\\?['"]\]?)?"""
     r"""(?: ?[:=] ?b?(?P<quote>\\?['"])(?P<quoted>[^\n]{1,500}?)(?P=quote)"""
-    r"""|(?:=|: )(?=(?P<bare>[\w.~+/%=-]{1,500})(?![\w(\[])))""",
+    r"""|(?:=|: |(?(option) (?!-)|(?!)))(?=(?P<bare>[\w.~+/%=-]{1,500})(?![\w(\[])))""",
     re.ASCII,
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}={0,2}")
@@ -59,7 +59,7 @@ def in_environment(environment: Mapping[str, str]) -> Iterator[str]:
     for name, value in environment.items():
         value = value.strip()
         yield from (unquote(value[start:end]) for start, end in in_text(value))
-        if not _is_named_as_secret(name):
+        if not is_named_as_secret(name):
             if re.fullmatch(r"[\w+/=-]{20,}", value) and _is_random(value):
                 yield value
         elif address := re.fullmatch(r"\w+://[^/\s]*(\S*)", value):  # its host is no secret
@@ -81,10 +81,17 @@ def in_text(text: str) -> Iterator[Span]:
             yield found.span()
     if has_key:
         yield from (found.span(1) for found in _END_OF_KEY.finditer(text))
-    if "=" in text or ": " in text or '":' in text:
+    if "=" in text or ": " in text or '":' in text or "--" in text:
         for found in _ASSIGNED.finditer(text):
             if _is_assigned_a_secret(found):
                 yield found.span("quoted" if found["quoted"] else "bare")
+
+
+def is_named_as_secret(name: str, in_code: bool = False) -> bool:
+    """Of a variable or an option. In code, a `token` is mostly a word and a `key` a dict's."""
+    name = name.upper().replace("-", "_")
+    is_secret = re.search(_PASSWORD, name) if in_code else _SECRET_NAME.search(name)
+    return bool(is_secret) and not _HARMLESS_NAME.search(name)
 
 
 def is_setting(name: str, value: str) -> bool:
@@ -106,19 +113,14 @@ def _is_random(text: str) -> bool:
     return {0, 1} <= set(kinds) and changes > 0.42 * len(text)
 
 
-def _is_named_as_secret(name: str) -> bool:
-    name = name.upper().replace("-", "_")
-    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
-
-
 def _is_assigned_a_secret(found: re.Match[str]) -> bool:
-    """In source and its locals, a `token` is mostly a word and a `key` a parameter's name."""
     name, value = found["name"], found["quoted"] or found["bare"]
-    if not _is_named_as_secret(name) or is_setting(name, value) or re.search("[{$]|://", value):
+    if not is_named_as_secret(name) or is_setting(name, value) or re.search("[{$]|://", value):
         return False
-    if found["quoted"] and re.search(_PASSWORD, name.upper().replace("-", "_")):
+    is_password, is_option = is_named_as_secret(name, in_code=True), found["option"]
+    if is_password and (found["quoted"] or (is_option and "=" in found[0])):
         return True
-    if name.isupper() or re.search(_PASSWORD, name.upper()):
+    if is_password or is_option or name.isupper():
         return len(value) >= 8 and is_opaque(value) and not re.match(r"[a-z_]+\.[a-z_]", value)
     is_hex = name.lower() != "key" and re.fullmatch("[0-9a-f]{32,}", value)
     return bool(is_hex) or (len(value) >= 16 and _is_random(value))

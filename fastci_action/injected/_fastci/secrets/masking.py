@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
@@ -38,6 +38,38 @@ def masked(texts: Collection[str], environment: Mapping[str, str]) -> dict[str, 
         for text, spans in found.items()
     }
     return {text: _without(text, spans) for text, spans in hidden.items() if spans}
+
+
+def masked_arguments(arguments: Sequence[str], environment: Mapping[str, str]) -> tuple[str, ...]:
+    """They tell suites apart, so a word stays although it is some variable's password."""
+    names, hidden = Names(environment), []
+    for before, argument in zip(("", *arguments), map(names.put_in, arguments), strict=False):
+        option = f"{before}=" if re.fullmatch(r"--[\w-]+", before) and argument[:1] != "-" else ""
+        text = option + argument
+        value = text.partition("=")[2] if text.startswith("--") else ""
+        spans = list(credentials.in_text(text))
+        spans += [(start, len(text)) for start, _ in spans if start == len(text) - len(value)]
+        hidden.append(_without(text, spans).removeprefix(option))
+    return tuple(hidden)
+
+
+class Names:
+    """Puts `${NAME}` for the secret in a variable, so that texts which differ still do."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._names = {
+            form: f"${{{name}}}"
+            for name, value in sorted(environment.items())
+            for secret in credentials.in_environment({name: value})
+            if len(secret) >= _PIECE and not re.fullmatch("[a-z]{,11}", secret)
+            for form in (secret, ascii(secret)[1:-1])
+        }
+        self._longest_first = sorted(self._names, key=len, reverse=True)
+
+    def put_in(self, text: str) -> str:
+        for secret in self._longest_first:
+            text = text.replace(secret, self._names[secret])
+        return text
 
 
 class Known:
