@@ -47,7 +47,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     outcome: Outcome | Literal["missing", "deferred"] | None = None
     blame: Blame | None = None  # of a failure that was confirmed; "order" ended as a pass
     allowed: bool = False  # by the setting allow-failures
-    escaped: bool = False  # this failure would have been pruned or shrunk away
+    escaped: bool = False  # this failure would have been hidden by pruning or reducing
     escapes: int = 0  # before this run
     base_outcome: Outcome | None = None
     seconds: float | None = None
