@@ -5,8 +5,10 @@ python benchmarks/shrinking.py [PYTEST_ARGS]      # where they were recorded wit
 
 import sys
 
-from fastci_action.execute.progress import Silent
-from fastci_action.execute.runner import Runner
+from fastci_action.execute.options import RunOptions
+from fastci_action.execute.pool import WorkerPool
+from fastci_action.execute.progress import Progress
+from fastci_action.execute.run import run_tests
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
 
@@ -16,12 +18,11 @@ def main() -> None:
         evidence = project.store.evidence()
         smaller = {test: each.workload for test, each in evidence.calibrations.items()}
         cases = [each.case for test, each in evidence.tests.items() if test in smaller]
-        full, shrunk = Runner(project, Silent()), Runner(project, Silent())
-        for runner, workloads in (full, {}), (shrunk, smaller):
-            runner.recordings = evidence.tests
-            runner.run(cases, workloads)
+        options = RunOptions(evidence.tests, is_shown=False)
+        with WorkerPool(project, Progress()) as pool:
+            full, reduced = (run_tests(pool, cases, options, each) for each in ({}, smaller))
     for case in cases:
-        before, after = (each.results[case.id].test for each in (full, shrunk))
+        before, after = (each.of[case.id].test for each in (full, reduced))
         print(
             f"{case.id}: {after.outcome}, {before.seconds:.1f} s to {after.seconds:.1f} s, "
             f"{before.seconds / after.seconds:.1f} times as fast, {smaller[case.id]}"

@@ -10,13 +10,9 @@ import msgspec
 from fastci_action.change.inputs import Inputs
 from fastci_action.change.revision import revision_between, unsealed
 from fastci_action.change.variables import Variables
-from fastci_action.errors import UserError
+from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import Actor, Case, Evidence, Recording, Suite, package_path
 from fastci_action.evidence.store import UnusableStore
-from fastci_action.execute.packing import cores
-from fastci_action.execute.parallel import may_start_together
-from fastci_action.execute.progress import Progress
-from fastci_action.execute.runner import Runner
 from fastci_action.project.context import Project
 from fastci_action.project.repository import Change
 from fastci_action.select import Graph, Impact, Reason, Revision, impact_of
@@ -24,7 +20,7 @@ from fastci_action.source.diff import Diff
 
 
 @dataclass(frozen=True)
-class Survey:
+class ChangeAnalysis:
     impact: Impact
     evidence: Evidence | None = None
     revision: Revision | None = None
@@ -41,6 +37,14 @@ class Survey:
         """It still selects, but lacks the variables and the outside files that tests read."""
         return bool(self.evidence and self.evidence.snapshot.inputs is None)
 
+    def after_collection(self, footprints: Footprints) -> "ChangeAnalysis":
+        """A new file of tests may reach every test, if it is part of the suite at all."""
+        for path, reason in self.impact.if_collected.items():
+            if any(path in each.ran for each in footprints.of.values()):
+                everything = self.impact.everything or reason
+                return replace(self, impact=replace(self.impact, everything=everything))
+        return self
+
     def superseded_by(self, rerun: Collection[str], cases: Collection[Case]) -> set[Actor]:
         """Tests that ran again or are gone, and shared work that only such tests used."""
         remaining = {case.id for case in cases}.difference(rerun)
@@ -51,7 +55,7 @@ class Survey:
         )
 
 
-def survey(project: Project, change: Change | None = None) -> Survey:
+def analyse_change(project: Project, change: Change | None = None) -> ChangeAnalysis:
     try:
         evidence = project.store.evidence()
         if evidence:
@@ -63,37 +67,10 @@ def survey(project: Project, change: Change | None = None) -> Survey:
     except UnusableStore as error:
         why = project.store.problem = str(error)
     reason = Reason("unsure", f"{why}. Run `fastci record` on the default branch")
-    return Survey(Impact(everything=reason, needs_collection=True))
+    return ChangeAnalysis(Impact(everything=reason, needs_collection=True))
 
 
-def current_cases(
-    project: Project, found: Survey, runner: Runner, progress: Progress
-) -> list[Case]:
-    """The recorded tests, unless only pytest can tell."""
-    cases = [recording.case for recording in found.recordings.values()]
-    is_partial = bool(found.evidence and found.evidence.snapshot.is_partial)
-    has_list = any(each.startswith("@") for each in project.suite.pytest_args)  # it may change
-    if found.impact.needs_collection or is_partial or has_list:
-        is_safe = bool(found.evidence and may_start_together(project, found.evidence))
-        with progress.stage("Collecting tests"):
-            cases = runner.collect(
-                expect_cpu_only=is_partial or any(case.is_cpu_only for case in cases),
-                has_spare_core=is_safe and (project.settings.jobs or cores()) > 1,
-            )
-        if not cases and not runner.errors:
-            raise no_tests(project)
-        for path, reason in found.impact.if_collected.items():
-            if any(path in each.ran for each in runner.footprints.of.values()):
-                found.impact.add_everything(reason)
-    return cases
-
-
-def no_tests(project: Project) -> UserError:
-    command = shlex.join(["pytest", *project.suite.pytest_args])
-    return UserError(f"`{command}` finds no test here. Pass pytest's arguments after --.")
-
-
-def _compare(project: Project, evidence: Evidence, change: Change | None) -> Survey:
+def _compare(project: Project, evidence: Evidence, change: Change | None) -> ChangeAnalysis:
     files, presumed = unsealed(project, evidence)
     snapshot = msgspec.structs.replace(evidence.snapshot, files=files)
     evidence = msgspec.structs.replace(evidence, snapshot=snapshot)
@@ -132,7 +109,7 @@ def _compare(project: Project, evidence: Evidence, change: Change | None) -> Sur
         revision = replace(revision, redescribed=frozenset())
     diffs = {path: diff for path, diff in revision.diffs.items() if path in since_recording}
     graph = Graph(evidence, revision)
-    return Survey(impact_of(graph), evidence, revision, diffs, notes, graph)
+    return ChangeAnalysis(impact_of(graph), evidence, revision, diffs, notes, graph)
 
 
 def _may_drift(package: str, patterns: Collection[str]) -> bool:

@@ -13,13 +13,14 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from fastci_action.change import survey
+from fastci_action.change import analyse_change
 from fastci_action.errors import UserError
-from fastci_action.plan import STALE_DAYS
+from fastci_action.plan.notes import STALE_DAYS
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.report.terminal import Terminal
-from fastci_action.report.wording import plural, printable
+from fastci_action.report.wording import plural
+from fastci_action.support.text import printable
 
 _STYLES = {"ok": "", "note": "yellow", "problem": "red"}
 _ASK_TORCH = """import torch
@@ -96,7 +97,7 @@ def _of_gpus(project: Project, settings: Settings) -> Iterator[_Finding]:
 
 def _of_evidence(project: Project) -> _Finding:
     project.store.check()
-    found = survey(project)
+    found = analyse_change(project)
     if project.store.problem:
         return _Finding("problem", "Evidence", f"{project.store.problem}. Run `fastci record`.")
     if not found.evidence:

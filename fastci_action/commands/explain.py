@@ -6,19 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fastci_action.change import survey
+from fastci_action.change import analyse_change
 from fastci_action.change.revision import revision_between
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor, Evidence
 from fastci_action.execute.progress import Progress
-from fastci_action.execute.runner import Runner
-from fastci_action.plan import Plan, make_plan
+from fastci_action.pipeline import plan_change
+from fastci_action.plan import Plan
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
 from fastci_action.report import wording
 from fastci_action.report.terminal import Terminal
 from fastci_action.select import Graph, Reason, Revision, impact_of
 from fastci_action.source.diff import Diff, Edit
+from fastci_action.support.text import printable
 
 _MOST_REASONS = 3
 _MOST_TESTS = 50
@@ -32,13 +33,12 @@ def main(arguments: Namespace) -> int:
         elif "::" not in arguments.subject and os.path.isfile(arguments.subject):
             lines = _explain_place(project, arguments.subject, None)
         else:
-            progress = Progress()
-            plan = make_plan(project, arguments.base, Runner(project, progress), progress)
+            plan = plan_change(project, arguments.base, Progress()).plan
             lines = _explain_tests(plan, arguments.subject)
     terminal = Terminal()
     for text in lines:
         indent = text[: len(text) - len(text.lstrip())]
-        terminal.line(indent + wording.printable(text), "" if indent else "bold")
+        terminal.line(indent + printable(text), "" if indent else "bold")
     return 0
 
 
@@ -59,7 +59,7 @@ def _explain_tests(plan: Plan, name: str) -> list[str]:
 
 
 def _why_not(plan: Plan, test: str) -> list[str]:
-    revision, evidence = plan.survey.revision, plan.evidence
+    revision, evidence = plan.analysis.revision, plan.evidence
     assert revision
     assert evidence
     lines = []
@@ -78,7 +78,7 @@ def _why_not(plan: Plan, test: str) -> list[str]:
 
 def _explain_place(project: Project, file: str, line: int | None) -> list[str]:
     """What a change there would select."""
-    found = survey(project)
+    found = analyse_change(project)
     if not found.evidence:
         assert found.impact.everything
         raise UserError(found.impact.everything.text)

@@ -13,6 +13,7 @@ from fastci_action.report import wording
 from fastci_action.report.files import write_report
 from fastci_action.report.merge import read_merged
 from fastci_action.report.terminal import Terminal
+from fastci_action.support.text import printable
 
 _FORMS = {
     "--json": "write the report as JSON",
@@ -58,7 +59,7 @@ def merge_and_show(parts: Sequence[Path], store: Path) -> tuple[int, Merged]:
     outcomes = {test: merged.tests[test].outcome or "" for test in merged.ran}
     failures = [test for test in outcomes if outcomes[test] == "failed"]
     for test in failures:
-        terminal.line(wording.printable(f"{test} failed"), "bold red")
+        terminal.line(printable(f"{test} failed"), "bold red")
     pending = sum(each.blind_spot == PENDING for each in merged.tests.values())
     counts = {
         **Counter[str](outcomes.values()),

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from fastci_action.errors import UserError
 from fastci_action.execute.progress import Progress
-from fastci_action.execute.runner import Runner
-from fastci_action.plan import make_plan
+from fastci_action.pipeline import plan_change
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
-from fastci_action.report.build import build_report
+from fastci_action.report.build import report_of_plan
 from fastci_action.report.coverage_delta import percent_of
 from fastci_action.report.files import write_report
 from fastci_action.report.model import Coverage
@@ -18,15 +17,13 @@ from fastci_action.report.terminal import Terminal
 
 
 def main(arguments: Namespace) -> int:
-    progress = Progress()
     with Project(load_settings(Path.cwd(), arguments)) as project:
-        runner = Runner(project, progress)
-        plan = make_plan(project, arguments.base, runner, progress)
-        runner.dismiss()
-    if runner.errors:
-        raise UserError(f"there is no plan: {runner.errors[0]}")
-    base = percent_of(plan.evidence.snapshot.coverage.values()) if plan.evidence else None
-    report = for_readers(build_report(plan, Coverage(base)), project)
+        run = plan_change(project, arguments.base, Progress())
+    if run.results.errors:
+        raise UserError(f"there is no plan: {run.results.errors[0]}")
+    evidence = run.plan.evidence
+    base = percent_of(evidence.snapshot.coverage.values()) if evidence else None
+    report = for_readers(report_of_plan(run.plan, Coverage(base)), project)
     write_report(report, arguments.json, None)
     Terminal().report(report)
     return 0

@@ -10,7 +10,7 @@ from fastci_action.execute.progress import Progress
 from fastci_action.execute.tracebacks import first_line
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
-from fastci_action.record import PENDING, Recorded, record, record_shard
+from fastci_action.record import PENDING, Recorded, record
 from fastci_action.report import wording
 from fastci_action.report.model import Entry
 from fastci_action.report.reproduce import with_failure_details
@@ -18,6 +18,7 @@ from fastci_action.report.terminal import Terminal
 from fastci_action.shards.model import shard_in
 from fastci_action.support import clock
 from fastci_action.support.redaction import redacted
+from fastci_action.support.text import printable
 
 _MOST_SHRUNK = 50
 
@@ -30,7 +31,7 @@ def main(arguments: Namespace) -> int:
     if not shard:
         return record_and_show(settings, full, budget)
     with Project(settings) as project:
-        recorded = record_shard(project, Progress(), shard, arguments.part, full, budget)
+        recorded = record(project, Progress(), full, budget, (shard, arguments.part))
     return show(project, recorded, budget)
 
 
@@ -49,13 +50,13 @@ def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
         if result.outcome == "needs-gpu":
             why = first_line(result.test.message)
             text = f"{test} needs a real GPU: {why}"
-            terminal.line(wording.printable(text), "yellow")
+            terminal.line(printable(text), "yellow")
         elif result.simulated_failure:
             why = first_line(result.simulated_failure)
-            terminal.line(wording.printable(f"{test} passes only without GPUs: {why}"), "yellow")
+            terminal.line(printable(f"{test} passes only without GPUs: {why}"), "yellow")
     for test in sorted(recorded.escaped):
         text = f"{test} escaped: its pull request deferred it. From now on it runs in full."
-        terminal.line(wording.printable(text), "red")
+        terminal.line(printable(text), "red")
     _name_the_shrunk(terminal, recorded)
     for note in project.notes:
         terminal.line(note, "yellow")
@@ -102,6 +103,6 @@ def _name_the_shrunk(terminal: Terminal, recorded: Recorded) -> None:
         terminal.line("Shrunk for pull requests:", "bold")
     for test, small in shrunk[:_MOST_SHRUNK]:
         times = f"{wording.duration(small.seconds)} instead of {wording.duration(full[test])}"
-        terminal.line(f"  {wording.printable(test)}: {wording.workload(small)}; {times}")
+        terminal.line(f"  {printable(test)}: {wording.workload(small)}; {times}")
     if left := len(shrunk[_MOST_SHRUNK:]):
         terminal.line(f"  and {left:,} more")

@@ -23,8 +23,8 @@ from fastci_action.replay.measuring import Bench
 from fastci_action.replay.model import FORMAT, Replay, totals_of
 from fastci_action.report.files import write_json
 from fastci_action.report.terminal import Terminal
-from fastci_action.report.wording import printable
 from fastci_action.support.redaction import redacted
+from fastci_action.support.text import printable
 
 _FOR_RUN = ("launcher", "cluster", "gpus", "jobs")
 

@@ -18,7 +18,7 @@ from fastci_action.project.interpreter import find_python
 from fastci_action.project.settings import load_settings
 from fastci_action.report.diagnosis import describe
 from fastci_action.report.files import write_json
-from fastci_action.report.wording import printable
+from fastci_action.support.text import printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from fastci_action.errors import UserError
 from fastci_action.execute.progress import Progress
-from fastci_action.execute.runner import Runner
-from fastci_action.plan import make_plan
+from fastci_action.pipeline import plan_change
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
 from fastci_action.record import work_to_record
@@ -30,10 +29,7 @@ def work_of(project: Project, base: str | None, is_everything: bool) -> Work:
     progress = Progress()
     if not base:
         return work_to_record(project, progress, full=is_everything)
-    runner = Runner(project, progress)
-    plan = make_plan(project, base, runner, progress)
-    runner.dismiss()
-    return plan.work(shadow=is_everything)
+    return plan_change(project, base, progress).plan.work(shadow=is_everything)
 
 
 def split_and_show(work: Work, most: int, seconds: float) -> Split:

@@ -1,17 +1,22 @@
 """Before a failure is blamed on the change: is it the base's, flaky, or FastCI's own doing?"""
 
+import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from threading import Event
 
 from fastci_action.evidence.model import Blame, Case, Recording
 from fastci_action.execute import packing
-from fastci_action.execute.event_log import Result
-from fastci_action.execute.progress import Progress
-from fastci_action.execute.runner import Runner
-from fastci_action.execute.worker import Tracing
+from fastci_action.execute.options import RunOptions, Tracing
+from fastci_action.execute.pool import WorkerPool
+from fastci_action.execute.results import Result, Results
+from fastci_action.execute.run import is_simulated, run_tests
+from fastci_action.project.context import Project
+from fastci_action.shared_state.timeline import State
 
 # For further failures, and again for earlier tests. The first failure's own file always runs.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
@@ -26,126 +31,136 @@ class Finding:
 
 
 def confirm(
-    failures: Sequence[str],
+    pool: WorkerPool,
     cases: Sequence[Case],
-    runner: Runner,
-    progress: Progress,
-    retries: bool,
-) -> dict[str, Finding]:
-    """Of the quickest to confirm, and at least one.
+    results: Results,
+    options: RunOptions,
+    judged: Mapping[str, Finding],
+    deadline: float = math.inf,
+) -> tuple[Results, dict[str, Finding]]:
+    """Adds to those `judged` until one is confirmed: the run fails then, whatever the others are.
 
     A failure of order gets its pass as result. Showing that may bring other failures to light,
     which are then among the results and the findings too.
     """
-    results, recordings = runner.results, runner.recordings
-    known = {test: _known(results[test], runner) for test in failures}
+    findings, tests = dict(judged), {case.id for case in cases}
+    allowed = () if options.is_recording else pool.project.settings.allow_failures
+    while time.monotonic() < deadline and (
+        failures := [test for test in results.failures if test in tests and test not in findings]
+    ):
+        results, found = _confirm_quickest(pool, failures, cases, results, options)
+        findings |= found
+        is_red = any(findings[t].blame not in allowed for t in results.failures if t in findings)
+        # Where order was to blame for one failure, it is likely to be for others.
+        if not found or (is_red and all(each.blame != "order" for each in found.values())):
+            break
+    return results, findings
+
+
+def _confirm_quickest(
+    pool: WorkerPool,
+    failures: Sequence[str],
+    cases: Sequence[Case],
+    results: Results,
+    options: RunOptions,
+) -> tuple[Results, dict[str, Finding]]:
+    """And at least one."""
+    first, recordings = results.of, options.recordings
+    known = {test: _known(first[test], recordings) for test in failures}
     findings = {test: Finding(blame) for test, blame in known.items() if blame}
-    doubted = sorted((t for t in failures if not known[t]), key=lambda t: results[t].test.seconds)
-    if not doubted or not retries:
-        return findings
-    mode = results[doubted[0]].simulated
-    doubted = [test for test in doubted if results[test].simulated == mode]
-    lengths = {test: results[test].test.seconds for test in doubted}
-    chosen = [doubted[0], *_within(doubted[1:], lengths, recordings)]
-    peers = [case for case in cases if case.id in doubted or _runs_so(case, mode, runner)]
-    earlier = _predecessors(chosen, peers, recordings, results)
+    doubted = sorted((t for t in failures if not known[t]), key=lambda t: first[t].test.seconds)
+    if not doubted or not pool.project.settings.confirm:
+        return results, findings
+    options = options.for_retry()
+    mode = first[doubted[0]].simulated
+    lengths = {test: first[test].test.seconds for test in doubted if first[test].simulated == mode}
+    chosen = [doubted[0], *_within(list(lengths)[1:], lengths, recordings)]
+    peers = [c for c in cases if c.id in lengths or _runs_so(c, mode, pool.project, options)]
+    earlier = _predecessors(chosen, peers, recordings, first)
     # A fixture's teardown may check what all of its tests did.
-    ending = {f for t in chosen if results[t].test.in_teardown for f in results[t].test.fixtures}
+    ending = {f for t in chosen if first[t].test.in_teardown for f in first[t].test.fixtures}
     earlier |= {test for test, each in recordings.items() if ending.intersection(each.shared)}
     in_order = [case for case in peers if case.id in earlier or case.id in chosen]
+    # Alone on the machine, and with every file of the suite imported.
+    as_pytest = replace(options, simulated=mode, also_collected=None)
 
-    with progress.stage(f"Confirming {len(chosen)} failure(s), after the tests recorded before"):
-        retried = _in_pytests_way(in_order, mode, runner, may_count=False)
-        standing = {test for test in chosen if not _passed(retried.get(test))}
-        findings |= dict.fromkeys(standing, Finding("change"))
-        suspects = set(chosen) - standing if standing else set(doubted)
-        repeated = _repeated(suspects, cases, runner)
-        findings |= dict.fromkeys(suspects - repeated, Finding("flaky"))
+    title = f"Confirming {len(chosen)} failure(s), after the tests recorded before"
+    with pool.progress.stage(title):
+        retry = run_tests(pool, in_order, _unreported(as_pytest))
+        confirmed = set(chosen).difference(retry.passes)
+        suspects = set(chosen) - confirmed if confirmed else set(lengths)
+        repeated, replay = _replay(pool, suspects, cases, results, options)
+    results = results.with_retry(retry.then(replay))
+    findings |= dict.fromkeys(confirmed, Finding("change"))
+    findings |= dict.fromkeys(suspects - repeated, Finding("flaky"))
     if not repeated:
-        return findings
+        return results, findings
 
     # The order that failed one test may have spared another.
-    last = max(
-        place for place, case in enumerate(peers) if case.id in results or case.id in earlier
-    )
-    with progress.stage("Running the suite that far, in pytest's order", last + 1):
-        whole = _in_pytests_way(peers[: last + 1], mode, runner, may_count=True)
-    for test in repeated:
-        findings[test] = Finding("change")
-        if _passed(whole.get(test)):
-            findings[test] = Finding("order", tuple(sorted(earlier - {test})))
-            results[test] = whole[test]
-    for test, result in whole.items():
-        if result.outcome == "failed" and (test not in results or _passed(results[test])):
-            results[test], findings[test] = result, Finding(_known(result, runner) or "change")
-    return findings
+    last = max(place for place, case in enumerate(peers) if case.id in first or case.id in earlier)
+    with pool.progress.stage("Running the suite that far, in pytest's order", last + 1):
+        whole = run_tests(pool, peers[: last + 1], as_pytest)
+    of_order = repeated.intersection(whole.passes)
+    hidden = [t for t in whole.failures if t not in first or first[t].outcome == "passed"]
+    findings |= dict.fromkeys(repeated, Finding("change"))
+    findings |= {test: Finding("order", tuple(sorted(earlier - {test}))) for test in of_order}
+    findings |= {test: Finding(_known(whole.of[test], recordings) or "change") for test in hidden}
+    return results.with_retry(whole, accepted=[*of_order, *hidden]), findings
 
 
-def _passed(result: Result | None) -> bool:
-    return bool(result and result.outcome == "passed")
-
-
-def _known(result: Result, runner: Runner) -> Blame | None:
+def _known(result: Result, recordings: Mapping[str, Recording]) -> Blame | None:
     """A diagnosis is never retried away, and a time-out would take as long again."""
-    recording = runner.recordings.get(result.test.id)
+    recording = recordings.get(result.test.id)
     if recording and recording.outcome == "failed":
         return "base"
     return "change" if result.has_cluster_fault or result.timed_out else None
 
 
-def _runs_so(case: Case, simulated: bool, runner: Runner) -> bool:
-    known = runner.recordings.get(case.id)
+def _runs_so(case: Case, simulated: bool, project: Project, options: RunOptions) -> bool:
+    known = options.recordings.get(case.id)
     if known and known.outcome == "needs-gpu":
         return False
-    return runner.is_simulated(case) == simulated or bool(known and known.passes_on_cpu)
+    return is_simulated(case, project, options) == simulated or bool(known and known.passes_on_cpu)
 
 
-def _retry(runner: Runner, simulated: bool, may_count: bool, stop: Event | None = None) -> Runner:
-    retry = runner.apart(stop)
-    retry.mode = simulated
-    if not may_count:  # nothing of it is shown, and tracebacks take longer than small tests
-        retry.options = ["--tb=no"]
-        if retry.tracing.depth != "evidence":
-            retry.tracing = Tracing("nothing")
-    return retry
+def _unreported(options: RunOptions) -> RunOptions:
+    """For a retry whose output nobody reads. Tracebacks take longer than small tests."""
+    tracing = options.tracing if options.tracing.depth == "evidence" else Tracing("nothing")
+    return replace(options, tracing=tracing, pytest_options=["--tb=no"])
 
 
-def _in_pytests_way(
-    cases: Sequence[Case], simulated: bool, runner: Runner, may_count: bool
-) -> dict[str, Result]:
-    """Alone on the machine, and with every file of the suite imported."""
-    retry = _retry(runner, simulated, may_count)
-    retry.also_collected = None
-    retry.run(cases, {})
-    return retry.results
-
-
-def _repeated(tests: Collection[str], cases: Sequence[Case], runner: Runner) -> set[str]:
+def _replay(
+    pool: WorkerPool,
+    tests: Collection[str],
+    cases: Sequence[Case],
+    results: Results,
+    options: RunOptions,
+) -> tuple[set[str], Results]:
     """Those that fail again when FastCI does as it did: the same order, the same neighbours."""
-    by_id, results = {case.id: case for case in cases}, [runner.results[test] for test in tests]
-    again = {r.test.id for r in results if r.variables and _COLLISION.search(r.test.message)}
-    results = [each for each in results if each.test.id not in again]
+    by_id, failures = {case.id: case for case in cases}, [results.of[test] for test in tests]
+    again = {f.test.id for f in failures if f.variables and _COLLISION.search(f.test.message)}
+    failures = [each for each in failures if each.test.id not in again]
     processes: dict[str, list[Result]] = defaultdict(list)
-    for attempt in sorted(runner.attempts, key=lambda each: each.started_at):
-        if attempt.test.id in by_id and any(_led_to(attempt, each) for each in results):
+    for attempt in sorted(results.attempts, key=lambda each: each.started_at):
+        if attempt.test.id in by_id and any(_led_to(attempt, each) for each in failures):
             processes[attempt.process].append(attempt)
-
-    def replay(job: packing.Job, _slots: list[str], stop: Event) -> None:
-        first = firsts[job]
-        retry = _retry(runner, first.simulated, may_count=False, stop=stop)
-        retry.variables = first.variables
-        retry.run(job.cases, {})
-        own = (each.test.id for each in results if each.process == first.process)
-        again.update(test for test in own if not _passed(retry.results.get(test)))
-
-    firsts = {}
+    firsts, replays = {}, [Results()]
     for process, attempts in processes.items():
         sequence = tuple(by_id[each.test.id] for each in attempts)
         width = 1 if attempts[0].variables else len(processes)
         firsts[packing.Job(sequence, width, frozenset([process]))] = attempts[0]
+
+    def replay(job: packing.Job, _slots: list[str], stop: Event) -> None:
+        first = firsts[job]
+        same = replace(options, simulated=first.simulated, variables=first.variables)
+        retry = run_tests(pool, job.cases, replace(_unreported(same), cancelled=stop))
+        replays.append(retry)
+        own = {each.test.id for each in failures if each.process == first.process}
+        again.update(own.difference(retry.passes))
+
     if firsts:
-        packing.run_side_by_side(list(firsts), [""] * len(firsts), replay)
-    return again
+        packing.run_jobs(list(firsts), [""] * len(firsts), replay)
+    return again, reduce(Results.then, replays)
 
 
 def _led_to(attempt: Result, failure: Result) -> bool:
@@ -172,9 +187,8 @@ def _predecessors(
     first = place[chosen[0]]
     own = {case.id for case in cases[:first] if case.path == cases[first].path} & seconds.keys()
     leftovers = ((test, left) for test in seconds for left in recordings[test].leftovers)
-    own.update(
-        {(e.path, e.name): test for test, e in leftovers if not e.name.endswith("()")}.values()
-    )
+    last = {State(left.path, left.name): test for test, left in leftovers}
+    own.update(test for state, test in last.items() if not state.is_cache)
     others = (test for test in reversed(seconds) if test not in own)
     return own.union(_within(others, seconds, recordings))
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
-from threading import Lock
 from typing import get_args
 
 from fastci_action.evidence.arcs import ARCS, Arc, arcs_path
@@ -35,10 +34,6 @@ class Footprint:
     def ran(self) -> dict[str, Lines]:
         return {path: lines for (path, how), lines in self.lines.items() if how == "ran"}
 
-    def add_arcs_on_cpu(self, on_cpu: "Footprint") -> None:
-        for (path, how), arcs in on_cpu.arcs.items():
-            self.arcs[path, "branched-on-cpu"] |= arcs - self.arcs[path, how]
-
 
 class Footprints:
     def __init__(self) -> None:
@@ -46,7 +41,6 @@ class Footprints:
         self.calls: dict[str, set[tuple[int, Function]]] = defaultdict(set)
         self.resident: set[str] = set()
         self.blind_spot_for_all = ""
-        self.lock = Lock()  # for pytest runs that go on side by side
 
     def add_lines(self, actor: Actor, path: str, numbers: list[int]) -> None:
         self.of[actor].lines[path, "ran"] |= lines_of(numbers)

@@ -1,1 +1,1 @@
-"""Runs pytest in the project's interpreter, and reads back what happened."""
+"""Runs tests. `pool` owns the processes; `collect` and `run` take options and return results."""

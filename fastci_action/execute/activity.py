@@ -3,12 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 import cluster_model
 from c4 import Diagnosis
 from fastci_action.evidence.model import Communication
-from fastci_action.report.model import Step
 
 _MOST_STEPS = 100
+
+
+class Step(Struct, frozen=True):
+    """A collective on a test's timeline."""
+
+    operation: str
+    ranks: tuple[int, ...]
+    bytes: int
+    simulated_s: float
 
 
 @dataclass(frozen=True)

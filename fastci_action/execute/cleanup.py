@@ -14,17 +14,18 @@ _GRACE_SECONDS = 5
 _WATCH = f"""
 read -r _ && exit
 target=$1; shift
-kill -TERM "$target"
-for _ in $(seq {_GRACE_SECONDS}); do kill -0 "$target" && sleep 1; done
-kill -KILL "$target"
+if kill -TERM "$target"; then
+  for _ in $(seq {_GRACE_SECONDS}); do kill -0 "$target" && sleep 1; done
+  kill -KILL "$target"
+fi
 rm -rf -- "$@"
 """
 
 
 @contextmanager
-def watchdog(target: int, folders: Iterable[Path]) -> Iterator[None]:
+def watchdog(target: int | None, folders: Iterable[Path]) -> Iterator[None]:
     """In case FastCI is killed. `target` is a process, or minus a group."""
-    command = ["/bin/sh", "-c", _WATCH, "fastci-watchdog", str(target), *map(str, folders)]
+    command = ["/bin/sh", "-c", _WATCH, "fastci-watchdog", str(target or ""), *map(str, folders)]
     quiet = subprocess.DEVNULL
     process = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True

@@ -1,44 +1,55 @@
-"""Tells a test's own failure from a limit of the simulation, and what to try without GPUs."""
+"""Tells a test's own failure from a limit of the simulation, and what to try without GPUs.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+Only a named limit excuses. Any other failure on simulated GPUs is a failure.
+"""
+
+from collections.abc import Container, Mapping
+from dataclasses import replace
 
 from fastci_action.evidence.model import Recording
 from fastci_action.execute import needs_gpu
-from fastci_action.execute.event_log import Result
+from fastci_action.execute.results import Result, Results
 
 
-@dataclass(frozen=True)
-class Excuses:
-    """Only a named limit excuses. Any other failure on simulated GPUs is a failure."""
+def is_inconclusive(result: Result, base: Recording | None) -> bool:
+    """Whether it showed nothing with GPUs and might without, or the other way round."""
+    if result.outcome == "failed":
+        return result.is_unsupported and not result.has_cluster_fault
+    return result.outcome != "passed" and (result.simulated or _passed(base))
 
-    recordings: Mapping[str, Recording]
 
-    def is_doubtful(self, result: Result) -> bool:
-        """Whether it showed nothing with GPUs and might without, or the other way round."""
-        if result.outcome == "failed":
-            return result.met_limit and not result.has_cluster_fault
-        return result.outcome != "passed" and (result.simulated or self._passed(result.test.id))
+def settled(
+    first: Results, retried: Container[str], second: Results, base: Mapping[str, Recording]
+) -> Results:
+    """`second` are the results the other way, with simulated GPUs or without."""
+    both = first.then(second)
+    return both.updated(
+        {
+            test: of_both(first.of[test], result, base.get(test))
+            if test in retried and test in second.of
+            else of_one(result, base.get(test))
+            for test, result in both.of.items()
+        }
+    )
 
-    def of_one(self, result: Result) -> Result:
-        """A limit is no excuse for a test that passed on the base without using a GPU."""
-        test = result.test.id
-        was_without = self._passed(test) and not self.recordings[test].gpus
-        return replace(result, needs_gpu=result.met_limit and not was_without)
 
-    def of_both(self, first: Result, second: Result) -> Result:
-        """Of a test that was tried with simulated GPUs and without."""
-        first = self.of_one(first)
-        if second.outcome == "passed":
-            failure = first.test.message if first.test.outcome == "failed" else ""
-            return replace(second, simulated_failure=failure)
-        if second.outcome != "failed":
-            return first
-        words = second.test.message, second.test.output
-        wants_gpu = needs_gpu.found_no_gpu(second.test.output) or needs_gpu.is_past_simulation(
-            *words
-        )
-        return first if wants_gpu and first.met_limit else self.of_one(second)
+def of_one(result: Result, base: Recording | None) -> Result:
+    """A limit is no excuse for a test that passed on the base without using a GPU."""
+    was_without = base and _passed(base) and not base.gpus
+    return replace(result, needs_gpu=True) if result.is_unsupported and not was_without else result
 
-    def _passed(self, test: str) -> bool:
-        return test in self.recordings and self.recordings[test].outcome == "passed"
+
+def of_both(first: Result, second: Result, base: Recording | None) -> Result:
+    first = of_one(first, base)
+    if second.outcome == "passed":
+        failure = first.test.message if first.test.outcome == "failed" else ""
+        return replace(second, simulated_failure=failure)
+    if second.outcome != "failed":
+        return first
+    message, output = second.test.message, second.test.output
+    wants_gpu = needs_gpu.found_no_gpu(output) or needs_gpu.is_past_simulation(message, output)
+    return first if wants_gpu and first.is_unsupported else of_one(second, base)
+
+
+def _passed(recording: Recording | None) -> bool:
+    return bool(recording and recording.outcome == "passed")

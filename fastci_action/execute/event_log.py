@@ -1,79 +1,26 @@
-"""Reads one pytest run's logs as they grow, and turns them into results."""
+"""Reads one pytest run's logs as they grow."""
 
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 import cluster_model
 from fastci_action.evidence.footprints import Footprints
-from fastci_action.evidence.model import (
-    Actor,
-    Case,
-    Function,
-    Outcome,
-    PytestCov,
-    Recording,
-)
-from fastci_action.execute import events, needs_gpu
+from fastci_action.evidence.model import Actor, Case, Function, PytestCov
+from fastci_action.execute import events
 from fastci_action.execute.activity import Activity
 from fastci_action.source.lines import lines_of
 
 _SESSION = Actor("session")
-_PATIENCE_SECONDS = 30
+_STRANDED_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class Result:
-    test: events.Finished
-    activity: Activity
-    simulated: bool
-    simulated_failure: str = ""  # of a test that then passed without GPUs
-    needs_gpu: bool = False  # a simulated one cannot show whether it passes
-    started_at: float = 0.0  # on the monotonic clock
-    variables: Mapping[str, str] = field(default_factory=dict)  # if others ran at the same time
-    process: str = ""  # the same for tests that ran in one pytest
-    timed_out: bool = False
-
-    @property
-    def has_cluster_fault(self) -> bool:
-        """A crash is the test's own failure, seen from the cluster. The others are more."""
-        return any(found.kind != "crash" for found in self.activity.diagnoses)
-
-    @property
-    def met_limit(self) -> bool:
-        if self.test.outcome == "skipped":
-            return self.simulated and needs_gpu.skips_for_gpu_library(self.test.message)
-        return self.simulated and needs_gpu.is_past_simulation(self.test.message, self.test.output)
-
-    def recording(self, case: Case) -> Recording:
-        activity = self.activity
-        return Recording(
-            case,
-            self.outcome,
-            self.test.seconds,
-            self.simulated,
-            activity.gpus,
-            activity.communication,
-            activity.pattern,
-            self.test.peak_gpu_bytes,
-            leftovers=self.test.leftovers,
-            inputs=self.test.inputs,
-        )
-
-    @property
-    def outcome(self) -> Outcome:
-        if self.has_cluster_fault:
-            return "failed"
-        return "needs-gpu" if self.needs_gpu else self.test.outcome
-
-
-class Transcript:
-    def __init__(self, logs: Path, footprints: Footprints) -> None:
+class EventLog:
+    def __init__(self, logs: Path) -> None:
         self.cases: dict[str, Case] = {}
         self.broken: dict[str, str] = {}
         self.finished: dict[str, events.Finished] = {}
@@ -87,7 +34,7 @@ class Transcript:
         self.stateful_files: set[str] = set()
         self.pytest_cov: PytestCov | None = None
         self.process_of: dict[str, str] = {}  # by test
-        self._logs, self._footprints = logs, footprints
+        self._logs, self._footprints = logs, Footprints()
         self._own_lines: list[tuple[Actor, dict[str, list[int]]]] = []
         self._readers: dict[str, events.LogReader] = {}
         self._started: dict[str, list[events.Started]] = defaultdict(list)
@@ -101,9 +48,9 @@ class Transcript:
         return [each for each in latest.values() if each.id not in self.finished]
 
     @property
-    def waits_in_vain(self) -> bool:
+    def has_stranded_ranks(self) -> bool:
         """A test has failed on one rank, and the others may be stuck in a collective."""
-        is_quiet = time.monotonic() - self._last_news > _PATIENCE_SECONDS
+        is_quiet = time.monotonic() - self._last_news > _STRANDED_SECONDS
         return is_quiet and any(test in self.first_failures for test in self._parts)
 
     def overdue(self, limit_of: Callable[[str], float]) -> float | None:
@@ -124,7 +71,7 @@ class Transcript:
     def _take(self, session: str, record: events.Record) -> None:
         match record:
             case events.Work():
-                self._book(record, record.actor)
+                self._attribute(record, record.actor)
                 self._note_own(record)
             case events.Started():
                 self._started[session].append(record)
@@ -142,8 +89,7 @@ class Transcript:
             case events.Served():
                 for child in record.children:
                     actors = self._served[self._logs / session / child]
-                    with self._footprints.lock:
-                        self._footprints.of[record.actor].children += not actors
+                    self._footprints.of[record.actor].children += not actors
                     # Between two tests the session has its turn, and asks nothing of a worker.
                     if record.actor != _SESSION or not actors:
                         actors.append(record.actor)
@@ -167,28 +113,31 @@ class Transcript:
             for work in events.LogReader(log).new_records():
                 if isinstance(work, events.Work):
                     for actor in [work.actor] if work.actor.kind == "import" else set(actors):
-                        self._book(work, actor)
+                        self._attribute(work, actor)
                     if ".." in log.parts:  # a leader's own, from before it became one
                         self._note_own(work)
-        with self._footprints.lock:
-            for actor, ran in self._own_lines if self.pytest_cov else ():
-                for path, numbers in ran.items():
-                    self._footprints.of[actor].lines[path, "ran-in-pytest"] |= lines_of(numbers)
+        for actor, ran in self._own_lines if self.pytest_cov else ():
+            for path, numbers in ran.items():
+                self._footprints.of[actor].lines[path, "ran-in-pytest"] |= lines_of(numbers)
+
+    def take_footprints(self) -> Footprints:
+        """Those since it was last asked."""
+        taken, self._footprints = self._footprints, Footprints()
+        return taken
 
     def _note_own(self, work: events.Work) -> None:
         """Of pytest's own process."""
         self._own_lines.append((work.actor, work.ran))
         self._footprints.resident.update(path for how, path, _ in work.facts if how == "loaded")
 
-    def _book(self, work: events.Work, actor: Actor) -> None:
-        with self._footprints.lock:
-            for path, numbers in work.ran.items():
-                self._footprints.add_lines(actor, path, numbers)
-            for path, line, caller_path, caller_line, context in work.calls:
-                callee, caller = Function(path, line), Function(caller_path, caller_line)
-                self._footprints.add_call(actor, callee, caller, context)
-            for fact in work.facts:
-                self._footprints.add_fact(actor, *fact)
+    def _attribute(self, work: events.Work, actor: Actor) -> None:
+        for path, numbers in work.ran.items():
+            self._footprints.add_lines(actor, path, numbers)
+        for path, line, caller_path, caller_line, context in work.calls:
+            callee, caller = Function(path, line), Function(caller_path, caller_line)
+            self._footprints.add_call(actor, callee, caller, context)
+        for fact in work.facts:
+            self._footprints.add_fact(actor, *fact)
 
     def activities(self, events: Iterable[cluster_model.Event]) -> dict[str, Activity]:
         """By the test that was running at the time, which is "" before the first."""

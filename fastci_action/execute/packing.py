@@ -1,8 +1,5 @@
-"""Shares a machine's cores, or its real GPUs, among pytest processes that run side by side."""
+"""Shares a machine's cores, or its real GPUs, among pytest processes that run in parallel."""
 
-import os
-import shutil
-import subprocess
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,22 +13,6 @@ class Job:
     cases: tuple[Case, ...]
     width: int  # in cores or GPUs
     claims: frozenset[str]  # what it cannot share: its files, which may share folders, and a port
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def real_gpus(environment: Mapping[str, str]) -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
-    if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return listed.replace(",", " ").split()
-    program = shutil.which("nvidia-smi", path=environment.get("PATH"))
-    if not program:
-        return []
-    query = [program, "--query-gpu=uuid", "--format=csv,noheader"]
-    done = subprocess.run(query, env=environment, capture_output=True, text=True)
-    return [] if done.returncode else done.stdout.split()
 
 
 def pack(
@@ -73,7 +54,7 @@ def pack(
     return sorted(jobs, key=lambda job: place[job.cases[0].id])
 
 
-def run_side_by_side(
+def run_jobs(
     jobs: Sequence[Job], slots: Sequence[str], run: Callable[[Job, list[str], Event], None]
 ) -> None:
     """Starts each job as soon as it fits. `run` must end soon after its event is set."""

@@ -1,65 +1,75 @@
-"""Runs side by side the tests that the evidence lets, each pytest on cores or GPUs of its own."""
+"""Runs in parallel the tests that the evidence lets, each pytest on cores or GPUs of its own."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
 from threading import Event
 
 from msgspec import structs
 
 from fastci_action.evidence.model import Case, Evidence, Recording, Workload
 from fastci_action.execute import packing
-from fastci_action.execute.runner import Runner
-from fastci_action.project.context import Project
+from fastci_action.execute.collect import may_start_together
+from fastci_action.execute.options import RunOptions
+from fastci_action.execute.pool import WorkerPool
+from fastci_action.execute.results import Results
+from fastci_action.execute.run import run_tests
+from fastci_action.project import machine
+from fastci_action.source.diff import Diff
+
+_GPU_COUNT = re.compile(r"device_count|world_size|gpus|visible_devices|nproc", re.IGNORECASE)
 
 
-def may_start_together(project: Project, evidence: Evidence) -> bool:
-    snapshot = evidence.snapshot
-    return not (project.suite.launcher or snapshot.uses_xdist or snapshot.startup_writes)
+def may_count_gpus(diffs: Iterable[Diff]) -> bool:
+    """Then a test may use more of them than it did on the base."""
+    statements = (each for diff in diffs for edit in diff.edits for each in edit.new_statements)
+    return any(_GPU_COUNT.search(" ".join(each.names + each.attributes)) for each in statements)
 
 
-def run_side_by_side(
-    project: Project,
-    runner: Runner,
-    evidence: Evidence,
+def run_in_parallel(
+    pool: WorkerPool,
     cases: Sequence[Case],
+    options: RunOptions,
     workloads: Mapping[str, Workload],
-) -> None:
+    evidence: Evidence,
+) -> Results:
     """Leaves without a result those that must run alone, or that fewer GPUs may have upset."""
+    project = pool.project
     if not may_start_together(project, evidence):
-        return
+        return Results()
     recordings = {case.id: evidence.tests[case.id] for case in cases if case.id in evidence.tests}
     for test in recordings.keys() & workloads.keys():
         seconds = evidence.calibrations[test].seconds
         recordings[test] = structs.replace(recordings[test], seconds=seconds)
     on_gpus = any(each.real_gpus for each in recordings.values())
     slots = (
-        packing.real_gpus(project.environment)
+        machine.real_gpus(project.environment)
         if on_gpus and project.settings.jobs != 1
-        else list(map(str, range(project.settings.jobs or packing.cores())))
+        else list(map(str, range(project.settings.jobs or machine.cores())))
     )
     width = _gpus if on_gpus else _cores
     jobs = packing.pack(cases, recordings, len(slots), width, evidence.snapshot.startup_seconds)
     if not jobs:
-        return
-    runner.dismiss()
+        return Results()
+    parts = [pool.release()]
+    threads = project.environment.get("OMP_NUM_THREADS", "1")
 
     def run(job: packing.Job, own: list[str], stop: Event) -> None:
-        if runner.must_stop:
+        if any(map(options.must_stop, parts)):
             return
-        threads = project.environment.get("OMP_NUM_THREADS", "1")
-        part = runner.apart(stop)
-        part.deadline, part.fail_fast = runner.deadline, runner.fail_fast
-        part.variables = (
+        variables = (
             {"CUDA_VISIBLE_DEVICES": ",".join(own)} if on_gpus else {"OMP_NUM_THREADS": threads}
         )
-        part.run(job.cases, workloads)
-        runner.pytest_cov = part.pytest_cov or runner.pytest_cov
-        for test, result in part.results.items():
-            if result.outcome == "failed" or (result.outcome == "passed" and not part.errors):
-                runner.results[test] = result
-        if runner.has_failed_fast:
+        own_options = replace(options, variables=variables, cancelled=stop)
+        part = run_tests(pool, job.cases, own_options, workloads)
+        conclusive = {*part.failures, *(() if part.errors else part.passes)}
+        parts.append(replace(part.without(part.of.keys() - conclusive), errors=()))
+        if options.has_failed_fast(part):
             stop.set()
 
-    packing.run_side_by_side(jobs, slots, run)
+    packing.run_jobs(jobs, slots, run)
+    return reduce(Results.then, parts)
 
 
 def _gpus(recording: Recording) -> int:

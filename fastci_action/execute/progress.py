@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fastci_action.execute.events import Finished
-from fastci_action.report.wording import printable
 from fastci_action.support.redaction import redacted
+from fastci_action.support.text import printable
 
 _NOTABLE_SECONDS = 1.0
 _MOST_FAILURES = 5  # the report sums up the others
@@ -42,10 +42,3 @@ class Progress:
         if is_news or test.seconds >= _NOTABLE_SECONDS:
             line = f"  {test.outcome:7} {test.seconds:5.1f} s  {printable(redacted(test.id))}"
             print(line, file=sys.stderr, flush=True)
-
-
-class Silent(Progress):
-    """For trials, whose failures are no news."""
-
-    def finished(self, test: Finished) -> None:
-        pass

@@ -4,25 +4,25 @@ import json
 import math
 import os
 import re
+import shutil
 import signal
 import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from threading import Event
-from typing import Literal
 
 import cluster_model
-from fastci_action.evidence.footprints import Footprints
-from fastci_action.evidence.model import Workload
+from fastci_action.evidence.model import Case, Workload
 from fastci_action.execute import cleanup
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.dumps import Dumps
-from fastci_action.execute.event_log import Result, Transcript
+from fastci_action.execute.event_log import EventLog
 from fastci_action.execute.events import Finished, Started
+from fastci_action.execute.options import RunOptions, Tracing
+from fastci_action.execute.progress import Progress
+from fastci_action.execute.results import Result, Results, Startup
 from fastci_action.project.context import Project
 from fastci_action.project.environment import injected
 from fastci_action.support.redaction import redacted
@@ -34,11 +34,17 @@ _OF_PYTEST = re.compile(r"/(_?pytest|pluggy|_fastci)/|<frozen ")
 
 
 @dataclass(frozen=True)
-class Tracing:
-    """What is noted as tests run. Coverage needs only lines, which costs far less than evidence."""
+class Launch:
+    """What is fixed once pytest has started."""
 
-    depth: Literal["nothing", "lines", "evidence"]
-    changed: Sequence[str] = ()  # files in which those lines are told apart by test
+    simulated: bool
+    tracing: Tracing
+    pytest_options: Sequence[str]
+    variables: Mapping[str, str]
+    tunes_gc: bool
+    shuffles: bool
+    commands: Mapping[str, str]
+    find_knobs: tuple[Sequence[str], Sequence[str]] | None  # the declared, and the pinned
 
 
 @dataclass(frozen=True)
@@ -48,91 +54,91 @@ class Request:
     tests: Sequence[str] | None = None  # in the order to run them
     files: Sequence[str] | None = None  # to collect
     left_out: Sequence[str] = ()
+    needs_every_file: bool = False  # or else it runs no test, as plain pytest
     waits: bool = False  # after collection, for another request
     workloads: Mapping[str, Workload] = field(default_factory=dict)
-    find_knobs: tuple[Sequence[str], Sequence[str]] | None = None  # the declared, and the pinned
-    commands: Mapping[str, str] = field(default_factory=dict)
     deadline: float = math.inf  # once it has passed, pytest stops after the test in hand
     fail_fast: bool = False
-    options: Sequence[str] = ()  # for pytest
-    variables: Mapping[str, str] = field(default_factory=dict)
-    tracing: Tracing = Tracing("evidence")
-    hastens: bool = False
-    shuffles: bool = False  # if the project has a plugin for that
 
 
 @dataclass(frozen=True)
-class Session:
-    transcript: Transcript
-    results: dict[str, Result]
-    problem: str  # what went wrong that no test or file accounts for
-    was_cut_short: bool  # by a test, so the others need a new pytest
+class Batch:
+    """What came of a request."""
+
+    cases: Mapping[str, Case]  # as collected
+    broken: Mapping[str, str]  # pytest's words, by file
+    skipped_files: Collection[str]
+    has_every_file: bool
+    has_torch: bool  # then pytest may collect other tests where it sees no GPU
+    results: Results
+    problem: str = ""  # what went wrong that no test or file accounts for
+    was_cut_short: bool = False  # by a test, so the others need a new pytest
     was_interrupted: bool = False
+    has_ended_in_order: bool = False
     is_waiting: bool = False
 
 
-class Pytest(ExitStack):
+class Worker(ExitStack):
     """Starts at once. Closing it stops all that is left."""
 
     def __init__(
-        self, project: Project, request: Request, simulated: bool, footprints: Footprints
+        self,
+        project: Project,
+        launch: Launch,
+        request: Request,
+        logs: Path,
+        hub: cluster_model.Cluster | None,
     ) -> None:
         super().__init__()
-        self.simulated = simulated
-        with ExitStack() as stack:
-            folder = tempfile.TemporaryDirectory(prefix="fastci-", ignore_cleanup_errors=True)
-            self._logs = Path(stack.enter_context(folder))
-            self._cluster = stack.enter_context(project.cluster()) if simulated else None
-            has_real_gpus = project.interpreter.has_torch and not simulated
-            self._dumps = Dumps(self._logs / "dumps", project.root, is_on=has_real_gpus)
-            self._transcript = Transcript(self._logs, footprints)
-            self.ask(request)
-            self._process = self._start(project)
-            folders = [self._logs, self._cluster.folder] if self._cluster else [self._logs]
-            stack.enter_context(cleanup.watchdog(-self._process.pid, folders))
-            self._running = stack.enter_context(ExitStack())
-            self._running.callback(cleanup.stop_strays, self._logs)
-            self._running.callback(cleanup.stop_group, self._process)
-            self.push(stack.pop_all())
+        self.launch, self.hub, self._logs = launch, hub, logs
+        self._has_every_file, self._began = request.files is None, time.monotonic()
+        logs.mkdir()
+        has_real_gpus = project.interpreter.has_torch and not hub
+        self._dumps = Dumps(logs / "dumps", project.root, is_on=has_real_gpus)
+        self._log = EventLog(logs)
+        self.ask(request)
+        self._process = self._start(project)
+        self.callback(shutil.rmtree, logs, ignore_errors=True)
+        self._running = self.enter_context(ExitStack())
+        folders = [logs.parent, hub.folder] if hub else [logs.parent]
+        self._running.enter_context(cleanup.watchdog(-self._process.pid, folders))
+        self._running.callback(cleanup.stop_strays, logs)
+        self._running.callback(cleanup.stop_group, self._process)
 
     def ask(self, request: Request) -> None:
         self._request = request
         draft = self._logs / "request.new"
-        draft.write_text(json.dumps(asdict(request)))
+        draft.write_text(json.dumps(asdict(self.launch) | asdict(request)))
         draft.replace(self._logs / "request.json")
 
-    def wait(
-        self,
-        on_finished: Callable[[Finished], None],
-        time_limit_of: Callable[[str], float],
-        stop: Event | None = None,
-    ) -> Session:
+    def wait(self, options: RunOptions, progress: Progress) -> Batch:
         """Until pytest ends, or has collected its tests and waits."""
-        transcript, was_interrupted = self._transcript, False
+        log, was_interrupted = self._log, False
         overdue, stacks = None, ""
 
         def read() -> None:
-            for finished in transcript.read():
-                on_finished(finished)
+            for finished in log.read():
+                if options.is_shown:
+                    progress.finished(finished)
                 self._dumps.after(finished.id, failed=finished.outcome == "failed")
 
         try:
             while not self._has_exited():
                 read()
-                if overdue := transcript.overdue(time_limit_of):
-                    stuck, stacks = transcript.unfinished, self._stacks()
+                if overdue := log.overdue(options.time_limit_of):
+                    stuck, stacks = log.unfinished, self._stacks()
                     self._end_jobs()
                     read()
-                    if transcript.unfinished == stuck:  # or its ranks were all that held it up
+                    if log.unfinished == stuck:  # or its ranks were all that held it up
                         break
                     overdue, stacks = None, ""
-                if self._request.waits and transcript.has_collected:
-                    return Session(transcript, {}, "", False, is_waiting=True)
-                if transcript.waits_in_vain:
+                if self._request.waits and log.has_collected:
+                    return replace(self._batch({}), is_waiting=True)
+                if log.has_stranded_ranks:
                     break
-                if stop and stop.is_set():
+                if options.cancelled.is_set():
                     raise KeyboardInterrupt
-            for started in transcript.unfinished:
+            for started in log.unfinished:
                 self._dumps.after(started.id, failed=True, is_stuck=self._process.poll() is None)
         except KeyboardInterrupt:  # what has finished is still of use
             was_interrupted = True
@@ -140,70 +146,92 @@ class Pytest(ExitStack):
         with self:
             self._running.close()
             read()
-            transcript.read_children()
-            activities = transcript.activities(self._cluster.events() if self._cluster else ())
+            log.read_children()
+            activities = self._activities()
             output = (self._logs / "output").read_text(errors="replace")[-4 * _OUTPUT_KEPT :]
-        for test, diagnoses in self._dumps.diagnoses.items():
-            activities[test] = replace(Activity.of(()), diagnoses=diagnoses)
 
-        ending = _ending(status, overdue)
-        if transcript.unfinished or not _is_clean(transcript, status):
+        ending, is_clean = _ending(status, overdue), _is_clean(log, status)
+        if log.unfinished or not is_clean:
             output = redacted(output)[-_OUTPUT_KEPT:].strip()  # a cut could take a token's prefix
         cut_short = [
-            _cut_short(each, transcript.first_failures.get(each.id), output + stacks, ending)
-            for each in transcript.unfinished
+            _cut_short(each, log.first_failures.get(each.id), output + stacks, ending)
+            for each in log.unfinished
             if not was_interrupted
         ]
-        for finished in cut_short:
-            on_finished(finished)
+        for finished in cut_short if options.is_shown else ():
+            progress.finished(finished)
         results = {
             each.id: Result(
                 each,
                 activities.get(each.id) or Activity.of(()),
-                self.simulated,
-                started_at=transcript.started_at[each.id],
-                process=transcript.process_of[each.id],
-                variables=self._request.variables,
+                self.launch.simulated,
+                started_at=log.started_at[each.id],
+                process=log.process_of[each.id],
+                variables=self.launch.variables,
                 timed_out=bool(overdue) and each in cut_short,
             )
-            for each in (*transcript.finished.values(), *cut_short)
+            for each in (*log.finished.values(), *cut_short)
         }
-        problem = "" if cut_short or _is_clean(transcript, status) else f"{ending}.\n{output}"
+        problem = "" if cut_short or is_clean else f"{ending}.\n{output}"
         if "" in activities and activities[""].diagnoses:
             problem = problem or f"Before the first test: {activities[''].diagnoses[0].message}"
         has_failed = any(each.test.outcome == "failed" for each in results.values())
         is_over = time.monotonic() > self._request.deadline or (
             self._request.fail_fast and has_failed
         )
-        goes_on = bool(cut_short or transcript.was_stopped) and not is_over
-        return Session(transcript, results, problem, goes_on, was_interrupted)
+        return replace(
+            self._batch(results),
+            problem=problem,
+            was_cut_short=bool(cut_short or log.was_stopped) and not is_over,
+            was_interrupted=was_interrupted,
+            has_ended_in_order=is_clean and not (log.unfinished or log.was_stopped),
+        )
+
+    def _batch(self, results: Mapping[str, Result]) -> Batch:
+        log = self._log
+        startup = Startup(
+            log.startup_seconds if results else 0,
+            log.uses_xdist and bool(results),
+            log.pytest_cov,
+            frozenset(log.stateful_files),
+        )
+        return Batch(
+            dict(log.cases),
+            dict(log.broken),
+            frozenset(log.skipped_files),
+            self._has_every_file,
+            log.has_torch,
+            Results(results, tuple(results.values()), (), log.take_footprints(), startup),
+        )
+
+    def _activities(self) -> dict[str, Activity]:
+        events = self.hub.events() if self.hub else ()
+        activities = self._log.activities(each for each in events if each.at >= self._began)
+        for test, diagnoses in self._dumps.diagnoses.items():
+            activities[test] = replace(Activity.of(()), diagnoses=diagnoses)
+        return activities
 
     def _start(self, project: Project) -> subprocess.Popen[bytes]:
-        (self._logs / "changed.json").write_text(json.dumps(self._request.tracing.changed))
+        launch = self.launch
+        (self._logs / "changed.json").write_text(json.dumps(launch.tracing.changed))
         environment = {
             **self._dumps.environment,
             **injected(project.environment, cluster_model.DEVICES_PATH),
             "FASTCI_LOGS": str(self._logs),
-            "FASTCI_TRACING": self._request.tracing.depth,
-            **({"FASTCI_HASTE": "1"} if self._request.hastens else {}),
+            "FASTCI_TRACING": launch.tracing.depth,
+            **({"FASTCI_TUNE_GC": "1"} if launch.tunes_gc else {}),
             "FASTCI_ROOT": str(project.root),
             "FASTCI_COPIES": json.dumps(project.interpreter.copies),
-            **(self._cluster.environment if self._cluster else {}),
+            **(self.hub.environment if self.hub else {}),
             **({"FASTCI_LAUNCHER": "parent"} if project.suite.launcher else {}),
-            **self._request.variables,
+            **launch.variables,
         }
-        pytest = [
-            *project.python_command,
-            "-m",
-            "pytest",
-            "-p",
-            "_fastci.plugin.hooks",
-            "--color=no",
-        ]
-        pytest += ["-p", cluster_model.PYTEST_PLUGIN] if self._cluster else []
+        plugins = ["_fastci.plugin.hooks", *[cluster_model.PYTEST_PLUGIN] * bool(self.hub)]
+        pytest = [*project.python_command, "-m", "pytest", "--color=no"]
+        pytest += [word for plugin in plugins for word in ("-p", plugin)]
         with (self._logs / "output").open("wb") as output:
             return subprocess.Popen(
-                [*pytest, *self._request.options, *project.suite.pytest_args],
+                [*pytest, *launch.pytest_options, *project.suite.pytest_args],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -224,8 +252,8 @@ class Pytest(ExitStack):
 
     def _end_jobs(self) -> None:
         """The cluster then says where each rank was."""
-        if self._cluster:
-            self._cluster.end_jobs()
+        if self.hub:
+            self.hub.end_jobs()
             time.sleep(_STACK_SECONDS)
 
     def _has_exited(self) -> bool:
@@ -234,13 +262,13 @@ class Pytest(ExitStack):
         return self._process.returncode is not None
 
 
-def _is_clean(transcript: Transcript, status: int | None) -> bool:
+def _is_clean(log: EventLog, status: int | None) -> bool:
     """Whether pytest's tests and files account for how it ended."""
-    failures = (each.outcome == "failed" for each in transcript.finished.values())
-    explained = bool(transcript.broken) or any(failures)
-    if transcript.was_stopped:  # ranks that a failure put out of step may not end in good order
-        return explained or (transcript.has_ended and status in (0, 1, 2))
-    return transcript.has_ended and (status == 0 or (explained and status in (1, 2, 4)))
+    failures = (each.outcome == "failed" for each in log.finished.values())
+    explained = bool(log.broken) or any(failures)
+    if log.was_stopped:  # ranks that a failure put out of step may not end in good order
+        return explained or (log.has_ended and status in (0, 1, 2))
+    return log.has_ended and (status == 0 or (explained and status in (1, 2, 4)))
 
 
 def _cut_short(test: Started, failure: Finished | None, output: str, ending: str) -> Finished:

@@ -226,7 +226,7 @@ def _record(shard: Shard | None) -> int:
             )
             (outbox / artifacts.KEY).write_text(f"{key} {project.repository.head}")
             part = outbox / artifacts.PART
-            recorded = record.record_shard(project, Progress(), share, part, full)
+            recorded = record.record(project, Progress(), full, part=(share, part))
         else:
             _ask_to_save(key, project.repository.head)  # now, as the step may be cancelled
             recorded = record.record(project, Progress(), full)

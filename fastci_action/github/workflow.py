@@ -10,6 +10,7 @@ from fastci_action.report import wording
 from fastci_action.report.markdown import SUMMARY_LIMIT, render
 from fastci_action.report.model import Report
 from fastci_action.report.sections import Sections, file_and_line
+from fastci_action.support.text import printable
 
 # The runner keeps 10 of each level for a whole action. One warning may be about the comment.
 _MOST = {"error": 10, "warning": 9, "notice": 10}
@@ -20,7 +21,7 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 def annotation(level: str, title: str, message: str, location: str = "", last: int = 0) -> str:
     file, line = file_and_line(location)
-    properties = {"title": wording.printable(title)[:200], "file": file, "line": line}
+    properties = {"title": printable(title)[:200], "file": file, "line": line}
     listed = ",".join(
         f"{name}={str(value).translate(_IN_PROPERTY)}"
         for name, value in {**properties, "endLine": last}.items()

@@ -12,10 +12,10 @@ import cluster_model
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Suite
 from fastci_action.evidence.store import Store, UnusableStore
-from fastci_action.execute.packing import cores
 from fastci_action.project import interpreter
 from fastci_action.project.analyser import Analyser, outline_version
 from fastci_action.project.environment import project_environment
+from fastci_action.project.machine import cores
 from fastci_action.project.repository import Repository
 from fastci_action.project.settings import LONGEST_TEST_SECONDS, Settings
 
@@ -66,6 +66,11 @@ class Project(ExitStack):
                     raise
                 self.notes.append(f"GPUs are not simulated: {error.__cause__}")
                 self._open(0)
+
+    @property
+    def may_fall_back(self) -> bool:
+        """Whether a test that simulated GPUs are in the way of may run without them."""
+        return bool(self.suite.simulated_gpus) and self.settings.cluster == "auto"
 
     def _names_gpus(self) -> bool:
         files = (self.root / path for path in self.files if path.endswith(".py"))

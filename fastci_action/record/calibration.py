@@ -1,36 +1,38 @@
 """Tries the heaviest of the tests that were just recorded at smaller sizes."""
 
-import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from fastci_action import reduce
 from fastci_action.evidence.model import Actor, Calibration, Recording, Workload
-from fastci_action.execute.progress import Progress
-from fastci_action.execute.runner import Runner
-from fastci_action.project.context import Project
+from fastci_action.execute.options import RunOptions
+from fastci_action.execute.pool import WorkerPool
+from fastci_action.execute.results import Results
+from fastci_action.execute.run import run_tests
 
 _LEAST_BUDGET_SECONDS = 120
 _SLACK_SECONDS = 60  # for pytest's start-up, beyond a test's own time
 
 
 def calibrate(
-    project: Project, recordings: Mapping[str, Recording], full: Runner, progress: Progress
+    pool: WorkerPool, recordings: Mapping[str, Recording], full: Results, options: RunOptions
 ) -> dict[str, Calibration]:
     """As many tests as the budget would allow at full size."""
     accepted: dict[str, Calibration] = {}
     values: dict[str, reduce.Values] = {}
-    spent = sum(each.test.seconds for each in full.results.values())
-    budget = project.settings.calibration_budget or max(_LEAST_BUDGET_SECONDS, spent / 2)
-    deadline = min(time.monotonic() + budget, full.deadline)
-    heavy = [test for test in full.results if reduce.is_worth_shrinking(recordings[test])]
+    spent = sum(each.test.seconds for each in full.of.values())
+    budget = pool.project.settings.calibration_budget or max(_LEAST_BUDGET_SECONDS, spent / 2)
+    deadline = min(time.monotonic() + budget, options.deadline)
+    options = replace(options.for_retry(), recordings=recordings, changed_tests=(), is_shown=False)
+    heavy = [test for test in full.of if reduce.is_worth_reducing(recordings[test])]
     heavy.sort(key=lambda test: -recordings[test].seconds)
-    untried = {test: reduce.trials(full.results[test].test.knobs) for test in heavy}
+    untried = {test: reduce.trials(full.of[test].test.knobs) for test in heavy}
     tried = dict.fromkeys(heavy, 0)
     while True:
-        trial, left = {}, deadline - time.monotonic() - full.startup_seconds
+        trial, left = {}, deadline - time.monotonic() - full.startup.seconds
         # A first trial is the likeliest to hold, so every test gets one before any gets a second.
         for test in sorted(heavy, key=lambda test: tried[test]):
             if untried[test] and test not in accepted and left > 0:
@@ -39,40 +41,33 @@ def calibrate(
                 left -= recordings[test].seconds
         if not trial:
             break
-        with progress.stage(f"Trying {len(trial)} test(s) at a smaller size"):
-            runner = _run_small(trial, recordings, full, deadline)  # a failure may restart pytest
-        for test in trial.keys() & runner.results.keys():
-            small = runner.results[test].recording(recordings[test].case)
-            was, now = (each.footprints.of[Actor("test", test)] for each in (full, runner))
+        with pool.progress.stage(f"Trying {len(trial)} test(s) at a smaller size"):
+            results = _run_small(pool, trial, replace(options, deadline=deadline))
+        for test in trial.keys() & results.of.keys():
+            small = results.of[test].recording(recordings[test].case)
+            was, now = (each.footprints.of[Actor("test", test)] for each in (full, results))
             if reduce.proves_the_same(recordings[test], small, was.ran, now.ran):
                 aliases = {knob: _passed_as(knob, now.aliases) for knob in trial[test]}
                 accepted[test] = Calibration(trial[test], small.seconds, aliases)
                 values[test] = now.values
     if not accepted:
         return {}
-    with progress.stage(f"Running {len(accepted)} smaller test(s) again, for their values"):
-        again = _run_small({t: each.workload for t, each in accepted.items()}, recordings, full)
-    passed = (test for test, each in again.results.items() if each.outcome == "passed")
+    with pool.progress.stage(f"Running {len(accepted)} smaller test(s) again, for their values"):
+        again = _run_small(pool, {t: each.workload for t, each in accepted.items()}, options)
     found = {}
-    for test in filter(accepted.__contains__, passed):
+    for test in filter(accepted.__contains__, again.passes):
         second = again.footprints.of[Actor("test", test)].values
         steady, unsteady = reduce.steady_values(values[test], second)
         if steady:
-            found[test] = replace(accepted[test], values=steady, unsteady=tuple(unsteady))
+            found[test] = structs.replace(accepted[test], values=steady, unsteady=tuple(unsteady))
     return found
 
 
-def _run_small(
-    workloads: Mapping[str, Workload],
-    recordings: Mapping[str, Recording],
-    full: Runner,
-    deadline: float = math.inf,
-) -> Runner:
-    runner = full.trial()
-    runner.recordings, runner.changed_tests, runner.deadline = recordings, (), deadline
-    runner.time_limit = max(recordings[test].seconds for test in workloads) + _SLACK_SECONDS
-    runner.run([each.case for test, each in recordings.items() if test in workloads], workloads)
-    return runner
+def _run_small(pool: WorkerPool, workloads: Mapping[str, Workload], options: RunOptions) -> Results:
+    recordings = [each for test, each in options.recordings.items() if test in workloads]
+    limit = max(each.seconds for each in recordings) + _SLACK_SECONDS
+    cases = [each.case for each in recordings]
+    return run_tests(pool, cases, replace(options, time_limit=limit), workloads)
 
 
 def _passed_as(knob: str, aliases: set[str]) -> tuple[str, ...]:

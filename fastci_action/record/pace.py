@@ -2,46 +2,46 @@
 
 import random
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fastci_action.evidence.model import Recording
-from fastci_action.execute.progress import Progress
-from fastci_action.execute.runner import Runner
-from fastci_action.execute.worker import Tracing
+from fastci_action.execute.options import RunOptions, Tracing
+from fastci_action.execute.pool import WorkerPool
+from fastci_action.execute.results import Results
+from fastci_action.execute.run import run_tests
 
 _SAMPLE_SHARE = 0.1  # of the suite's time
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 20.0
 
 
 def measure_pace(
-    recordings: Mapping[str, Recording], runner: Runner, progress: Progress
+    pool: WorkerPool, recordings: Mapping[str, Recording], traced: Results, options: RunOptions
 ) -> float | None:
     """By a sample of the tests, untraced. Those too long for it count as recorded."""
     total = sum(each.seconds for each in recordings.values())
     allowance = min(max(_SAMPLE_SHARE * total, _LEAST_SECONDS), _MOST_SECONDS)
     short = [e for e in recordings.values() if e.outcome == "passed" and e.seconds <= allowance / 2]
     in_short = sum(each.seconds for each in short)
-    if in_short < _LEAST_SECONDS or runner.must_stop:
+    if in_short < _LEAST_SECONDS or options.must_stop(traced):
         return None
     sample = _sample(short, allowance)
-    trial = runner.trial()
-    trial.recordings, trial.tracing, trial.deadline = (
-        recordings,
-        Tracing("nothing"),
-        runner.deadline,
+    options = replace(
+        options.for_retry(),
+        recordings=recordings,
+        tracing=Tracing("nothing"),
+        pytest_options=["--tb=no"],
+        is_shown=False,
+        deadline=options.deadline,
     )
-    trial.options = ["--tb=no"]
-    with progress.stage("Timing a sample of the tests without tracing"):
-        trial.run([each.case for each in sample], {})
-    pairs = [
-        (each.seconds, trial.results[each.case.id].test.seconds)
-        for each in sample
-        if each.case.id in trial.results and trial.results[each.case.id].outcome == "passed"
-    ]
+    with pool.progress.stage("Timing a sample of the tests without tracing"):
+        trial = run_tests(pool, [each.case for each in sample], options)
+    passed = (test for test in trial.passes if test in recordings)
+    pairs = [(recordings[test].seconds, trial.of[test].test.seconds) for test in passed]
     if not pairs:
         return None
-    startup = min(trial.startup_seconds, runner.startup_seconds)
+    startup = min(trial.startup.seconds, traced.startup.seconds)
     plain = startup + total - in_short * (1 - typical_ratio(pairs))
-    return round(plain / (runner.startup_seconds + total), 3)
+    return round(plain / (traced.startup.seconds + total), 3)
 
 
 def typical_ratio(pairs: Sequence[tuple[float, float]]) -> float:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fastci_action.change import Survey
+from fastci_action.change import ChangeAnalysis
 from fastci_action.errors import UserError
 from fastci_action.evidence import sealing
 from fastci_action.evidence.footprints import Footprints
@@ -142,7 +142,9 @@ def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[st
     known = {**earlier.tests, **ran}
     tests = {test: known[test] for test in collected if test in known}
     cases = [recording.case for recording in tests.values()]
-    add_earlier(footprints, earlier, {}, Survey(Impact(), earlier).superseded_by(ran, cases))
+    add_earlier(
+        footprints, earlier, {}, ChangeAnalysis(Impact(), earlier).superseded_by(ran, cases)
+    )
     joined, calls = footprints.edges_within(sources[0])
 
     calibrations = {test: each for test, each in earlier.calibrations.items() if test not in ran}

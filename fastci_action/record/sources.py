@@ -16,7 +16,7 @@ from fastci_action.source.packaging import PACKAGING_FILES
 _SNIFFED_BYTES = 8000  # git calls a file binary if there is a NUL among these
 
 
-class Reading(ExitStack):
+class Sources(ExitStack):
     def __init__(self, project: Project, earlier: Evidence | None) -> None:
         super().__init__()
         self.began = time.time()
@@ -24,18 +24,18 @@ class Reading(ExitStack):
         self.uncommitted = project.repository.uncommitted(project.files)
         # Read before the tests run, so that an edit made meanwhile shows as a change later.
         files = Outlines(project, project.files, {})
-        self.sources = {path: files.source(path) for path in files}
+        self.python = {path: files.source(path) for path in files}
         self.packaging = {
             path: content_of(project, path, digest)
             for path, digest in project.files.items()
             if basename(path) in PACKAGING_FILES
         }
-        others = (path for path in project.files if path not in self.sources)
+        others = (path for path in project.files if path not in self.python)
         self.binary = frozenset(path for path in others if _is_binary(project.root / path))
         known = project.store.outlined(project.outline_version)
         new = {
             project.files[p]: text
-            for p, text in self.sources.items()
+            for p, text in self.python.items()
             if project.files[p] not in known and p not in self.uncommitted
         }
         # Format 1 left out the modules of a package that acts without being imported.

@@ -22,7 +22,7 @@ _LEAST_SPEED_UP = 1.25
 _ABOUT_SIZE = {"shape", "size", "numel", "nelement", "nbytes", "len", "max", "min"}
 
 
-def is_worth_shrinking(recording: Recording) -> bool:
+def is_worth_reducing(recording: Recording) -> bool:
     is_complete = recording.outcome == "passed" and not recording.blind_spot
     return is_complete and recording.seconds >= _WORTH_SHRINKING_SECONDS
 
@@ -69,7 +69,7 @@ def proves_the_same(
     )
 
 
-def shrink(
+def reduce_workloads(
     selected: Mapping[str, Sequence[Reason]], evidence: Evidence, revision: Revision
 ) -> dict[str, Workload]:
     """The calibrated workloads that this change gives no cause to distrust."""

@@ -13,9 +13,13 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from fastci_action.errors import UserError
-from fastci_action.execute.progress import Silent
-from fastci_action.execute.runner import Runner
-from fastci_action.execute.worker import Tracing
+from fastci_action.evidence.model import Recording
+from fastci_action.execute.events import Finished
+from fastci_action.execute.options import RunOptions, Tracing
+from fastci_action.execute.pool import WorkerPool
+from fastci_action.execute.progress import Progress
+from fastci_action.execute.results import Results
+from fastci_action.execute.run import run_suite
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
 from fastci_action.record import record
@@ -30,7 +34,10 @@ from fastci_action.source.lines import numbers_in
 from fastci_action.support.redaction import redacted
 
 
-class _Unseen(Silent):
+class _Unseen(Progress):
+    def finished(self, test: Finished) -> None:
+        pass
+
     @contextmanager
     def stage(self, title: str, total: int | None = None) -> Iterator[None]:
         yield
@@ -85,18 +92,21 @@ class Bench:
         self, parent: str, stops_at_failure: bool
     ) -> tuple[Comparison, Report, dict[str, float]]:
         seconds, report = self._run_fastci(parent)
-        runner, old, full_seconds = self._run_in_full(stops_at_failure)
-        new, errors, flaky = set(runner.failures) - old, runner.errors, set[str]()
+        full, recordings, full_seconds = self._run_in_full(stops_at_failure)
+        old = _failures_in(recordings)
+        new, errors, flaky = set(full.failures) - old, full.errors, set[str]()
         known = redacted(list(old))  # as the report names them
         caught = report.errors or any(e.fails_the_run and e.id not in known for e in report.tests)
         if (new or errors) and not caught:  # in full again, since it may depend on the order
-            again = self._run_in_full(stops_at_failure=False)[0]
+            again = self._run_in_full(stops=False)[0]
             flaky, errors = new - set(again.failures), errors and again.errors
             new -= flaky
         gpu_seconds = report.spent.gpu_seconds if report.spent else 0
         pair = Comparison(
             full=Side(
-                full_seconds, spent_by(runner).gpu_seconds, first_failure_seconds(runner, new)
+                full_seconds,
+                spent_by(full, recordings).gpu_seconds,
+                first_failure_seconds(full, new),
             ),
             fastci=Side(round(seconds, 3), gpu_seconds, report.first_failure_seconds),
             breaks=bool(new or errors),
@@ -105,21 +115,21 @@ class Bench:
             missed_tests=() if caught else tuple(sorted(new)),
             flaky_tests=tuple(sorted(flaky)),
         )
-        lengths = {test: each.test.seconds for test, each in runner.results.items()}
+        lengths = {test: each.test.seconds for test, each in full.of.items()}
         return redacted(pair), report, redacted(lengths)
 
-    def _run_in_full(self, stops_at_failure: bool) -> tuple[Runner, set[str], float]:
-        """With the tests that failed on the parent, and its seconds."""
-        with self._project("parent") as project:
+    def _run_in_full(self, stops: bool) -> tuple[Results, Mapping[str, Recording], float]:
+        """As plain pytest would. With the parent's recordings, and its seconds."""
+        with self._project("parent") as project, WorkerPool(project, _Unseen()) as pool:
             evidence = project.store.evidence()
-            runner = Runner(project, _Unseen())
-            runner.recordings = evidence.tests if evidence else {}
-            runner.tracing, runner.hastens = Tracing("nothing"), False
-            old = {test for test, each in runner.recordings.items() if each.outcome == "failed"}
-            runner.fail_fast = stops_at_failure and not old
+            recordings = evidence.tests if evidence else {}
+            fail_fast = stops and not _failures_in(recordings)
+            options = RunOptions(
+                recordings, tracing=Tracing("nothing"), tunes_gc=False, fail_fast=fail_fast
+            )
             start = time.monotonic()
-            runner.run_all()
-            return runner, old, round(time.monotonic() - start, 3)
+            results = run_suite(pool, options).results
+            return results, recordings, round(time.monotonic() - start, 3)
 
     def _run_fastci(self, parent: str) -> tuple[float, Report]:
         """On a copy of the store, as a pull request saves nothing for the next."""
@@ -159,6 +169,10 @@ class Bench:
         with fault.applied(self.checkout.root):
             pair, _, _ = self._compare(step.parent, stops_at_failure=True)
         return Seeded(**asdict(pair), fault=str(fault))
+
+
+def _failures_in(recordings: Mapping[str, Recording]) -> set[str]:
+    return {test for test, each in recordings.items() if each.outcome == "failed"}
 
 
 def _saved(pair: Comparison, report: Report, lengths: Mapping[str, float]) -> dict[str, float]:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from fastci_action.replay.model import Commit, Comparison, Replay
-from fastci_action.report.wording import duration, printable
+from fastci_action.report.wording import duration
+from fastci_action.support.text import printable
 
 
 def line_of(commit: Commit) -> str:

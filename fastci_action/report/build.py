@@ -1,16 +1,14 @@
 """Puts what was decided and what happened into a `Report`."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from fastci_action.confirm.retry import Finding
-from fastci_action.evidence.model import Case
-from fastci_action.execute.event_log import Result
-from fastci_action.execute.packing import cores
-from fastci_action.execute.runner import Runner
+from fastci_action.confirm.run import Run
+from fastci_action.evidence.model import Case, Recording
+from fastci_action.execute.results import Result, Results
 from fastci_action.plan import Plan
+from fastci_action.project.machine import cores
 from fastci_action.report.model import Cost, Coverage, Entry, Reached, Report
 from fastci_action.report.reach import Reach
 from fastci_action.support import clock
@@ -21,30 +19,26 @@ _MOST_TIMELINES = 30
 _TELLING_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
-class Ending:
-    """What a run found."""
-
-    runner: Runner
-    findings: Mapping[str, Finding]
-    tolerated: Container[str]
-    escaped: Container[str]
-    unreached: Container[str]
+def build_report(run: Run, coverage: Coverage) -> Report:
+    return _report(run.plan, coverage, run)
 
 
-def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -> Report:
-    """Without an ending, it is what is known before a run."""
-    entries = [_entry(plan, case, ending) for case in plan.cases if plan.owns(case.id)]
+def report_of_plan(plan: Plan, coverage: Coverage) -> Report:
+    return _report(plan, coverage, None)
+
+
+def _report(plan: Plan, coverage: Coverage, run: Run | None) -> Report:
+    entries = [_entry(plan, case, run) for case in plan.cases if plan.owns(case.id)]
     entries.sort(key=lambda entry: entry.sort_key)
     for place in [n for n, entry in enumerate(entries) if entry.timeline][_MOST_TIMELINES:]:
         entries[place] = replace(entries[place], timeline=())
-    errors: list[str] = []
+    errors: Sequence[str] = ()
     reached: tuple[Reached, ...] = ()
-    if ending:
-        reach = Reach(plan, ending.runner.footprints)
+    if run:
+        reach = Reach(plan, run.results.footprints)
         suspects, reached = reach.suspects(entries), reach.reached(entries, coverage)
         entries = [replace(e, suspect=suspects[e.id]) if e.id in suspects else e for e in entries]
-        errors = ending.runner.errors or [_NONE_RAN] * _are_all_deferred(entries)
+        errors = run.results.errors or [_NONE_RAN] * _are_all_deferred(entries)
     failures = {entry.id for entry in entries if entry.fails_the_run}
     has_old_failure = any(entry.fails_the_run and entry.blame == "base" for entry in entries)
     recorded = [each for test, each in plan.recordings.items() if plan.owns(test)]
@@ -56,7 +50,7 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
     workers = cores() if snapshot and snapshot.uses_xdist else 1
     in_tests = full_suite.seconds * min(pace, _pace_here(entries)) / workers
     return Report(
-        verdict="planned" if not ending else "failed" if errors or failures else "passed",
+        verdict="planned" if not run else "failed" if errors or failures else "passed",
         base=plan.change.base,
         head=plan.head,
         recorded_at=snapshot.commit if snapshot else None,
@@ -67,11 +61,11 @@ def build_report(plan: Plan, coverage: Coverage, ending: Ending | None = None) -
         errors=tuple(errors),
         coverage=coverage,
         reached=reached,
-        elapsed_seconds=clock.elapsed() if ending else None,
+        elapsed_seconds=clock.elapsed() if run else None,
         full_suite_seconds=round(startup + in_tests, 3) if plan.recordings else None,
         startup_seconds=startup,
-        spent=spent_by(ending.runner) if ending else None,
-        first_failure_seconds=first_failure_seconds(ending.runner, failures) if ending else None,
+        spent=spent_by(run.results, plan.recordings) if run else None,
+        first_failure_seconds=first_failure_seconds(run.results, failures) if run else None,
         full_suite=full_suite if plan.recordings else None,
         tests=tuple(entries),
     )
@@ -91,7 +85,7 @@ def _pace_here(entries: Sequence[Entry]) -> float:
     return min(sum(entry.seconds or 0 for entry in compared) / recorded, 1)
 
 
-def _entry(plan: Plan, case: Case, ending: Ending | None) -> Entry:
+def _entry(plan: Plan, case: Case, run: Run | None) -> Entry:
     test = case.id
     recording, reasons = plan.recordings.get(test), plan.reasons.get(test)
     entry = Entry(
@@ -123,11 +117,11 @@ def _entry(plan: Plan, case: Case, ending: Ending | None) -> Entry:
         return replace(entry, outcome="needs-gpu")
     if test in plan.over_budget:
         return replace(entry, outcome="deferred", message="over the budget", workload={})
-    if not ending or test in plan.stand_ins:
+    if not run or test in plan.stand_ins:
         return entry
-    results = ending.runner.results
-    if test in ending.unreached:
-        why = "after a failure" if ending.runner.has_failed_fast else "over the budget"
+    results = run.results.of
+    if test in run.unreached:
+        why = "after a failure" if run.options.has_failed_fast(run.results) else "over the budget"
         return replace(entry, outcome="deferred", message=why, workload={})
     if test not in results:
         return replace(entry, outcome="missing", message="pytest gave no result for this test")
@@ -135,9 +129,9 @@ def _entry(plan: Plan, case: Case, ending: Ending | None) -> Entry:
     return replace(
         entry,
         outcome=result.outcome,
-        blame=ending.findings[test].blame if test in ending.findings else None,
-        allowed=test in ending.tolerated,
-        escaped=test in ending.escaped,
+        blame=run.findings[test].blame if test in run.findings else None,
+        allowed=test in run.options.tolerated,
+        escaped=test in run.escaped,
         seconds=round(result.test.seconds, 3),
         simulated=result.simulated and result.activity.gpus > 0,
         gpus=result.activity.gpus,
@@ -153,18 +147,18 @@ def _entry(plan: Plan, case: Case, ending: Ending | None) -> Entry:
     )
 
 
-def spent_by(runner: Runner) -> Cost:
+def spent_by(results: Results, recordings: Mapping[str, Recording]) -> Cost:
     def gpus(result: Result) -> int:
-        recording = runner.recordings.get(result.test.id)
+        recording = recordings.get(result.test.id)
         return result.activity.gpus or (recording.real_gpus if recording else 0)
 
-    return cost_of((each.test.seconds, gpus(each)) for each in runner.attempts)
+    return cost_of((each.test.seconds, gpus(each)) for each in results.attempts)
 
 
-def first_failure_seconds(runner: Runner, failures: Container[str]) -> float | None:
-    failed = [each for each in runner.attempts if each.outcome == "failed"]
+def first_failure_seconds(results: Results, failures: Container[str]) -> float | None:
+    failed = [each for each in results.attempts if each.outcome == "failed"]
     ends = [each.started_at + each.test.seconds for each in failed if each.test.id in failures]
-    return round(min(ends) - min(each.started_at for each in runner.attempts), 3) if ends else None
+    return round(min(ends) - min(each.started_at for each in results.attempts), 3) if ends else None
 
 
 def cost_of(runs: Iterable[tuple[float, int]]) -> Cost:

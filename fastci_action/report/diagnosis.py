@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from c4 import Diagnosis
-from fastci_action.report.wording import printable, ranks
+from fastci_action.report.wording import ranks
+from fastci_action.support.text import printable
 
 _MOST_COHORTS = 16
 _MOST_RANKS = 16

@@ -8,6 +8,7 @@ import jinja2
 from fastci_action.report import templating, wording
 from fastci_action.report.model import Report
 from fastci_action.report.sections import Sections
+from fastci_action.support.text import printable
 
 # GitHub refuses more than 65,536 characters. The rest is for the hidden marker.
 LIMIT = 65_000
@@ -73,7 +74,7 @@ def block(text: str, most: int = 3000, language: str = "text") -> str:
 
 
 def _one_line(text: str, most: int) -> str:
-    text = wording.printable(text)
+    text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
 
 

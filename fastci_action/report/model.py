@@ -6,21 +6,13 @@ from msgspec import Meta, Struct, field
 
 from c4 import Diagnosis
 from fastci_action.evidence.model import Blame, Communication, Outcome, Workload
+from fastci_action.execute.activity import Step
 from fastci_action.shards.model import Shard
 
 FORMAT = 1
 Spared = Literal["unaffected", "pruned", "shrunk", "deferred"]
 Standing = Literal["planned", "passed", "failed", "unchecked", "partly-checked"]
 _Bits = Annotated[bytes, Meta(max_length=1 << 17)]  # lines, as `source.lines` packs them
-
-
-class Step(Struct, frozen=True):
-    """A collective on a test's timeline."""
-
-    operation: str
-    ranks: tuple[int, ...]
-    bytes: int
-    simulated_s: float
 
 
 class Suspect(Struct, frozen=True):

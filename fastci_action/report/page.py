@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import jinja2
 
+from fastci_action.execute.activity import Step
 from fastci_action.report import templating
-from fastci_action.report.model import Report, Step
+from fastci_action.report.model import Report
 from fastci_action.report.sections import Sections
 
 

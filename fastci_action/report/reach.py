@@ -97,7 +97,7 @@ class Reach:
         if not cause.edit:
             return cause.line
         if _is_removal(cause):
-            diff = self._plan.survey.diffs.get(cause.path)
+            diff = self._plan.analysis.diffs.get(cause.path)
             after = cause.edit.old[-1].statement.lines.bit_length()
             lines = (*range(after, after + 5), *range(cause.line, 0, -1))
             return next(filter(None, map(diff.line_of, lines)), 0) if diff else 0

@@ -1,32 +1,9 @@
 """Shadow mode: after FastCI's own run every other test runs too, and the two are compared."""
 
-from collections.abc import Container, Sequence
-from dataclasses import replace
-
 from msgspec import structs
 
-from fastci_action.evidence.model import Case
-from fastci_action.order.risk import Risk
-from fastci_action.plan import Plan
 from fastci_action.report.build import cost_of
 from fastci_action.report.model import Cost, Entry, Report, Shadow, Spared
-from fastci_action.select import Reason
-
-_UNSELECTED = Reason("unsure", "shadow mode runs every test")
-
-
-def of_everything(plan: Plan, collected: Sequence[Case], done: Container[str]) -> Plan:
-    cases = {case.id: case for case in collected}
-    cases |= {c.id: c for c in plan.cases if c.id in plan.reasons and c.id not in cases}
-    return replace(
-        plan,
-        cases=list(cases.values()),
-        reasons={test: plan.reasons.get(test, [_UNSELECTED]) for test in cases},
-        risks={test: plan.risks.get(test, Risk(0, ())) for test in cases},
-        stand_ins={},
-        workloads={test: each for test, each in plan.workloads.items() if test in done},
-        over_budget=frozenset(),
-    )
 
 
 def compared(alone: Report, whole: Report) -> Report:

@@ -9,6 +9,7 @@ from fastci_action.report import wording
 from fastci_action.report.model import Entry, Report
 from fastci_action.report.sections import FailureGroup, group_failures
 from fastci_action.support.redaction import redacted
+from fastci_action.support.text import printable
 
 _MOST_ROWS = 20
 _FEW = 5
@@ -39,7 +40,7 @@ class Terminal:
         for error in redacted(list(errors)):
             title, _, output = error.partition("\n")
             self.line()
-            self.line(wording.printable(title), "bold red")
+            self.line(printable(title), "bold red")
             self._indented(output.splitlines()[-_LINES_OF_OUTPUT:])
 
     def failures(self, tests: Sequence[Entry]) -> None:
@@ -56,10 +57,10 @@ class Terminal:
         self.line()
         if suspect := group.suspect:
             heading = f"{wording.suspect_heading(suspect, len(group.tests))} {suspect.location}"
-            self.line(wording.printable(heading), "bold red")
+            self.line(printable(heading), "bold red")
             self._indented([_brief(suspect.code)] * bool(suspect.code))
             self.line()
-        self.line(wording.printable(f"{first.id} {wording.result(first)}"), "bold red")
+        self.line(printable(f"{first.id} {wording.result(first)}"), "bold red")
         findings = [
             f"{each.kind.capitalize()} at {each.location or 'an unknown line'}: {each.message}"
             for each in first.diagnoses
@@ -74,7 +75,7 @@ class Terminal:
         for first, *alike in by_error[:most]:
             name = first.id + f" and {len(alike):,} more" * bool(alike)
             said = f"{name} {wording.result(first)}: {_brief(wording.short_error(first))}"
-            self.line(f"  {wording.printable(said)}")
+            self.line(f"  {printable(said)}")
         if left := sum(map(len, by_error[most:])):
             self.line(f"  and {left:,} more")
 
@@ -88,11 +89,11 @@ class Terminal:
         self._ranking(report)
         self.line()
         for note in report.notes:
-            self.line(wording.printable(note), "yellow")
+            self.line(printable(note), "yellow")
         self._coverage(report)
         if report.verdict == "passed" and (places := report.unchecked):
             named = ", ".join(places[:_FEW]) + ", …" * (len(places) > _FEW)
-            self.line(wording.printable(f"No test that reaches {named} ran to a result."), "yellow")
+            self.line(printable(f"No test that reaches {named} ran to a result."), "yellow")
         for saving in wording.savings(report):
             self.line(saving)
         if report.shadow:
@@ -108,15 +109,15 @@ class Terminal:
             self.line("Risk  Test", "bold")
         for entry in selected[:most]:
             result = Text(wording.result(entry), _STYLES.get(entry.outcome or "", "yellow"))
-            self._console.print(f"{entry.risk:.2f} ", wording.printable(entry.id), result)
+            self._console.print(f"{entry.risk:.2f} ", printable(entry.id), result)
             details = [
                 ", ".join(entry.risk_factors),
                 wording.workload(entry),
                 f"simulated GPU memory {wording.memory(entry)}" * bool(entry.peak_gpu_bytes),
                 entry.stand_in and f"see {entry.stand_in}",
             ]
-            reason = wording.printable(wording.reason(report, entry))
-            rest = wording.printable("".join(f"; {each}" for each in details if each))
+            reason = printable(wording.reason(report, entry))
+            rest = printable("".join(f"; {each}" for each in details if each))
             self._console.print(Text.assemble(f"        {reason}", (rest, "dim")))
         if len(selected) > most:
             self.line(f"and {len(selected) - most:,} more, which --json lists")
@@ -130,9 +131,9 @@ class Terminal:
         )
         self.line(f"Coverage: base {base}, head {head}{wording.delta(coverage)}, patch {patch}")
         for path, lines in list(coverage.uncovered.items())[:_MOST_ROWS]:
-            self.line(f"  not run: {wording.printable(path)}: {wording.ranges(lines)}")
+            self.line(f"  not run: {printable(path)}: {wording.ranges(lines)}")
 
 
 def _brief(text: str) -> str:
-    text = wording.printable(text)
+    text = printable(text)
     return text[:_LONGEST_ERROR] + "…" * (len(text) > _LONGEST_ERROR)

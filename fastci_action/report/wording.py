@@ -18,13 +18,6 @@ _STANDINGS = {
 }
 
 
-def printable(text: str) -> str:
-    """On one line, and without escape sequences."""
-    if not text.isprintable():
-        text = "".join(each if each.isprintable() else " " for each in text)
-    return " ".join(text.split())
-
-
 def plain(text: str) -> str:
     """Keeps lines and tabs, but no colour, nor anything else that XML forbids."""
     return _CONTROLS.sub("", text)

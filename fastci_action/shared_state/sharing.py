@@ -4,10 +4,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
-from fastci_action.change import Survey
+from fastci_action.change import ChangeAnalysis
 from fastci_action.evidence.model import Actor, Case
-from fastci_action.execute.event_log import Result
-from fastci_action.execute.runner import Runner
+from fastci_action.execute.results import Result, Results
 from fastci_action.select import Reason
 from fastci_action.select.model import Cause
 from fastci_action.shared_state.readers import StateReaders
@@ -26,14 +25,14 @@ Selected = Mapping[str, Sequence[Reason]]
 
 
 class Sharing:
-    def __init__(self, cases: Sequence[Case], found: Survey) -> None:
-        resident = found.evidence.snapshot.resident if found.evidence else ()
-        self._recordings = found.recordings
-        self._timeline = Timeline(cases, found.recordings, resident)
+    def __init__(self, cases: Sequence[Case], analysis: ChangeAnalysis) -> None:
+        resident = analysis.evidence.snapshot.resident if analysis.evidence else ()
+        self._recordings = analysis.recordings
+        self._timeline = Timeline(cases, analysis.recordings, resident)
         self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
         self._sought: set[Cause] = set()
         self._preparing: set[str] = set()  # those that run only for what they leave
-        self._readers = StateReaders(found.graph) if found.graph else None
+        self._readers = StateReaders(analysis.graph) if analysis.graph else None
 
     def complete(self, selected: dict[str, list[Reason]]) -> frozenset[str]:
         """Adds the tests that those selected share state with. Returns all that share any."""
@@ -151,46 +150,46 @@ class Sharing:
         return [test for test in later if test in tests]
 
     def follow_up(
-        self, runner: Runner, selected: Selected, shrunk: Collection[str] = ()
+        self, results: Results, selected: Selected, reduced: Collection[str] = ()
     ) -> dict[str, Reason]:
         """The tests to run, or to run again, now that some have left other state than the base."""
         found: dict[str, Reason] = {}
-        for culprit, state in sorted(set(self._departures(runner, shrunk)) - self._followed):
+        for culprit, state in sorted(set(self._departures(results, reduced)) - self._followed):
             self._followed.add((culprit, state))
             if culprit in self._preparing:
                 continue  # the change does not reach it, and it ran without its own predecessors
-            followers = self._after(culprit, self._readers_now(state, selected, runner))
+            followers = self._after(culprit, self._readers_now(state, selected, results))
             followers = list(filter(self._can_run, followers))
             self._preparing.difference_update(followers)
-            first = runner.results[culprit]
+            first = results.of[culprit]
             reason = Reason("depends", f"it follows {culprit}, which now leaves {state} changed")
             if state.name.startswith(FILE):  # it is still there, so the culprit need not run again
-                ended, results = first.started_at + first.test.seconds, runner.results
-                early = (t for t in followers if t not in results or results[t].started_at < ended)
+                ended, done = first.started_at + first.test.seconds, results.of
+                early = (t for t in followers if t not in done or done[t].started_at < ended)
                 found |= dict.fromkeys(early, reason)
                 continue
-            if all(_came_after(first, runner.results.get(test)) for test in followers):
+            if all(_came_after(first, results.of.get(test)) for test in followers):
                 continue
             found |= dict.fromkeys(followers, reason) | {culprit: reason}
             for test in self._timeline.writers_of(state) if not state.is_cache else ():
                 if self._place[test] < self._place[culprit]:
                     found.setdefault(test, Reason("unsure", f"it changes {state} before {culprit}"))
         affected = {test for test, reason in found.items() if reason.kind == "depends"}
-        found = dict(self._for_edits_not_reached(runner, selected)) | found
+        found = dict(self._for_edits_not_reached(results, selected)) | found
         found = self.predecessors({test: selected.get(test, ()) for test in found}) | found
         self._preparing |= found.keys() - affected - selected.keys()
         return found
 
     def _for_edits_not_reached(
-        self, runner: Runner, selected: Selected
+        self, results: Results, selected: Selected
     ) -> Iterator[tuple[str, Reason]]:
         """A test may have come to a line only because of what others had left, such as a cache."""
         ran: dict[str, int] = defaultdict(int)
-        for footprint in runner.footprints.of.values():
+        for footprint in results.footprints.of.values():
             for path, lines in footprint.ran.items():
                 ran[path] |= lines
-        passed = (t for t in self._place if t in runner.results and t in selected)
-        for test in (each for each in passed if runner.results[each].outcome == "passed"):
+        passed = (t for t in self._place if t in results.of and t in selected)
+        for test in (each for each in passed if results.of[each].outcome == "passed"):
             for cause in (r.cause for r in selected[test] if r.kind == "runs" and r.cause):
                 edit = cause.edit
                 if cause in self._sought or not edit or not edit.new or not edit.place.function:
@@ -202,32 +201,32 @@ class Sharing:
                 needed = [
                     t for t in earlier if t in self._recordings and self._recordings[t].leftovers
                 ]
-                if not all(
-                    _came_after(runner.results.get(t), runner.results[test]) for t in needed
-                ):
+                if not all(_came_after(results.of.get(t), results.of[test]) for t in needed):
                     reason = Reason("unsure", f"without it, {test} does not reach {cause}")
                     yield from ((each, reason) for each in (*needed, test))
 
-    def _readers_now(self, state: State, selected: Selected, runner: Runner) -> Collection[str]:
+    def _readers_now(self, state: State, selected: Selected, results: Results) -> Collection[str]:
         if state.is_of_process or not self._readers:
             return self._place
         if state.name.startswith(FILE):  # it may have a new name in every run
             write = state.name.removeprefix(FILE), "wrote"
-            writers = (a.name for a, each in runner.footprints.of.items() if write in each.lines)
+            writers = (a.name for a, each in results.footprints.of.items() if write in each.lines)
             return {*self._readers.recorded(state), *writers}
         return {*self._readers.recorded(state), *selected}
 
     def _can_run(self, test: str) -> bool:
         return test not in self._recordings or self._recordings[test].outcome != "needs-gpu"
 
-    def _departures(self, runner: Runner, shrunk: Collection[str]) -> Iterator[tuple[str, State]]:
+    def _departures(
+        self, results: Results, reduced: Collection[str]
+    ) -> Iterator[tuple[str, State]]:
         processes = defaultdict(list)
-        for attempt in sorted(runner.attempts, key=lambda each: each.started_at):
-            files = files_written(runner.footprints.of.get(Actor("test", attempt.test.id)))
+        for attempt in sorted(results.attempts, key=lambda each: each.started_at):
+            files = files_written(results.footprints.of.get(Actor("test", attempt.test.id)))
             processes[attempt.process].append((attempt.test.id, attempt.test.leftovers + files))
         for process, tests in processes.items():
-            for test, state in self._timeline.departures(tests, shrunk):
-                if test in runner.results and runner.results[test].process == process:
+            for test, state in self._timeline.departures(tests, reduced):
+                if test in results.of and results.of[test].process == process:
                     yield test, state
 
 

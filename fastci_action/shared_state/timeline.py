@@ -79,7 +79,7 @@ class Timeline:
         return self._writers.get(state, set())
 
     def departures(
-        self, process: Iterable[tuple[str, Sequence[Leftover]]], shrunk: Container[str]
+        self, process: Iterable[tuple[str, Sequence[Leftover]]], reduced: Container[str]
     ) -> Iterator[tuple[str, State]]:
         """Where the tests of one process, in the order that they ran, left other than the base."""
         first: dict[Slot, int] = {}
@@ -96,10 +96,10 @@ class Timeline:
             own_states = {state for state, _ in recorded}
             for left in leftovers:
                 state = _slot(left)[0]
-                is_sized = test in shrunk and state in own_states  # its sizes are not the base's
+                is_sized = test in reduced and state in own_states  # its sizes are not the base's
                 if not is_sized and self._is_news(test, left, recorded, first[_slot(left)]):
                     yield test, state
-            for (state, slot), left in recorded.items() if test not in shrunk else ():
+            for (state, slot), left in recorded.items() if test not in reduced else ():
                 if left.fixture or state.is_cache or not (left.before or left.after):
                     continue
                 if not left.before:

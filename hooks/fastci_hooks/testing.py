@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fastci_action.change import survey
+from fastci_action.change import analyse_change
 from fastci_action.evidence.model import Suite
 from fastci_action.evidence.store import Store, UnusableStore
 from fastci_action.project.context import Project
@@ -101,14 +101,14 @@ def _affects_none(project: Project, changed: list[str]) -> bool:
     if not evidence or evidence.snapshot.is_partial:
         return False
     if not all(map(is_documentation, changed)):
-        impact = survey(project).impact
+        impact = analyse_change(project).impact
         cases = [recording.case for recording in evidence.tests.values()]
         return not impact.needs_collection and not select(cases, impact, evidence)
     # Documentation alone is no reason to test earlier commits again.
     on_disk = project.files
     project.files = {p: digest for p, digest in evidence.snapshot.files.items() if p not in changed}
     project.files.update((path, on_disk[path]) for path in changed if path in on_disk)
-    impact = survey(project).impact
+    impact = analyse_change(project).impact
     project.files = on_disk
     return not impact.needs_collection and not impact.reasons
 

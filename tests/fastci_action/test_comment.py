@@ -29,8 +29,8 @@ from fastci_action.report.model import (
 from fastci_action.report.page import lanes, render_page
 from fastci_action.report.templating import link
 from fastci_action.report.terminal import Terminal
-from fastci_action.report.wording import printable
 from fastci_action.shards.model import Shard
+from fastci_action.support.text import printable
 
 HEAD = "a" * 40
 BLOB = f"https://git.example/o/r/blob/{HEAD}"

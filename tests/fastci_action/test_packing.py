@@ -41,7 +41,7 @@ def test_no_two_jobs_share_a_gpu_a_file_or_a_port():
                 held.difference_update(wanted)
 
         jobs = packing.pack(cases, recordings, 4, lambda each: each.real_gpus, startup=0.01)
-        packing.run_side_by_side(jobs, list("abcd"), run)
+        packing.run_jobs(jobs, list("abcd"), run)
         narrow = [case for case in cases[2:] if recordings[case.id].real_gpus < 4]
         assert sorted(ran, key=cases.index) == narrow
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from fastci_action import prune
-from fastci_action.execute import packing, runner
+from fastci_action.execute import options, packing
 from fastci_action.plan import reductions
 
 LIB = {"lib.py": "def one():\n    return 1\n"}
@@ -234,7 +234,7 @@ def test_representatives_differ_in_each_way_that_all_do():
 
 def test_a_hung_test_is_stopped_by_its_recorded_time_and_shows_where(checkout, monkeypatch):
     checkout.record({**LIB, "test_m.py": USES + "def test_hangs(): one()\n"})
-    monkeypatch.setattr(runner, "_LEAST_LIMIT_SECONDS", 1)
+    monkeypatch.setattr(options, "_LEAST_LIMIT_SECONDS", 1)
     checkout.edit("lib.py", "return 1", "while True: pass")
     test = checkout.run().tests["test_hangs"]
     assert (test["outcome"], test["blame"], test["location"]) == ("failed", "change", "lib.py:2")

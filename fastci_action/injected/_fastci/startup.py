@@ -42,7 +42,7 @@ def _start_recording() -> None:
         if not current.is_for_coverage:
             accesses.start(current)
         inspection.start(current)
-    if "FASTCI_HASTE" in os.environ:
+    if "FASTCI_TUNE_GC" in os.environ:
         gc_tuning.start()
     if "FASTCI_HUB" not in os.environ:
         real_gpus.start(current)

@@ -305,7 +305,7 @@ class _Leader(_Session):
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # or a launcher would make a failure of it
-        if "FASTCI_HASTE" in os.environ:
+        if "FASTCI_TUNE_GC" in os.environ:
             gc_tuning.spare_pytest_its_collections(self.config)
         recorder.work_for(SESSION)
         self.log(

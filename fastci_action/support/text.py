@@ -1,0 +1,8 @@
+"""Users' text, made safe to show."""
+
+
+def printable(text: str) -> str:
+    """On one line, and without escape sequences."""
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else " " for each in text)
+    return " ".join(text.split())
