@@ -12,12 +12,11 @@
 Tests named test_hit* must break and be selected. Tests named test_spared* must not be selected.
 """
 
-import json
-import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -25,6 +24,7 @@ from fastci_action.project import context, interpreter
 from fastci_action.project.analyser import Analyser
 
 FOLDER = Path(__file__).with_name("selection")
+PROBED = {}
 
 
 def sections(marker, text):
@@ -38,31 +38,17 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module")
-def full_run():
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, FOLDER / "oracle.py"], **pipes) as oracle:
-
-        def run(root):
-            output = root.parent / "full run"
-            request = [str(root), dict(os.environ), str(output)]
-            print(json.dumps(request), file=oracle.stdin, flush=True)
-            oracle.stdout.readline()
-            return output.read_text()
-
-        yield run
+@pytest.fixture(scope="session")
+def forked_python():
+    with TemporaryDirectory() as folder:  # pytest's own are too long a path for a socket
+        command = [sys.executable, FOLDER / "fork_server.py", folder]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield f"{folder}/python"
 
 
-@pytest.fixture(scope="module")
-def started_once():
-    """One probe of the interpreter and one analyser serve all cases, as they would answer alike."""
-    inspect, facts = interpreter.inspect, {}
-
-    def inspect_once(python, environment, root, files):
-        if "PYTHONPATH" in environment:
-            return inspect(python, environment, root, files)
-        return facts.get(python) or facts.setdefault(python, inspect(python, environment, root, []))
-
+@pytest.fixture(scope="session")
+def lasting_analyser():
     class Lasting(Analyser):
         def get_ready(self):
             pass
@@ -71,21 +57,37 @@ def started_once():
             pass
 
     analyser = Lasting(sys.executable, {})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(interpreter, "inspect", inspect_once)
-        patch.setattr(context, "Analyser", lambda *_: analyser)
-        yield
+    yield analyser
     Analyser.__exit__(analyser, None, None, None)
+
+
+@pytest.fixture
+def started_once(monkeypatch, lasting_analyser):
+    """One probe of the interpreter and one analyser serve all cases, as they would answer alike."""
+    inspect = interpreter.inspect
+
+    def inspect_once(python, environment, root, files):
+        if "PYTHONPATH" in environment:
+            return inspect(python, environment, root, files)
+        if python not in PROBED:
+            PROBED[python] = inspect(python, environment, root, [])
+        return PROBED[python]
+
+    monkeypatch.setattr(interpreter, "inspect", inspect_once)
+    monkeypatch.setattr(context, "Analyser", lambda *_: lasting_analyser)
 
 
 @pytest.mark.usefixtures("started_once")
 @pytest.mark.parametrize("case", CASES)
-def test_selects_every_test_that_breaks(checkout, monkeypatch, full_run, case):
+def test_selects_every_test_that_breaks(checkout, monkeypatch, forked_python, case):
+    # Only a real start shows the variables that Python and the import of pytest read.
+    has_variables = any(marker[0] == "$" for marker, _, _ in CASES[case])
+    python = sys.executable if has_variables else forked_python
     for marker, name, _ in CASES[case]:
         if marker == "$-":
             monkeypatch.setenv(*name.split("=", 1))
     files = {name: text for marker, name, text in CASES[case] if marker == "--"}
-    checkout.record({"lib/__init__.py": "", **files}, "--no-reduce")
+    checkout.record({"lib/__init__.py": "", **files}, "--no-reduce", "--python", python)
     for marker, name, text in CASES[case]:
         if marker == "++":
             checkout.write({name: text})
@@ -98,9 +100,11 @@ def test_selects_every_test_that_breaks(checkout, monkeypatch, full_run, case):
             checkout.edit(path, *edit.split(" => "))
     checkout.commit()
 
-    plan = checkout.plan("--no-prune")
+    plan = checkout.plan("--no-prune", "--python", python)
     assert plan.status == 0, plan.output
-    full = full_run(checkout.root)
+    oracle = [python, "-m", "pytest", "-rfE", "--tb=line"]
+    full = subprocess.run(oracle, stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+    assert re.search(r"^=+ .* in [\d.]+s", full, re.MULTILINE), full
     broken = set(re.findall(r"^(?:FAILED|ERROR) \S+?::(\S+)", full, re.MULTILINE))
     assert {name for name in plan.tests if "test_hit" in name} <= broken, full
     assert broken <= plan.decided("run")
