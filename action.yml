@@ -141,7 +141,7 @@ runs:
         case $python in /*) ;; *) python=$PWD/$python ;; esac
         echo "python=$python" >> "$GITHUB_OUTPUT"
         command -v git > /dev/null || fail "There is no git. Install it before actions/checkout."
-        /bin/sh -e "$GITHUB_ACTION_PATH/fastci_action/github/install.sh" "$python" "$own" "$GITHUB_ACTION_PATH"
+        /bin/sh -e "$GITHUB_ACTION_PATH/fastci_action/action/install.sh" "$python" "$own" "$GITHUB_ACTION_PATH"
         echo "FASTCI_INSTALLED=$(fingerprint)" >> "$GITHUB_ENV"
         echo "installed=true" >> "$GITHUB_OUTPUT"
 
@@ -163,9 +163,9 @@ runs:
         PYTHON: ${{ steps.install.outputs.python }}
       run: |
         if [ -n "$INSTALLED" ]; then
-          "$RUNNER_TEMP/fastci-environment/bin/python" -I -X pycache_prefix=/dev/null -m fastci_action.github.poster
+          "$RUNNER_TEMP/fastci-environment/bin/python" -I -X pycache_prefix=/dev/null -m fastci_action.action.poster
         else
-          cd "$GITHUB_ACTION_PATH" && "$PYTHON" -B -E -S -m fastci_action.github.uninstalled
+          cd "$GITHUB_ACTION_PATH" && "$PYTHON" -B -E -S -m fastci_action.action.uninstalled
         fi || echo "::warning title=FastCI::The comment cannot be updated. The log says why."
 
     - name: Prepare
@@ -185,7 +185,7 @@ runs:
         FASTCI_INPUT_SHARD: ${{ inputs.shard }}
         FASTCI_INPUT_TESTS: ${{ inputs.tests }}
         FASTCI_INPUT_COMMENT: ${{ inputs.comment }}
-      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action prepare
+      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.action prepare
 
     - name: Restore the evidence
       if: ${{ steps.prepare.outputs.key != '' }}
@@ -236,14 +236,14 @@ runs:
         FASTCI_INPUT_DEVICES: ${{ steps.prepare.outputs.devices }}
         FASTCI_INPUT_FOLDER: ${{ steps.prepare.outputs.folder }}
       # One stream, so that the lines which stop workflow commands enclose all of the output.
-      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action test 2>&1
+      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.action test 2>&1
 
     - name: Let a cancelled recording save
       if: ${{ cancelled() && steps.prepare.outputs.folder != '' }}
       shell: /bin/sh -e {0}
       env:
         FASTCI_INPUT_FOLDER: ${{ steps.prepare.outputs.folder }}
-      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action stop
+      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.action stop
 
     - name: Upload the plan or the shard
       if: ${{ always() && steps.test.outputs.upload != '' }}
@@ -275,4 +275,4 @@ runs:
       env:
         FASTCI_INPUT_POSTER: ${{ steps.poster.outputs.folder }}
         FASTCI_INPUT_REPORT: ${{ steps.prepare.outputs.report }}
-      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.github.action comment
+      run: exec "$RUNNER_TEMP/fastci-environment/bin/python" -I -m fastci_action.action comment

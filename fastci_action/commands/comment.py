@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fastci_action.errors import UserError
-from fastci_action.github.comments import post
-from fastci_action.github.events import Origin, current_origin
-from fastci_action.github.thread import WORKFLOW_LOGIN, Thread
+from fastci_action.publish.comments import post
+from fastci_action.publish.origin import Origin, current_origin
+from fastci_action.publish.thread import WORKFLOW_LOGIN, Thread
 from fastci_action.report.markdown import render
 from fastci_action.report.merge import read_merged
 
@@ -44,7 +44,7 @@ def main(arguments: Namespace) -> int:
         raise UserError("no event names a pull request here, so pass --pull-request NUMBER")
     report = replace(read_merged(arguments.reports), name=arguments.name)
     if origin.head and shutil.which("git"):  # without which GitPython cannot be imported
-        from fastci_action.github.trial_merge import at_head
+        from fastci_action.publish.trial_merge import at_head
 
         report = at_head(report, origin.head)
     print(post(Thread(origin, arguments.name, arguments.author), render(report)))

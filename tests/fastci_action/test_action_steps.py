@@ -19,13 +19,13 @@ import psutil
 import pytest
 import yaml
 
-from fastci_action.github.events import Origin
-from fastci_action.github.thread import Thread
+from fastci_action.publish.origin import Origin
+from fastci_action.publish.thread import Thread
 
 ROOT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 TOKEN = "the-workflows-token"
-EARLIER = f"{Thread(Origin(7), '').marker}\nFastCI passed"
+EARLIER = Thread(Origin(7), "").body("FastCI passed")
 INSTALL = f"""
 "$1" -m venv --without-pip "$2"
 cd "$2"/lib/*/site-packages
@@ -50,11 +50,11 @@ class Job:
         self.temporary, self.cache = folder / "temporary", folder / "cache"
         shutil.rmtree(self.temporary, ignore_errors=True)
         action = self.temporary / "action"
-        for package in ("fastci_action", "fastci_action/github"):
+        for package in ("fastci_action", "fastci_action/action", "fastci_action/publish"):
             (action / package).mkdir(parents=True)
             for file in (ROOT / package).glob("*.py"):
                 (action / package / file.name).symlink_to(file)
-        (action / "fastci_action/github/install.sh").write_text(install)
+        (action / "fastci_action/action/install.sh").write_text(install)
         (self.temporary / "event.json").write_text(json.dumps(payload))
         self.context = {"github.event_name": event, "github.token": TOKEN, "github.run_id": name}
         self.environment = {

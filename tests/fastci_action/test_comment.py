@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from c4 import Cohort, Diagnosis
 from fastci_action.evidence.model import Communication
-from fastci_action.github.workflow import annotations
+from fastci_action.publish.workflow import annotations
 from fastci_action.report.junit import junit_xml
 from fastci_action.report.markdown import SUMMARY_LIMIT, prose, render
 from fastci_action.report.merge import of_shards

@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from fastci_action.action import commenting, poster, prepare, testing
+from fastci_action.action.suite import current_thread
 from fastci_action.cli import exit_status
 from fastci_action.commands.run import report_on
-from fastci_action.github import action as steps
-from fastci_action.github import comments
-from fastci_action.github.thread import current_thread
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings
+from fastci_action.publish import comments
 from fastci_action.report.files import write_json
 from fastci_action.report.model import Entry, Reached, Report
 
@@ -29,7 +29,7 @@ PASSED = Report(verdict="passed", base="", head="a" * 40, tests=())
 def action(checkout, api, tmp_path, monkeypatch, capfd):
     """Runs the steps for an event. Returns the status, the outputs and the log."""
     handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
-    monkeypatch.setattr(steps.poster, "send", lambda _, text: comments.post(current_thread(), text))
+    monkeypatch.setattr(poster, "send", lambda _, text: comments.post(current_thread(), text))
 
     def run(event, payload, ref="refs/heads/main", cwd=checkout.root, **inputs):
         (tmp_path / "event.json").write_text(json.dumps(payload))
@@ -46,8 +46,8 @@ def action(checkout, api, tmp_path, monkeypatch, capfd):
         }
         outputs, status = {}, 0
         capfd.readouterr()
-        for step in (steps.prepare, steps.test, steps.comment):
-            if step is steps.test and status:
+        for step in (prepare.prepare, testing.test, commenting.comment):
+            if step is testing.test and status:
                 continue
             given = {f"FASTCI_INPUT_{n.upper()}": v for n, v in {**inputs, **outputs}.items()}
             with monkeypatch.context() as patch:
@@ -55,11 +55,11 @@ def action(checkout, api, tmp_path, monkeypatch, capfd):
                 patch.setattr(sys, "stderr", sys.stdout)
                 for name, value in {**runner, **given}.items():
                     patch.setenv(name, str(value))
-                if step is not steps.comment or ("report" in outputs and current_thread()):
+                if step is not commenting.comment or ("report" in outputs and current_thread()):
                     status = max(status, exit_status(step))
             written = (tmp_path / "outputs").read_text()
             outputs = {n: v for n, _, v in re.findall(r"(?s)(\w+)<<(\w+)\n(.*?)\n\2", written)}
-            if step is steps.prepare and "download" in outputs:
+            if step is prepare.prepare and "download" in outputs:
                 for artifact in (tmp_path / "artifacts").glob(outputs["download"]):
                     shutil.copytree(artifact, outputs["inbox"], dirs_exist_ok=True)
         if "upload" in outputs:
@@ -337,7 +337,7 @@ def test_a_token_of_another_author_still_keeps_one_comment(api, post):
 def test_a_fault_in_fastci_takes_an_earlier_pass_off_show(checkout, api, action, monkeypatch):
     head = checkout.commit({"a.py": ""})
     monkeypatch.setenv("HF_TOKEN", secret := "s3cr3t" * 4)
-    monkeypatch.setattr(steps, "_run", lambda _: {}[secret])
+    monkeypatch.setattr(testing, "_run", lambda _: {}[secret])
     status, outputs, log = action("pull_request", pull_request(api, head, head))
     assert (status, outputs["verdict"], "Traceback" in log) == (2, "failed", True)
     assert "KeyError" in api.comments[0]["body"]
@@ -409,14 +409,14 @@ def test_a_suite_that_is_killed_leaves_a_failed_report(
 ):
     event = "pull_request", pull_request(api, "", checkout.commit({"a.py": ""}))
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "test", lambda: 137)
+        patch.setattr(testing, "test", lambda: 137)
         action(*event, name="killed")
     assert "cancelled or killed" in api.comments[0]["body"]
     assert action(*event, reports=f"{tmp_path}/fastci-*/report.json")[0] == 1
 
 
 def test_the_nearest_ancestors_evidence_is_asked_for_first(checkout, api, action, monkeypatch):
-    monkeypatch.setattr(steps, "test", lambda: 0)
+    monkeypatch.setattr(testing, "test", lambda: 0)
     history = [checkout.commit({"a.py": str(number)}) for number in range(10)][::-1]
     checkout.git("switch", "--create", "topic", "main~3")
     event = "pull_request", pull_request(api, history[3], checkout.commit({"b.py": ""}))
@@ -461,3 +461,18 @@ def test_a_change_that_was_not_checked_says_so_in_outputs_and_annotations(checko
     status, outputs, log = action("pull_request", pull_request(api, "", "1"), reports="r.json")
     assert (status, outputs["verdict"], outputs["standing"]) == (0, "passed", "unchecked")
     assert "::warning title=Not checked,file=kernel.py,line=3::" in log
+
+
+def test_a_pass_never_replaces_another_steps_failure(checkout, api, action, monkeypatch):
+    write_json(checkout.root / "passed.json", PASSED)
+    write_json(checkout.root / "failed.json", replace(PASSED, verdict="failed"))
+
+    def shown(head, **verdicts):
+        for job, verdict in verdicts.items():
+            monkeypatch.setenv("GITHUB_JOB", job)
+            action("pull_request", pull_request(api, "", head), reports=f"{verdict}.json")
+        return [re.search("FastCI (passed|failed)", each["body"])[1] for each in api.comments]
+
+    assert shown("1", unit="failed", slow="passed") == ["failed", "passed"]
+    assert shown("2", slow="failed", unit="passed") == ["passed", "failed"]
+    assert shown("3", renamed="failed", slow="passed") == ["failed", "passed"]

@@ -1,6 +1,6 @@
 import random
 
-from fastci_action.github.trial_merge import at_head
+from fastci_action.publish.trial_merge import at_head
 from fastci_action.report.model import Entry, Report
 
 

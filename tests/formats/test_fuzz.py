@@ -18,8 +18,8 @@ from cluster_model.topology import load
 from fastci_action.cli import duration
 from fastci_action.errors import UserError
 from fastci_action.evidence.store import Store
-from fastci_action.github.workflow import annotations
 from fastci_action.project.settings import load_settings
+from fastci_action.publish.workflow import annotations
 from fastci_action.record.parts import merge_parts
 from fastci_action.report.junit import junit_xml
 from fastci_action.report.markdown import render

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 import git
 
-from fastci_action.github.events import Job
+from fastci_action.action.events import Job
 
 _MOST_ANCESTORS = 8  # the cache takes ten keys, with the exact one and the one for any commit
 

@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
-from fastci_action.github.thread import Thread, current_thread
+from fastci_action.action.suite import current_thread
+from fastci_action.publish.thread import Thread
 
 _PAGE = 100
 _TIMEOUT_SECONDS = 15
@@ -19,10 +20,9 @@ def main() -> None:
     if not thread or not (number := _pull_request_at_head(thread)):
         return
     text = thread.without_result("❌ FastCI failed", "FastCI could not be installed.")
-    for comment in _comments(number):
-        author = (comment["user"] or {}).get("login")
-        if author == thread.author and comment["body"].startswith(thread.marker):
-            _request("PATCH", f"issues/comments/{comment['id']}", body=f"{thread.marker}\n{text}")
+    authored = (c for c in _comments(number) if (c["user"] or {}).get("login") == thread.author)
+    for comment in thread.own({each["id"]: each["body"] for each in authored}):
+        _request("PATCH", f"issues/comments/{comment}", body=thread.body(text))
 
 
 def _pull_request_at_head(thread: Thread) -> int | None:

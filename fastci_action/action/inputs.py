@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from fastci_action.action.suite import input_text, suite_name
 from fastci_action.cli import MAX_SHARDS, SHARD_SECONDS, duration
 from fastci_action.errors import UserError
-from fastci_action.github.thread import input_text, suite_name
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.shards.model import Shard, parse_shard
 
@@ -40,6 +40,11 @@ def digest(*values: object) -> str:
 
 def name_digest() -> str:
     return digest(suite_name())
+
+
+def folder() -> Path:
+    """The suite's own, which the step `prepare` chose."""
+    return Path(input_text("folder"))
 
 
 def shard() -> Shard | str:
@@ -85,9 +90,8 @@ def settings() -> Settings:
         raise UserError(
             f"the input pytest-args is not quoted as a shell would have it: {error}"
         ) from error
-    if input_text(
-        "tests"
-    ):  # under one name on every runner, as pytest's arguments tell suites apart
+    if input_text("tests"):
+        # Under one name on every runner, as pytest's arguments tell suites apart.
         listing = Path(os.environ["RUNNER_TEMP"], f"fastci-tests-{name_digest()}.txt")
         listing.write_text(input_text("tests") + "\n", encoding="utf-8")
         pytest_args.append(f"@{os.path.relpath(listing)}")

@@ -1,4 +1,4 @@
-"""The one process that holds the token: `python -m fastci_action.github.poster`.
+"""The one process that holds the token: `python -m fastci_action.action.poster`.
 
 Tests can change any file that their user owns, and so whatever a later step would run. The poster
 therefore starts before them, loads all that it will need, and then only waits for a text to post.
@@ -12,9 +12,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from fastci_action.action import linux
+from fastci_action.action.suite import current_thread
 from fastci_action.errors import UserError
-from fastci_action.github import linux
-from fastci_action.github.thread import Thread, current_thread
+from fastci_action.publish.thread import Thread
 
 _SOCKET = "socket"  # in the working directory, as a whole path may be too long for an address
 _LONGEST_TEXT = 1 << 20
@@ -62,7 +63,7 @@ def _serve(thread: Thread) -> None:
     linux.hide_memory()
     os.environ["GITHUB_TOKEN"] = sys.stdin.read()
     _pin_certificates()
-    from fastci_action.github.comments import post  # PyGithub is slow to import
+    from fastci_action.publish.comments import post  # PyGithub is slow to import
 
     # However this run ends, no earlier verdict stays. It also loads what a request needs.
     with suppress(UserError):

@@ -10,8 +10,8 @@ from github.IssueComment import IssueComment
 from github.Repository import Repository
 
 from fastci_action.errors import UserError
-from fastci_action.github.events import Origin
-from fastci_action.github.thread import Thread
+from fastci_action.publish.origin import Origin
+from fastci_action.publish.thread import Thread
 
 _ATTEMPTS = 4
 _FIRST_WAIT_SECONDS = 0.5
@@ -45,12 +45,12 @@ def post(thread: Thread, text: str, only_replaces: bool = False) -> str:
 
 
 def _post(repository: Repository, thread: Thread, text: str, only_replaces: bool) -> str:
-    origin, author, marker = thread.origin, thread.author, thread.marker
+    origin = thread.origin
     number = origin.pull_request or _pull_request_of(repository, origin)
     if not number:
         return "No single open pull request is at this commit, so nothing was posted."
-    issue, body = repository.get_issue(number), f"{marker}\n{text}"
-    ours = _comments(issue, author, marker)
+    issue, body = repository.get_issue(number), thread.body(text)
+    ours = _comments(issue, thread.author, thread)
     # As late as can be, so that a newer run has no time to finish before this one writes.
     if origin.head and repository.get_pull(number).head.sha != origin.head:
         return "The pull request has a newer commit, so the comment is left to that run."
@@ -59,7 +59,7 @@ def _post(repository: Repository, thread: Thread, text: str, only_replaces: bool
     done = "updated" if ours else "posted"
     if not ours:
         author = issue.create_comment(body).user.login  # the token may be of another
-        ours = _comments(issue, author, marker)  # another run may have done the same
+        ours = _comments(issue, author, thread)  # another run may have done the same
     if ours and ours[0].body != body:
         ours[0].edit(body)
     for duplicate in ours[1:]:
@@ -78,13 +78,11 @@ def _pull_request_of(repository: Repository, origin: Origin) -> int | None:
     return numbers[0] if len(numbers) == 1 else None
 
 
-def _comments(issue: Issue, author: str, marker: str) -> list[IssueComment]:
+def _comments(issue: Issue, author: str, thread: Thread) -> list[IssueComment]:
     """Anyone can paste the marker, so the author must match too."""
-    return [
-        each
-        for each in issue.get_comments()
-        if each.user and each.user.login == author and each.body.startswith(marker)
-    ]
+    listed = {each.id: each for each in issue.get_comments() if each.user}
+    bodies = {number: each.body for number, each in listed.items() if each.user.login == author}
+    return [listed[number] for number in thread.own(bodies)]
 
 
 def _seconds_to_wait(error: Exception, attempt: int) -> float | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fastci_action.github import linux
+from fastci_action.action import linux
 
 _CANCELLING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 _SETTING_LATER_STEPS = "GITHUB_ENV", "GITHUB_PATH"

@@ -2,11 +2,12 @@
 
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from fastci_action.action import inputs
 from fastci_action.errors import UserError
-from fastci_action.github import workflow
+from fastci_action.publish import workflow
 from fastci_action.shards.model import Shard, Share, read_share
 
 SPLIT, REPORT, PART, KEY = "split.json", "report.json", "part", "key"
@@ -14,8 +15,7 @@ SPLIT, REPORT, PART, KEY = "split.json", "report.json", "part", "key"
 
 @dataclass(frozen=True)
 class Artifacts:
-    folder: Path
-    suite: str  # a digest of its name, which a job knows without a checkout
+    folder: Path = field(default_factory=inputs.folder)
 
     def ask_for(self, sender: str) -> None:
         """`sender` is a pattern. That it matches nothing is no error."""
@@ -52,5 +52,5 @@ class Artifacts:
         return found[1], found[2]
 
     def _name(self, sender: str) -> str:
-        """Not `fastci-*`, which workflows use for whole reports."""
-        return f"fastci.{self.suite}.{sender}"
+        """Not `fastci-*`, which workflows use for whole reports. It takes no checkout to know."""
+        return f"fastci.{inputs.name_digest()}.{sender}"

@@ -1,1 +1,0 @@
-"""GitHub: the Action's steps, and the comment that it keeps up to date."""

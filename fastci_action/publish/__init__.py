@@ -1,0 +1,1 @@
+"""Takes a report to GitHub: as a comment, annotations and a job summary."""
