@@ -111,9 +111,9 @@ def _base(project: Project, job: Job) -> str:
     parents = repository.parents()
     # A pull request is checked out as a trial merge, whose first parent is the newest base.
     base = parents[0] if job.head and parents[1:] == [job.head] else job.base
-    if not repository.shares_history_with(base):
+    if not repository.merge_base(base):
         repository.fetch_with_parents(repository.head)
-    if repository.shares_history_with(base):
+    if repository.merge_base(base):
         return base
     project.notes.append(_NO_BASE)
     return "HEAD"

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 INJECTED_PATH = Path(__file__).resolve().parent.parent / "injected"
 _REPLAY_PATH = INJECTED_PATH.parent / "replay" / "injected"
-USERS_TREE = "FASTCI_USERS_TREE"  # set while a replay tests another work tree
+USERS_TREE = "FASTCI_USERS_TREE"  # set where the installed project is of another work tree
 
 # Tokens, and the files through which a test could steer the later steps that hold them.
 _WITHHELD = {
@@ -20,24 +21,28 @@ _WITHHELD = {
     "GITHUB_STEP_SUMMARY",
     "GITHUB_TOKEN",
 }
-# Git sets these for a hook. A test that calls git would write to the real repository.
-_GIT_LOCATIONS = {
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_COMMON_DIR",
-    "GIT_DIR",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_PREFIX",
-    "GIT_WORK_TREE",
-}
 
 
 def project_environment() -> dict[str, str]:
+    withheld = _WITHHELD.union(git_locations())
     return {
         name: value
         for name, value in os.environ.items()
-        if name not in _WITHHELD and name not in _GIT_LOCATIONS and not name.startswith("FASTCI_")
+        if name not in withheld and not name.startswith("FASTCI_")
     }
+
+
+def git_locations() -> set[str]:
+    """Git sets these variables for a hook. A test that calls git would act on this repository."""
+    given = {name for name in os.environ if name.startswith("GIT_")}
+    return given and given & _local_to_git() - {"GIT_CONFIG", "GIT_CONFIG_COUNT"}  # a user's
+
+
+@cache
+def _local_to_git() -> set[str]:
+    import git  # slow to import
+
+    return set(git.Git().rev_parse("--local-env-vars").split())
 
 
 def git_environment(folder: Path) -> dict[str, str]:

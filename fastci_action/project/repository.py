@@ -52,26 +52,17 @@ class Repository:
     @property
     def head(self) -> str:
         """Empty before the first commit."""
-        return self._commit("HEAD") or ""
+        return self.commit("HEAD") or ""
 
-    def files(self, besides: Path) -> dict[str, str]:
+    def files(self, besides: Path, tracked_only: bool = False) -> dict[str, str]:
         """Git's hash of each file that is tracked or not ignored, as it is on disk."""
         entries = {}
         for entry in self._list("--stage"):
             details, _, path = entry.partition("\t")
             mode, digest, _ = details.split()
             entries[path] = mode, digest
-        leftovers = [f"--exclude={pattern}" for pattern in _LEFTOVERS]
-        untracked = self._list("--others", "--exclude-standard", *leftovers)
-        environments = [
-            p.removesuffix("pyvenv.cfg") for p in untracked if p.endswith("/pyvenv.cfg")
-        ]
-        foreign = (*environments, os.path.relpath(besides, self.root) + "/")
         plain = []
-        for path in {
-            *self._list("--modified"),
-            *(p for p in untracked if not p.startswith(foreign)),
-        }:
+        for path in {*self._list("--modified"), *(() if tracked_only else self.untracked(besides))}:
             file, (mode, _) = self.root / path, entries.pop(path, ("", ""))
             if file.is_symlink():
                 entries[path] = _LINK, _blob_hash(os.readlink(file))
@@ -83,13 +74,37 @@ class Repository:
             entries[path] = _EXECUTABLE if os.access(self.root / path, os.X_OK) else "", digest
         return dict(_entry(path, *entries[path]) for path in sorted(entries))
 
+    def untracked(self, besides: Path) -> list[str]:
+        """But for what is ignored, in a virtual environment, or in the folder `besides`."""
+        leftovers = [f"--exclude={pattern}" for pattern in _LEFTOVERS]
+        found = self._list("--others", "--exclude-standard", *leftovers)
+        environments = [p.removesuffix("pyvenv.cfg") for p in found if p.endswith("/pyvenv.cfg")]
+        foreign = (*environments, os.path.relpath(besides, self.root) + "/")
+        return [path for path in found if not path.startswith(foreign)]
+
+    def differing(self, *revisions: str) -> list[str]:
+        """The tracked files that differ between the disk and the index, or a given commit."""
+        return _split(self._repo.git.diff("--name-only", "--no-renames", "-z", *revisions, "--"))
+
+    def commit_of_index(self) -> str:
+        """A new one, on no branch."""
+        identity = {"NAME": "FastCI", "EMAIL": "fastci@localhost"}
+        env = {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()}
+        options = "--no-gpg-sign", "-p", "HEAD", "-m", "What is staged"
+        return str(self._repo.git.commit_tree(*options, self._repo.git.write_tree(), env=env))
+
+    def work_trees(self) -> list[Path]:
+        """The main one first."""
+        lines = self._repo.git.worktree("list", "--porcelain").splitlines()
+        return [Path(each[9:]).resolve() for each in lines if each.startswith("worktree ")]
+
     @cached_property
     def vault(self) -> Vault:
         return Vault(Path(self._repo.common_dir, "fastci"))
 
     def hashes_at(self, commit: str) -> set[str]:
         """Of its files. There are none if the clone lacks it."""
-        found = self._commit(commit) if commit else None
+        found = self.commit(commit) if commit else None
         return set(self._tree(found).values()) if found else set()
 
     def uncommitted(self, files: Mapping[str, str]) -> set[str]:
@@ -106,7 +121,7 @@ class Repository:
         return files
 
     def change_since(self, ref: str, files: dict[str, str]) -> Change:
-        base = self._merge_base(ref)
+        base = self._branch_point(ref)
         at_base = self._tree(base)
         changed = {path for path, _ in at_base.items() ^ files.items()}
         # A file that was only moved has no new lines.
@@ -141,27 +156,26 @@ class Repository:
         """Of HEAD, also where a shallow clone lacks them."""
         return [parent.hexsha for parent in self._repo.head.commit.parents]
 
-    def shares_history_with(self, ref: str) -> bool:
-        try:
-            return bool(self._merge_base(ref))
-        except UserError:
-            return False
+    def merge_base(self, ref: str, other: str = "HEAD") -> str:
+        """Empty if there is none in this clone."""
+        commit = self.commit(ref)
+        return (
+            str(self._repo.git.merge_base(commit, other, with_exceptions=False)) if commit else ""
+        )
 
-    def _merge_base(self, ref: str) -> str:
-        commit = self._commit(ref)
-        if not commit:
-            remote = f"origin/{ref}"
-            hint = f"Did you mean {remote}?" if self._commit(remote) else "Check it, or fetch it."
-            raise UserError(f"the base {ref!r} is no branch, tag or commit here. {hint}")
-        base: str = self._repo.git.merge_base(commit, "HEAD", with_exceptions=False)
-        if not base:
+    def _branch_point(self, ref: str) -> str:
+        if base := self.merge_base(ref):
+            return base
+        if self.commit(ref):
             raise UserError(
                 f"{ref!r} and HEAD have no commit in common here. "
                 "If this is a shallow clone, run: git fetch --unshallow"
             )
-        return base
+        remote = f"origin/{ref}"
+        hint = f"Did you mean {remote}?" if self.commit(remote) else "Check it, or fetch it."
+        raise UserError(f"the base {ref!r} is no branch, tag or commit here. {hint}")
 
-    def _commit(self, ref: str) -> str | None:
+    def commit(self, ref: str) -> str | None:
         options = ("--verify", "--quiet", "--end-of-options")
         return (
             self._repo.git.rev_parse(*options, f"{ref}^{{commit}}", with_exceptions=False) or None
