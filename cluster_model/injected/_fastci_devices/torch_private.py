@@ -10,12 +10,13 @@ import multiprocessing
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _C: Any = torch._C
 _cuda: Any = torch.cuda
@@ -118,7 +119,8 @@ def replace_cuda_runtime(
         "hostMemoryStats": dict,
         "getAllocatorBackend": lambda: "native",
         "getArchFlags": lambda: "sm_80",
-        "emptyCache": nothing,
+        "get_cudnn_benchmark_limit": lambda: 10,
+        "set_cudnn_benchmark_limit": nothing,
         "ipc_collect": nothing,
         "clearCublasWorkspaces": nothing,
         "record_memory_history": nothing,
@@ -130,7 +132,6 @@ def replace_cuda_runtime(
         _has_cuda=True,
         _has_cudnn=False,
         _accelerator_synchronizeDevice=synchronize,
-        _accelerator_emptyCache=nothing,
         _host_emptyCache=nothing,
         _nvtx=SimpleNamespace(rangePushA=nothing, rangePop=nothing, markA=nothing),
     )
@@ -146,11 +147,19 @@ def replace_cuda_runtime(
         _queued_calls=[],  # checks of the real GPU
         _cudart=SimpleNamespace(cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0),
     )
-    cudnn: Any = torch.backends.cudnn
-    cudnn.m._init = lambda: False  # as on a CPU wheel
-    cudnn.m.is_acceptable = lambda tensor: False  # without the warning that it is missing
     _cuda.nvtx._nvtx = _C._nvtx
     _cuda.graphs._cuda_isCurrentStreamCapturing = _C._cuda_isCurrentStreamCapturing
+
+
+def replace_cudnn(version: int) -> None:
+    """Python code finds it there, and torch goes on choosing the kernels that do without it."""
+    cudnn: Any = torch.backends.cudnn
+    vars(cudnn.m).update(
+        _init=lambda: False,
+        version=lambda: version,
+        is_available=lambda: True,
+        is_acceptable=lambda tensor: False,
+    )
 
 
 def replace_jiterator(launch: Callable[..., object]) -> None:
@@ -164,8 +173,11 @@ def replace_allocator(
     reset_peaks: Callable[[int], None],
     reset_totals: Callable[[int], None],
     set_fraction: Callable[[float, int], None],
+    empty_cache: Callable[[], None],
 ) -> None:
     vars(_C).update(
+        _cuda_emptyCache=empty_cache,
+        _accelerator_emptyCache=empty_cache,
         _cuda_memoryStats=statistics,
         _cuda_resetPeakMemoryStats=reset_peaks,
         _cuda_resetAccumulatedMemoryStats=reset_totals,
@@ -195,27 +207,14 @@ def replace_peer_copies(functions: dict[str, Callable[..., object]]) -> None:
 
 
 def compile_without_gpu_code(
-    has_used_gpu: Callable[[], bool], set_compiled: Callable[[bool], bool]
+    has_used_gpu: Callable[[], bool], rewrite: Callable[[Any], object]
 ) -> None:
-    """Inductor and TorchScript's fuser would write GPU kernels. Run their graphs op by op.
-
-    `set_compiled` is told when such a graph starts and ends, and returns what it was told last.
-    """
+    """Inductor and TorchScript's fuser would write GPU kernels. Run their graphs op by op."""
     wrapper: Any = vars(torch)["_TorchCompileInductorWrapper"]
     with_inductor = wrapper.__call__
 
     def op_by_op(graph: object, inputs: object) -> object:
-        run = import_module("torch._dynamo.backends.debugging").boxed_nop(graph, inputs)
-
-        def run_as_compiled(arguments: object) -> object:
-            previous = set_compiled(True)
-            try:
-                return run(arguments)
-            finally:
-                set_compiled(previous)
-
-        vars(run_as_compiled).update(vars(run))
-        return run_as_compiled
+        return import_module("torch._dynamo.backends.debugging").boxed_nop(rewrite(graph), inputs)
 
     def compile_graph(self: object, graph: object, inputs: object, **options: object) -> object:
         if has_used_gpu():
@@ -230,6 +229,27 @@ def compile_without_gpu_code(
     vars(import_module("torch.utils._triton"))["has_triton"] = lambda: False
     _C._jit_override_can_fuse_on_gpu(False)
     _C._jit_override_can_fuse_on_gpu = lambda _: None
+
+
+def inductor_decomposition(operator: object) -> Any:
+    return import_module("torch._inductor.decomposition").select_decomp_table().get(operator)
+
+
+def inductor_generates(operator: object) -> bool:
+    """Or else it calls ATen, as it does by default for products and convolutions too."""
+    tables = import_module("torch._inductor.lowering")
+    lowering = operator not in tables.fallbacks and tables.lowerings.get(operator)
+    return bool(lowering) and not lowering.__module__.startswith("torch._inductor.kernel.")
+
+
+def intercepting(run: Callable[..., object]) -> AbstractContextManager[object]:
+    """Within it, `run` is given each operator and its arguments."""
+
+    class Mode(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> object:
+            return run(op, *args, **kwargs or {})
+
+    return Mode()  # type: ignore[no-untyped-call]
 
 
 def refuse_cuda_sources(cpp_extension: Any) -> None:

@@ -6,6 +6,7 @@ import io
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pynvml
 import pytest
@@ -14,6 +15,7 @@ import torch._dynamo  # one import before forking is cheaper than one in each sc
 import torch.nn.functional as F
 from scenarios import scenario
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -66,16 +68,42 @@ def layers_give_the_values_and_gradients_of_the_cpu():
 
 @scenario(backend=None)
 def attention_keeps_no_matrix_of_scores():
-    query = random(1, 1, 512, 8, requires_grad=True)
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    fused = F.scaled_dot_product_attention(query, query, query, is_causal=True, scale=0.5)
-    assert torch.cuda.max_memory_allocated() - before < 512 * 512
-    mask = torch.ones(512, 512, dtype=torch.bool, device="cuda").tril()
-    generic = F.scaled_dot_product_attention(query, query, query, mask, scale=0.5)
-    assert_close(fused, generic)
-    gradients = (torch.autograd.grad(each.mean(), query) for each in (fused, generic))
-    assert_close(*gradients)
+    padding = torch.arange(512, device="cuda") < 500
+    for dtype, heads, options in [
+        (torch.float32, 2, {"is_causal": True, "scale": 0.5}),
+        (torch.float32, 2, {"attn_mask": padding.view(1, 512)}),
+        (torch.half, 2, {"attn_mask": random(1, 2, 1, 512).half()}),
+        (torch.half, 1, {"enable_gqa": True}),
+    ]:
+        query = random(1, 2, 384, 8, dtype=dtype, requires_grad=True)
+        key = random(1, heads, 512, 8, dtype=dtype, requires_grad=True)
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        fused = F.scaled_dot_product_attention(query, key, key, **options)
+        assert torch.cuda.max_memory_allocated() - before < 384 * 512
+        with sdpa_kernel(SDPBackend.MATH):
+            generic = F.scaled_dot_product_attention(query, key, key, **options)
+        both = ([r, *torch.autograd.grad(r.square().sum(), (query, key))] for r in (fused, generic))
+        tolerance = 1e-2 if dtype == torch.half else 1e-4
+        assert_close(*both, rtol=tolerance, atol=tolerance)
+
+
+@scenario(backend=None)
+def attention_needs_an_enabled_kernel_that_fits():
+    flash, efficient = SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
+    single, mask = random(1, 1, 4, 8), random(4, 4) > 0
+    for kernel, data, given, fits in [
+        (flash, single.half(), None, True),
+        (flash, single, None, False),
+        (flash, single.half(), mask, False),
+        (flash, single.half()[0], None, False),
+        (efficient, single, mask, True),
+        (efficient, single.double(), None, False),
+        (efficient, random(1, 1, 4, 6), None, False),
+    ]:
+        refusal = pytest.raises(RuntimeError, match="No available kernel")
+        with sdpa_kernel(kernel), nullcontext() if fits else refusal:
+            F.scaled_dot_product_attention(data, data, data, given)
 
 
 @scenario(backend=None)
@@ -215,13 +243,22 @@ def memory_is_counted_for_each_device():
     kept = random(1000).sin().cos()
     assert (torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()) == (4096, 8192)
     assert torch.cuda.memory_allocated(1) == 0
-    assert torch.cuda.mem_get_info() == ((80 << 30) - 4096, 80 << 30)
     torch.cuda.reset_peak_memory_stats()
     kept.untyped_storage().resize_(0)
     assert (torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()) == (0, 4096)
     grown = torch.neg(random(1000), out=random(0))
     assert torch.cuda.memory_allocated() == 4096 >= grown.nbytes
     assert "4096 B" in torch.cuda.memory_summary()
+
+
+@scenario(backend=None)
+def freed_memory_stays_reserved_until_the_cache_is_emptied():
+    kept = random()
+    random(1 << 20)
+    assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == (512, 6 << 20)
+    torch.cuda.empty_cache()
+    assert (torch.cuda.memory_reserved(), torch.cuda.max_memory_reserved()) == (2 << 20, 6 << 20)
+    assert torch.cuda.mem_get_info(kept.device) == ((80 << 30) - (2 << 20), 80 << 30)
 
 
 @scenario(backend=None)
@@ -270,13 +307,6 @@ def sparse_gradients_train():
 
 
 @scenario(backend=None)
-def compiled_code_runs():
-    data = random(requires_grad=True)
-    torch.compile(lambda x: x.sin().sum(), fullgraph=True)(data).backward()
-    assert_close(data.grad, data.cos())
-
-
-@scenario(backend=None)
 def old_tensor_types_work():
     tensor = torch.cuda.LongTensor([3])
     assert_close(tensor, torch.tensor([3], device="cuda"))
@@ -315,7 +345,9 @@ def other_tools_see_the_same_gpus():
 @scenario(backend=None)
 def asking_about_devices_is_no_use_of_them():
     assert torch.cuda.get_device_capability(3) == (8, 0)
-    assert torch.backends.cudnn.version() is None
+    with torch.backends.cudnn.flags(enabled=True):
+        assert torch.backends.cudnn.is_available()
+        assert torch.backends.cudnn.version() >= 90000
     torch.manual_seed(0)
     torch.ones(2, requires_grad=True).sum().backward()
 

@@ -235,7 +235,24 @@ def fused_adam_may_keep_its_state_in_bfloat16():
 
 
 @scenario(backend=None)
-def a_compiled_graph_may_mix_what_inductor_would_fuse():
+def an_integer_over_zero_gives_set_bits():
+    total, count = torch.tensor([-7, 7]).cuda(), torch.tensor([2, 0]).cuda()
+    assert torch.where(count > 0, total // count, 0).tolist() == [-4, 0]
+    assert total.clone().div_(count, rounding_mode="trunc").tolist() == [-3, -1]
+    assert (total.int() % 0).tolist() == [-1, -1]
+    assert (5 % count.byte()).tolist() == [1, 255]
+    assert (total / count).tolist() == [-3.5, torch.inf]
+
+
+@scenario(backend=None)
+def a_product_in_float8_needs_a_newer_gpu():
+    matrix = ones(16, 16).to(torch.float8_e4m3fn)
+    with pytest.raises(NotImplementedError, match=r"needs a real GPU.*compute capability >= 9"):
+        torch._scaled_mm(matrix, matrix.t(), ones(), ones(), out_dtype=BF16)
+
+
+@scenario(backend=None)
+def a_compiled_graph_is_refused_only_where_inductor_calls_aten():
     def distance(value):
         return F.mse_loss(value, torch.tensor(3.0))
 
@@ -244,3 +261,15 @@ def a_compiled_graph_may_mix_what_inductor_would_fuse():
     assert value.grad == -4
     with refused("to be on the same device"):
         distance(value)
+
+    def products(left, right):
+        return torch.cond(left.sum() > 0, torch.mm, torch.mm, (left, right)), left @ left[0]
+
+    compiled = torch.compile(products, fullgraph=True, dynamic=False)
+    outer, by_vector = compiled(whole(2, 1), whole(1, 2))  # both are decomposed
+    assert (outer.tolist(), by_vector.tolist()) == ([[1, 1], [1, 1]], [1, 1])
+    with refused("\"addmm_cuda\" not implemented for 'Long'"):
+        compiled(whole(2, 2), whole(2, 2))
+    torch._C._set_deterministic_algorithms(True)
+    with refused("_histc_cuda with floating point input does not have a deterministic"):
+        torch.compile(lambda data: data.histc(), fullgraph=True)(ones(2))

@@ -13,8 +13,8 @@ from _fastci_devices.build import compiler
 
 library = ctypes.CDLL(str(compiler.library_path()))
 library.fastci_set_gpus.argtypes = [c_int]
-library.fastci_set_compiled.argtypes = [c_bool]
-library.fastci_set_compiled.restype = c_bool
+library.fastci_set_generated.argtypes = [c_bool]
+library.fastci_set_generated.restype = c_bool
 library.fastci_watch.argtypes = [c_int64, c_void_p, c_size_t, c_bool]
 library.fastci_set_ahead.argtypes = [c_bool]
 library.fastci_unwatch.argtypes = [c_int64]

@@ -13,11 +13,12 @@ from _fastci_devices import device_properties, settings, torch_private
 from _fastci_devices.build import native
 
 _FIGURES = "current", "peak", "allocated", "freed"
-# Nothing is cached, so all that is reserved is in use.
+_TALLIES = "bytes", "requested_bytes", "blocks", "reserved_bytes"
 _TALLY_OF = {
-    **dict.fromkeys(("allocated_bytes", "active_bytes", "reserved_bytes"), "bytes"),
+    **dict.fromkeys(("allocated_bytes", "active_bytes"), "bytes"),
     **dict.fromkeys(("allocation", "active", "segment"), "blocks"),
     "requested_bytes": "requested_bytes",
+    "reserved_bytes": "reserved_bytes",
     "inactive_split": None,
     "inactive_split_bytes": None,
 }
@@ -28,22 +29,20 @@ class _Tally(ctypes.Structure):
 
 
 class _Ledger(ctypes.Structure):
-    _fields_ = (
-        *((name, _Tally) for name in ("bytes", "requested_bytes", "blocks")),
-        ("withheld", ctypes.c_int64),
-    )
+    _fields_ = (*((name, _Tally) for name in _TALLIES), ("withheld", ctypes.c_int64))
 
 
 def install() -> None:
     torch_private.replace_allocator(
         statistics=_statistics,
         free_and_total=lambda device: (
-            device_properties.MEMORY - _ledger(device).bytes.current,
+            device_properties.MEMORY - _ledger(device).reserved_bytes.current,
             device_properties.MEMORY,
         ),
         reset_peaks=_reset_peaks,
         reset_totals=_reset_totals,
         set_fraction=_set_fraction,
+        empty_cache=_empty_cache,
     )
     torch_private.replace_storage_sharing(_share, _open_shared)
     _patch_storage()
@@ -56,8 +55,7 @@ def _ledger(device: int) -> _Ledger:
 
 
 def _tallies(device: int) -> list[_Tally]:
-    ledger = _ledger(device)
-    return [ledger.bytes, ledger.requested_bytes, ledger.blocks]
+    return [getattr(_ledger(device), name) for name in _TALLIES]
 
 
 def _statistics(device: int) -> dict[str, object]:
@@ -83,6 +81,10 @@ def _reset_totals(device: int) -> None:
 
 def _set_fraction(fraction: float, device: int) -> None:
     _ledger(device).withheld = int((1 - fraction) * device_properties.MEMORY)
+
+
+def _empty_cache() -> None:
+    native.library.fastci_empty_cache()
 
 
 def _share(storage: torch.UntypedStorage) -> bytes | None:

@@ -15,6 +15,7 @@ from _fastci_devices import device_properties, settings, torch_private
 from _fastci_devices.build import native
 from _fastci_devices.cuda import streams
 from _fastci_devices.hub import connection
+from _fastci_devices.kernels import inductor
 
 _fixed: list[int] | None = None  # CUDA reads CUDA_VISIBLE_DEVICES once, as it initialises
 _has_asked_driver = _is_bad_fork = _has_used_gpu = False
@@ -34,9 +35,8 @@ def install(synchronize: Callable[[], None]) -> None:
         is_bad_fork=lambda: _is_bad_fork,
     )
     vars(torch.version)["cuda"] = torch.version.cuda or device_properties.CUDA_VERSION
-    torch_private.compile_without_gpu_code(
-        lambda: _has_used_gpu, native.library.fastci_set_compiled
-    )
+    torch_private.replace_cudnn(device_properties.CUDNN_VERSION)
+    torch_private.compile_without_gpu_code(lambda: _has_used_gpu, inductor.rewrite)
     torch_private.run_backward_in_calling_thread()
     for module in torch.cuda, torch.cuda.streams:
         vars(module).update(Stream=Stream, Event=Event)

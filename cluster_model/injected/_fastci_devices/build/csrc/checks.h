@@ -42,13 +42,13 @@ inline void check_masked_fill(const OperatorHandle& op, Stack* stack) {
   auto arguments = arguments_of(op, stack);
   auto &self = arguments[0].toTensor(), &mask = arguments[1].toTensor();
   TORCH_CHECK(self.is_cuda() || !arguments[2].isTensor(), "masked_fill_: Expected inputs to be on same device");
-  TORCH_CHECK(self.device() == mask.device() || is_in_compiled_graph,
+  TORCH_CHECK(self.device() == mask.device() || is_generated,
               "expected self and mask to be on the same device, but got mask on ", mask.device(), " and self on ",
               self.device());
 }
 
 inline void alert_if(bool is_nondeterministic, const char* kernel) {
-  if (is_nondeterministic && !is_in_compiled_graph) at::globalContext().alertNotDeterministic(kernel);
+  if (is_nondeterministic && !is_generated) at::globalContext().alertNotDeterministic(kernel);
 }
 
 // (self, target, weight, reduction)
@@ -66,7 +66,7 @@ inline void check_scatter_reduce(const OperatorHandle& op, Stack* stack) {
   auto arguments = arguments_of(op, stack);
   auto type = arguments[0].toTensor().scalar_type();
   auto& reduction = arguments[4].toStringRef();
-  if (!arguments[2].toTensor().numel() || is_in_compiled_graph) return;
+  if (!arguments[2].toTensor().numel() || is_generated) return;
   TORCH_CHECK_NOT_IMPLEMENTED(reduction == "sum" || (type != kBool && !isComplexType(type)),
                               "\"cuda_scatter_gather_base_kernel_func\" not implemented for '", type, "'");
   alert_if(reduction == "prod", "scatter_reduce_cuda_prod_");
@@ -77,7 +77,7 @@ inline void check_median(const OperatorHandle& op, Stack*) {
 }
 
 inline void check_floating(const Tensor& tensor, const char* kernel) {
-  TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_floating_point() || is_in_compiled_graph, '"', kernel,
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_floating_point() || is_generated, '"', kernel,
                               "\" not implemented for '", tensor.scalar_type(), "'");
 }
 
@@ -127,6 +127,12 @@ inline void check_int_mm(const OperatorHandle& op, Stack* stack) {
                 size);
 }
 
+// A newer GPU would run it, so the test is not at fault.
+inline void check_scaled_mm(const OperatorHandle&, Stack*) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "This needs a real GPU: torch._scaled_mm is only supported on CUDA devices with "
+                                     "compute capability >= 9.0 or 8.9, and simulated ones have 8.0");
+}
+
 // (self, b, rcond, driver)
 inline void check_lstsq(const OperatorHandle& op, Stack* stack) {
   auto& driver = arguments_of(op, stack)[3];
@@ -149,6 +155,7 @@ inline Kernel* check_for(const std::string& name) {
   if (name == "aten::_embedding_bag_backward" || name == "aten::_embedding_bag_dense_backward")
     return check_embedding_bag_backward;
   if (name == "aten::_int_mm") return check_int_mm;
+  if (name.starts_with("aten::_scaled_mm")) return check_scaled_mm;
   if (name == "aten::linalg_lstsq") return check_lstsq;
   return nullptr;
 }

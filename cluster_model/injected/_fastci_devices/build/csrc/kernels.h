@@ -1,10 +1,9 @@
 // Gives every operator a CUDA kernel that runs the CPU's.
 #pragma once
 
-#include <ATen/TensorSubclassLikeUtils.h>
-#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/convolution.h>
 
+#include "attention.h"
 #include "checks.h"
 #include "rules.h"
 
@@ -83,31 +82,30 @@ inline void convolve_depthwise(const OperatorHandle& op, Stack* stack) {
   });
 }
 
-// Operators such as _fused_rms_norm have a CUDA-only backward. Take the generic route, as the CPU does.
-inline void decompose(const OperatorHandle& op, Stack* stack) {
-  op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
+inline bool is_integer(const IValue& value) {
+  return value.isTensor() ? isIntegralType(value.toTensor().scalar_type(), /*includeBool=*/true) : value.isInt();
 }
 
-// Unmasked float attention takes the CPU's fused kernel: like a GPU's, it keeps no matrix of scores.
-// Modes and subclasses have no rules for that kernel, so they see the generic route.
-// (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-inline void attend(const OperatorHandle& op, Stack* stack) {
+// An integer over zero raises on the CPU. A GPU sets bits, and code such as where(n > 0, total // n, 0) drops them.
+// (self, other), and for div its rounding mode
+inline void divide(const OperatorHandle& op, Stack* stack) {
   auto arguments = arguments_of(op, stack);
-  auto& query = arguments[0].toTensor();
-  auto is_plain = [&](const IValue& value) {
-    auto& each = value.toTensor();
-    return !at::isTensorSubclassLike(each) && !each.is_nested() && !each._fw_grad(0).defined() &&
-           each.scalar_type() == kFloat && each.dim() == 4 && each.numel() && each.stride(3) == 1 &&
-           each.device() == query.device() && each.sizes() == query.sizes();
-  };
-  if (!at::globalContext().userEnabledFlashSDP() || !arguments[3].isNone() || arguments[4].toDouble() ||
-      !std::all_of(arguments, arguments + 3, is_plain))
-    return decompose(op, stack);
-  auto [result, _] = at::_scaled_dot_product_flash_attention_for_cpu(
-      query, arguments[1].toTensor(), arguments[2].toTensor(), 0, arguments[5].toBool(), {},
-      arguments[6].toOptional<double>());
-  torch::jit::drop(*stack, op.schema().arguments().size());
-  stack->emplace_back(std::move(result));
+  bool is_exact = op.schema().name().starts_with("aten::div") && arguments[2].isNone();
+  if (is_exact || !is_integer(arguments[0]) || !is_integer(arguments[1])) return run_on_cpu(op, stack);
+  run_lowered(op, stack, [&] {
+    auto is_zero = arguments[1].toTensor().eq(0);
+    if (!is_zero.any().item<bool>()) return op.redispatchBoxed(cpu_keys, stack);
+    arguments[1] = arguments[1].toTensor().masked_fill(is_zero, 1);
+    op.redispatchBoxed(cpu_keys, stack);
+    auto& result = stack->back().toTensor();
+    result.masked_fill_(is_zero, result.dtype() == kByte ? 255 : -1);
+  });
+}
+
+inline bool is_rounding_division(const OperatorName& name) {
+  for (auto prefix : {"aten::floor_divide", "aten::fmod", "aten::remainder"})
+    if (name.name.starts_with(prefix)) return true;
+  return name.name.starts_with("aten::div") && name.overload_name.ends_with("mode");
 }
 
 // A CUDA wheel's fused _foreach_ kernels give way to the loop, which checks each pair's devices.
@@ -145,6 +143,7 @@ inline Kernel* stand_in_for(const OperatorHandle& op) {
   if (overload.empty() && (name == "aten::_softmax_backward_data" || name == "aten::_log_softmax_backward_data"))
     return softmax_backward;
   if (name == "aten::nansum") return nansum;
+  if (on_cpu && is_rounding_division(op.operator_name())) return divide;
   if (on_cpu && is_fused_optimiser(name)) return step_optimiser;
   if (on_cpu && name.find("batch_norm") != std::string::npos) return batch_norm;
   auto& returns = op.schema().returns();

@@ -58,7 +58,7 @@ void fastci_install() {
 
 void fastci_set_gpus(int count) { gpus = count; }
 
-bool fastci_set_compiled(bool is_compiled) { return std::exchange(is_in_compiled_graph, is_compiled); }
+bool fastci_set_generated(bool value) { return std::exchange(is_generated, value); }
 
 void fastci_forget_use() { forget_use(); }
 
@@ -71,6 +71,11 @@ void fastci_map_meter(const char* path) {
 }
 
 Ledger* fastci_ledger(int device) { return &ledgers[device]; }
+
+void fastci_empty_cache() {
+  std::lock_guard held(ledger_lock);
+  for (auto& ledger : ledgers) reserve_only_what_is_used(ledger);
+}
 
 const char* fastci_share(StorageImpl* storage, const char* path, bool is_new) try {
   if (!shared_file(*storage)) move_to_file(*storage, path, is_new);

@@ -23,7 +23,7 @@ struct Tally {
 };
 
 struct Ledger {
-  Tally bytes, requested_bytes, blocks;
+  Tally bytes, requested_bytes, blocks, reserved_bytes;
   int64_t withheld;     // by set_per_process_memory_fraction
   int64_t before_test;  // left over from earlier tests
 };
@@ -31,6 +31,12 @@ inline Ledger ledgers[most_gpus];
 inline auto& ledger_lock = *new std::mutex;
 
 inline int64_t rounded(int64_t size) { return (size + 511) / 512 * 512; }
+
+// What is freed stays in the cache until that is emptied.
+inline void reserve_only_what_is_used(Ledger& ledger) {
+  constexpr int64_t segment = 2 << 20;
+  ledger.reserved_bytes.add((ledger.bytes.current + segment - 1) / segment * segment - ledger.reserved_bytes.current);
+}
 
 inline void check_room(Device device, int64_t size) {
   auto& ledger = ledgers[device.index()];
@@ -66,6 +72,7 @@ struct Block {
     ledger.bytes.add(sign * rounded(size));
     ledger.requested_bytes.add(sign * size);
     ledger.blocks.add(sign);
+    if (ledger.bytes.current > ledger.reserved_bytes.current) reserve_only_what_is_used(ledger);
     ledger.before_test = std::min(ledger.before_test, ledger.bytes.current);
     int64_t grown = ledger.bytes.current - ledger.before_test, peak = meter->peak_bytes;
     while (grown > peak && !meter->peak_bytes.compare_exchange_weak(peak, grown)) {

@@ -70,7 +70,7 @@ class Rules {
         if (rule.type == call.type) widened = rule.row;
       } else if (rule.row->kind == Row::any_scalar) {
         fetch_scalar(arguments[*rule.argument], call.device);
-      } else if (!is_in_compiled_graph) {
+      } else if (!is_generated) {
         rule.argument ? check_argument(*rule.row, arguments[*rule.argument], call) : check_call(op, rule, call);
       }
     }

@@ -11,8 +11,8 @@ namespace fastci {
 
 using Kernel = void(const OperatorHandle&, Stack*);
 
-// Set while a graph runs op by op that Inductor would have made kernels for. Those take more than ATen's.
-inline thread_local bool is_in_compiled_graph;
+// Set while an operator runs that Inductor would have generated a kernel for. Those take more than ATen's.
+inline thread_local bool is_generated;
 
 template <class F>
 void map_tensors(IValue& value, const F& change) {
