@@ -88,7 +88,7 @@ class Cluster:
             address = self.environment["FASTCI_HUB"] = str(folder / "hub")
             self.environment |= install_tools(folder / "bin", self._gpus)
             self._injector = Injector(self._hardware, folder / "notes" / "armed")
-            if self._inject and (problem := self._injector.arm(self._inject)):
+            if self._inject and (problem := self._injector.arm_for_all(self._inject)):
                 raise SimulationUnavailable(problem)
             self._hub = Hub(self._root, self._hardware, self._injector)
             self._server = Server(address, self._hub, self._stall_timeout)
@@ -100,7 +100,7 @@ class Cluster:
         self._exit.close()
 
     def events(self) -> list[Event]:
-        """Everything so far, in order. Call it once the command has ended: it cuts off any rank."""
+        """Everything so far, in order. It cuts off any rank, so call it between commands."""
         self._server.drain()
         return self._hub.events()
 

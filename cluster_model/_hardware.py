@@ -32,6 +32,7 @@ class Completed:
     gpus: tuple[int, ...]
     bytes: int
     root: int | None  # a GPU
+    ignores_faults: bool = False
 
 
 class Hardware:
@@ -150,7 +151,7 @@ class Hardware:
             return 0.0
         places = tuple(map(self.place, done.gpus))
         root = None if done.root is None else self.place(done.root)
-        fabric = self._damaged or self._as_built
+        fabric = self._damaged if self._damaged and not done.ignores_faults else self._as_built
         return _seconds_on(fabric, done.operation, places, done.bytes, root)
 
     def _new_fabric(self) -> Fabric:

@@ -36,8 +36,10 @@ class Death(_Message):
 
 
 class Arm(_Message):
-    """A test asks for faults. Like `Disarm`, it is answered, with an error if there is one."""
+    """A test asks for faults, until `Disarm` or the connection's end. Both are answered."""
 
+    test: str
+    pid: int
     injections: list[str]
 
 

@@ -18,8 +18,9 @@ import c4
 from cluster_model._events import Fault
 from cluster_model._faults.spec import Injection
 from cluster_model._hardware import Hardware
-from cluster_model._protocol import Reply, Step
-from cluster_model._world.rank import Rank
+from cluster_model._host.processes import descends_from
+from cluster_model._protocol import Arm, Reply, Step
+from cluster_model._world.rank import Answer, Rank
 from cluster_model._world.world import World
 
 if TYPE_CHECKING:
@@ -31,12 +32,17 @@ _STEPS_KEPT = 64
 
 
 class Injector:
-    """While it is armed, `flag` exists, and each rank reports its steps and operations."""
+    """While it is armed, `flag` exists, and each rank reports its steps and operations.
+
+    A test's faults are only for the processes under its pytest, and such tests take turns.
+    """
 
     def __init__(self, hardware: Hardware, flag: Path) -> None:
         self._hardware, self._flag = hardware, flag
         self._is_recovering = bool(hardware.spares)
-        self._holders = 0
+        self._is_for_all = False
+        self._holders: dict[Answer, Arm] = {}  # several where each rank is a pytest
+        self._queue: dict[Answer, Arm] = {}
         self._has_victim: set[World] = set()  # a rank was killed or hung on purpose
         self._slowness: dict[World, Fault] = {}
         self._reset()
@@ -49,8 +55,12 @@ class Injector:
         self._reports: dict[World, dict[int, list[Step]]] = defaultdict(lambda: defaultdict(list))
         self._surveys: dict[World, list[list[Transfer]]] = defaultdict(list)
 
-    def arm(self, texts: Sequence[str]) -> str | None:
+    def arm_for_all(self, texts: Sequence[str]) -> str | None:
         """Returns what is wrong with them, if anything is."""
+        self._is_for_all = True
+        return self._arm(texts)
+
+    def _arm(self, texts: Sequence[str]) -> str | None:
         try:
             injections = list(map(Injection.parse, texts))
             for injection in injections:
@@ -60,33 +70,49 @@ class Injector:
         # Where each rank is a pytest, each arms the same ones.
         self._waiting += (each for each in injections if each not in self._armed)
         self._armed += injections
-        self._holders += 1
         self._flag.touch()
         return None
 
     def misses(self) -> str | None:
         """Says which faults have not fired, if any."""
         missed = [
-            f"{each} never struck: rank {each.rank} began {self._steps[each.rank]} optimiser steps "
+            f"{each} never fired: rank {each.rank} began {self._steps[each.rank]} optimiser steps "
             "in a process group on NCCL."
             for each in self._waiting
         ]
         return " ".join(missed) or None
 
-    def disarm(self) -> str | None:
-        """Repairs all, and returns the misses."""
-        self._holders -= 1
-        if self._holders:
+    def hold(self, holder: Answer, request: Arm) -> None:
+        if any(each.test != request.test for each in self._holders.values()):
+            self._queue[holder] = request
+            return
+        if not (problem := self._arm(request.injections)):
+            self._holders[holder] = request
+        holder(Reply(0, error=problem), ())
+
+    def release(self, holder: Answer) -> str | None:
+        """After the last holder all is repaired, and the misses are returned."""
+        self._queue.pop(holder, None)
+        if not self._holders.pop(holder, None) or self._holders:
             return None
-        misses = self.misses()
-        self._flag.unlink()
-        self._hardware.repair()
-        self._reset()
+        misses = None
+        if not self._is_for_all:
+            misses = self.misses()
+            self._flag.unlink()
+            self._hardware.repair()
+            self._reset()
+        queue, self._queue = self._queue, {}
+        for waiting in queue.items():
+            self.hold(*waiting)
         return misses
 
     def report(self, world: World, rank: Rank, step: Step) -> None:
         number, rank.gpu = rank.number, step.gpu
-        if step.busy is not None and self._holders:
+        world.membership.is_bystander = not self._is_target(world)
+        if world.membership.is_bystander:
+            rank.reply(Reply(step.work))
+            return
+        if step.busy is not None:
             self._steps[number] += 1
             self._reports[world][number].append(step)
         for injection in list(self._waiting):
@@ -104,6 +130,11 @@ class Injector:
         if stall and world in self._has_victim and stall.diagnosis.kind in ("crash", "hang"):
             stall = replace(stall, injected=True)
         return [*dict.fromkeys(filter(None, [self._slowness.get(world), stall]))]
+
+    def _is_target(self, world: World) -> bool:
+        pytests = {each.pid for each in self._holders.values()}
+        pids = (rank.join.pid for rank in world.membership.present)
+        return self._is_for_all or any(descends_from(pid, pytests) for pid in pids)
 
     def _fire(self, injection: Injection, world: World, rank: Rank) -> None:
         if injection.kind in ("kill", "kill-node", "hang"):

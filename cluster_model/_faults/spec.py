@@ -12,7 +12,7 @@ _ONLY_FOR = {"factor": ("slow-gpu", "slow-nic"), "link": ("cut-link",)}
 
 
 class Injection(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """It strikes as `rank` begins its optimiser step `step`; with 0, as it first communicates."""
+    """It fires as `rank` begins its optimiser step `step`; with 0, as it first communicates."""
 
     kind: Kind
     rank: _Count = 0

@@ -18,8 +18,8 @@ class Hub:
         self._root, self._hardware, self._injector = root, hardware, injector
         self._uses: list[DeviceUse] = []
         self._worlds: list[World] = []
-        self._joined: dict[Answer, tuple[World, Rank]] = {}
         self._recovered = 0  # how many of them `recover` has seen
+        self._joined: dict[Answer, tuple[World, Rank]] = {}
         self._forming: dict[str, list[World]] = defaultdict(list)  # by name, oldest first
         self._exits: dict[str, dict[int, Failure | None]] = defaultdict(dict)  # by launch
 
@@ -41,9 +41,9 @@ class Hub:
                 for world in self._worlds:
                     world.membership.explain_death(message.pid, message.failure)
             case Arm():
-                sender(Reply(0, error=self._injector.arm(message.injections)), ())
+                self._injector.hold(sender, message)
             case Disarm():
-                sender(Reply(0, error=self._injector.disarm()), ())
+                sender(Reply(0, error=self._injector.release(sender)), ())
             case Step():
                 self._injector.report(*self._joined[sender], message)
             case _:
@@ -51,6 +51,7 @@ class Hub:
                 world.handle(rank, message, blobs)
 
     def disconnect(self, sender: Answer, *, stopped: bool) -> None:
+        self._injector.release(sender)
         if sender in self._joined:
             world, rank = self._joined.pop(sender)
             world.disconnect(rank, stopped=stopped)

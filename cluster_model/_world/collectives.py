@@ -86,7 +86,7 @@ class PendingCollective:
             if rank in part.issue.buffers
         }
 
-    def summary(self) -> Completed | None:
+    def summary(self, ignores_faults: bool) -> Completed | None:
         """None for one that moves no GPU's data: on gloo, or to connect."""
         last = self.parts[-1]
         gpus = {p.rank: p.issue.device for p in self.parts if p.issue.device is not None}
@@ -100,6 +100,7 @@ class PendingCollective:
             tuple(gpus[rank] for rank in last.operation.members),
             max(part.issue.bytes for part in self.parts),
             None if last.issue.root is None else gpus[last.issue.root],
+            ignores_faults,
         )
 
 

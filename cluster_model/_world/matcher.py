@@ -68,7 +68,7 @@ class Matcher:
         if watchdog.error or not parts:
             return []
         refusal = collective.refusal()
-        summary = None if refusal else collective.summary()
+        summary = None if refusal else collective.summary(self._membership.is_bystander)
         if summary and (found := self._hardware.obstacle(summary)):
             watchdog.abort(watchdog.dated(found, injected=True))
             return []

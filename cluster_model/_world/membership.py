@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 import c4
+from cluster_model._host.processes import is_dying
 from cluster_model._world.rank import Rank
 
 
@@ -10,6 +11,7 @@ class Membership:
     def __init__(self, size: int) -> None:
         self.size = size
         self.has_nccl = False  # in any group
+        self.is_bystander = False  # the injected faults are another job's
         self.by_rank: dict[int, Rank] = {}
         self._never_coming: dict[int, c4.Failure | None] = {}
 
@@ -39,6 +41,11 @@ class Membership:
         """The launch whose workers are this world's ranks, if they all come from one."""
         launches = {rank.join.launch for rank in self.members}
         return launches.pop() if len(launches) == 1 else None
+
+    def is_killed_whole(self) -> bool:
+        """As by a signal to the launcher's process group, for which no rank is to blame."""
+        ranks = [rank for rank in self.members if rank.end != "finished"]
+        return len(ranks) > 1 and all(r.end == "stopped" or is_dying(r.join.pid) for r in ranks)
 
     def add(self, rank: Rank) -> None:
         self._never_coming.pop(rank.number, None)

@@ -60,7 +60,7 @@ class World:
         rank.answer = rank.leave_request = None
         rank.results.clear()
         if not rank.end:
-            if stopped or self.membership.has_failure:
+            if stopped or self.membership.has_failure or self.membership.is_killed_whole():
                 rank.end = "stopped"
             else:
                 rank.end, rank.blocked = "crashed", None

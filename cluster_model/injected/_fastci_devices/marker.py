@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 import pytest
 
-from _fastci_devices.hub import connection
+from _fastci_devices.hub.connection import Connection
 
 _NAME = "fastci_inject"
 
@@ -18,8 +20,10 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if injections := [_spelt(mark) for mark in item.iter_markers(_NAME)]:
-        _ask("arm", injections=injections)
-        item.addfinalizer(lambda: _ask("disarm"))
+        hub = Connection()  # if this pytest is killed, its faults end with the connection
+        item.addfinalizer(hub.close)
+        _ask(hub, "arm", test=item.nodeid, pid=os.getpid(), injections=injections)
+        item.addfinalizer(lambda: _ask(hub, "disarm"))
 
 
 def _spelt(mark: pytest.Mark) -> str:
@@ -29,6 +33,7 @@ def _spelt(mark: pytest.Mark) -> str:
     return f"{kind}:{','.join([settings, *(f'{k}={v}' for k, v in named.items())]).strip(',')}"
 
 
-def _ask(verb: str, **fields: object) -> None:
-    if error := connection.ask_once(verb, **fields):
-        pytest.fail(error, pytrace=False)
+def _ask(hub: Connection, verb: str, **fields: object) -> None:
+    hub.tell(verb, (), **fields)
+    if (reply := hub.reply_to(0)) and reply.error:
+        pytest.fail(reply.error, pytrace=False)

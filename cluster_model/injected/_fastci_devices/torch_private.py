@@ -245,7 +245,7 @@ def inductor_generates(operator: object) -> bool:
 def intercepting(run: Callable[..., object]) -> AbstractContextManager[object]:
     """Within it, `run` is given each operator and its arguments."""
 
-    class Mode(TorchDispatchMode):
+    class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> object:
             return run(op, *args, **kwargs or {})
 

@@ -1,4 +1,4 @@
-"""While faults are armed, lets the hub strike this rank before each step and each operation."""
+"""While faults are armed, lets the hub fire one before each step and each operation."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ from _fastci_devices.cuda import runtime
 from _fastci_devices.distributed import world
 from _fastci_devices.hub.connection import clock
 
-_FLAG = f"{settings.NOTES}/armed"
-
 
 @dataclass
 class _Pace:
@@ -28,20 +26,24 @@ _pace = _Pace()
 
 
 def before_operation(joined: world.World, gpu: int) -> None:
-    if os.access(_FLAG, os.F_OK):
+    if _is_armed():
         watch_steps()
         _report(joined, gpu, is_step=False)
 
 
 def watch_steps() -> None:
-    if not _pace.is_hooked and os.access(_FLAG, os.F_OK):
+    if not _pace.is_hooked and _is_armed():
         _pace.is_hooked, _pace.counted = True, clock.cpu()
         torch_private.hide_from_dynamo(_before_step)
         register_optimizer_step_pre_hook(_before_step)
 
 
+def _is_armed() -> bool:
+    return os.access(f"{settings.NOTES}/armed", os.F_OK)
+
+
 def _before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
-    if world.joined and os.access(_FLAG, os.F_OK):
+    if world.joined and _is_armed():
         devices = (p.device for group in optimizer.param_groups for p in group["params"])
         own = (device.index for device in devices if device.type == "cuda")
         _report(

@@ -77,11 +77,3 @@ def tell_once(verb: str, **fields: object) -> None:
     """For what is said outside a world. A process that outlives the hub goes on without it."""
     with suppress(OSError), closing(Connection()) as hub:
         hub.tell(verb, (), **fields)
-
-
-def ask_once(verb: str, **fields: object) -> str | None:
-    """Returns the hub's objection, if it has one."""
-    with closing(Connection()) as hub:
-        hub.tell(verb, (), **fields)
-        reply = hub.reply_to(0)
-    return reply.error if reply else None

@@ -19,7 +19,9 @@ def worker() -> tuple[str, int] | None:
         return torch_private.spawn_worker()
     restarts, rank = (settings.variables.get(n) for n in ("TORCHELASTIC_RESTART_COUNT", "RANK"))
     if restarts and rank and rank.isdecimal():
-        return f"torchrun/{settings.parent}/{restarts}", int(rank)
+        # One process may run torchrun many times. Each run has a folder, with one for each rank.
+        logs = settings.variables.get("TORCHELASTIC_ERROR_FILE", "").rsplit("/", 2)[0]
+        return f"torchrun/{settings.parent}/{restarts}/{logs}", int(rank)
     return None
 
 
