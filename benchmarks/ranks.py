@@ -1,11 +1,12 @@
 """Times simulated GPUs beside plain torch: a test with many ranks, and one transformer layer.
 
 Run it with `fastci` and torch installed. The peer of a simulated test is the same test on gloo.
-Memory is the peak of the proportional set size, summed over the whole command's processes.
+Time is CPU seconds, and memory the peak of the proportional set size, each of all the processes.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -36,16 +37,23 @@ def train(rank, ranks, store):
     dist.destroy_process_group()
 
 
+def cpu_seconds():
+    """Of this process, its children living and dead, and the hub."""
+    own = psutil.Process()
+    top = own.parent() if "FASTCI_HUB" in os.environ else own
+    return sum(sum(each.cpu_times()[:4]) for each in [top, *top.children(recursive=True)])
+
+
 def session(ranks, tests):
-    """Prints the seconds of each test."""
+    """Prints the CPU seconds of each test."""
     import torch.multiprocessing as mp
 
     seconds = []
     for _ in range(tests):
         with tempfile.TemporaryDirectory() as folder:
-            start = time.monotonic()
+            start = cpu_seconds()
             mp.spawn(train, (ranks, f"{folder}/store"), ranks)
-            seconds.append(time.monotonic() - start)
+            seconds.append(cpu_seconds() - start)
     print(json.dumps(seconds))
 
 

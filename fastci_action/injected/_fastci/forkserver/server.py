@@ -23,20 +23,41 @@ from _fastci.forkserver.preload import Preloaded
 
 _SET_BY_PLUGIN = {"FASTCI_LAUNCHER", "FASTCI_SESSION"}  # for the rank's own children
 _LARGEST_REQUEST = 1 << 20
+_POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, 10  # a destructor may wait for another rank's
+_socket, _sleep = socket.socket, time.sleep  # a test may leave them mocked
 
 
 def main() -> None:
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
+    atexit.register(_wait_for_turn_to_exit)
+    gc.disable()
     preloaded = Preloaded(sys.argv[1:])
     for finaliser in vars(weakref.finalize)["_registry"]:
         finaliser.atexit = False  # each rank would unregister thousands of torch's operators
     gc.freeze()  # or a collection in a rank would copy every page
+    gc.enable()
     if "triton" in preloaded.packages:  # its bindings would list all that was frozen as leaked
         atexit.register(gc.unfreeze)
     launch = _serve(preloaded)
     forkserver.is_rank = True
     _run(launch, preloaded)
+
+
+def _wait_for_turn_to_exit() -> None:
+    """Tearing torch down copies most of the server's pages, so each core does one rank at a time.
+
+    A turn is the name of a socket, which is free again when its process has gone.
+    """
+    turns = [f"\0fastci-exit-{os.getppid()}-{core}" for core in os.sched_getaffinity(0)]
+    held = _socket(socket.AF_UNIX)
+    for turn in turns * int(_LONGEST_WAIT_SECONDS / _POLL_SECONDS / len(turns)):
+        try:
+            held.bind(turn)
+            break
+        except OSError:
+            _sleep(_POLL_SECONDS)
+    held.detach()
 
 
 def _serve(preloaded: Preloaded) -> Launch:
