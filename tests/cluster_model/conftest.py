@@ -1,6 +1,7 @@
 import ast
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -9,11 +10,10 @@ from pathlib import Path
 
 import pytest
 
-import fastci_action
 from cluster_model import DEVICES_PATH, Cluster, Event, Fault, prepare
+from fastci_action.project.environment import INJECTED_PATH
 
 JOBS = Path(__file__).parent / "jobs"
-START_UP_HOOK = Path(fastci_action.__file__).parent / "injected"
 
 
 @dataclass
@@ -34,35 +34,48 @@ class Run:
         return json.loads(self.output.rpartition("errors: ")[2].splitlines()[0])[scenario]
 
 
+class Simulator:
+    """Runs Python with the given arguments, in a fork that has imported torch already."""
+
+    def __init__(self, zygote, output):
+        self._zygote, self._output = zygote, output
+
+    def __call__(self, *arguments, root=JOBS, gpus=4, fork_ranks=True, options=None, **variables):
+        with Cluster(gpus, root, fork_ranks=fork_ranks, **options or {}) as cluster:
+            self.start(cluster, *arguments, root=root, **variables)
+            return self.finish(cluster)
+
+    def start(self, cluster, *arguments, root=JOBS, **variables):
+        self._output.write_text("")
+        command = arguments, root, cluster.environment | variables, self._output
+        self._zygote.stdin.write(json.dumps(command, default=str).encode() + b"\n")
+        self._pid = int(self._zygote.stdout.readline())
+
+    def kill(self):
+        os.killpg(self._pid, signal.SIGKILL)
+
+    def finish(self, cluster):
+        has_ended = select.select([self._zygote.stdout], [], [], 300)[0]
+        if not has_ended:
+            self.kill()
+        status, output = int(self._zygote.stdout.readline()), self._output.read_text()
+        assert has_ended, f"the job hung:\n{output}"
+        return Run(status, output, cluster.events(), cluster.tree_traffic())
+
+
 @pytest.fixture(scope="session")
-def simulate():
-    """Runs Python with the given arguments on a new cluster."""
+def simulate(tmp_path_factory):
     own = {name: value for name, value in os.environ.items() if not name.startswith("FASTCI_")}
     own.pop("CUDA_VISIBLE_DEVICES", None)
     own.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", PYTHONDONTWRITEBYTECODE="1")
     prepare(sys.executable, own)
-    path = os.pathsep.join(map(str, [START_UP_HOOK, DEVICES_PATH]))
+    path = os.pathsep.join(map(str, [INJECTED_PATH, DEVICES_PATH]))
     own.update(PYTHONPATH=path, FASTCI_PATH=path)
-
-    def run(*arguments, root=JOBS, gpus=4, fork_ranks=True, options=None, **variables):
-        with Cluster(gpus, root, fork_ranks=fork_ranks, **options or {}) as cluster:
-            process = subprocess.Popen(
-                [sys.executable, *map(str, arguments)],
-                cwd=root,
-                env={**own, **cluster.environment, **variables},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                start_new_session=True,
-            )
-            try:
-                output, _ = process.communicate(timeout=300)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                pytest.fail(f"the job hung:\n{process.communicate()[0]}")
-            return Run(process.returncode, output, cluster.events(), cluster.tree_traffic())
-
-    return run
+    with Cluster(4, JOBS, fork_ranks=False) as first:
+        own.update(first.environment)
+    command, pipe = [sys.executable, JOBS.with_name("zygote.py")], subprocess.PIPE
+    with subprocess.Popen(command, env=own, stdin=pipe, stdout=pipe, bufsize=0) as zygote:
+        yield Simulator(zygote, tmp_path_factory.mktemp("simulate") / "output")
 
 
 @pytest.fixture(scope="module")

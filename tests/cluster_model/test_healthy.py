@@ -1,4 +1,6 @@
-from cluster_model import Collective
+from itertools import groupby
+
+from cluster_model import Collective, DeviceUse
 
 JOB = "healthy nccl_rules"
 
@@ -32,6 +34,9 @@ def test_needless_or_missing_averaging_shows_in_the_count(job):
         assert [c.operation for c in job.of(Collective, name)].count("all_reduce") == count
 
 
-def test_events_are_in_order(job):
-    times = [event.at for event in job.events]
-    assert times == sorted(times)
+def test_events_of_different_kinds_are_in_the_order_in_which_they_happened(job):
+    scenarios = [name for name, _ in groupby(event.session for event in job.events)]
+    first, second = "subgroups_make_different_numbers_of_calls", "a_ring_is_batched"
+    assert scenarios.count(first) == scenarios.count(second) == 1
+    assert isinstance(job.of(object, first)[0], DeviceUse)
+    assert isinstance(job.of(object, first)[-1], Collective)

@@ -44,7 +44,7 @@ def run(simulate, folder):
         ("test_cut_off", "hang", (1,), "never arrive"),
     ],
 )
-def test_a_marked_fault_strikes_and_is_located_but_fails_no_test(run, test, kind, ranks, words):
+def test_a_marked_fault_fires_and_is_located_but_fails_no_test(run, test, kind, ranks, words):
     assert re.search(rf"^PASSED \S*::{test}$", run.output, re.M), run.output
     (found,) = run.diagnoses(test)
     assert (found.kind, found.ranks) == (kind, ranks)
@@ -57,7 +57,7 @@ def test_a_slow_part_excuses_no_bug(run):
     assert (found.kind, found.ranks) == ("hang", (3,))
 
 
-def test_a_fault_strikes_at_its_step_and_once(run):
+def test_a_fault_fires_at_its_step_and_once(run):
     assert len(run.of(Collective, "test_kill")) == 3 + 5
 
 
@@ -68,12 +68,12 @@ def test_a_slow_nic_slows_later_collectives_until_its_test_ends(run):
     assert run.diagnoses("test_healthy_again") == []
 
 
-def test_a_fault_that_cannot_strike_fails_its_test(run):
+def test_a_fault_that_cannot_fire_fails_its_test(run):
     assert re.findall(r"^(?:ERROR|FAILED) \S*::(\w+)", run.output, re.M) == [
         "test_too_late",
         "test_unknown",
     ]
-    assert "kill:rank=0,step=6 never struck: rank 0 began 5 optimiser steps" in run.output
+    assert "kill:rank=0,step=6 never fired: rank 0 began 5 optimiser steps" in run.output
 
 
 @pytest.mark.usefixtures("run")
@@ -131,4 +131,4 @@ def test_bad_options_are_refused_before_anything_runs(options, words, tmp_path):
 
 def test_case_and_spaces_in_a_fault_do_not_matter(tmp_path):
     with Cluster(2, tmp_path, inject=[" Slow_GPU: Rank = 1, step=3, "]) as cluster:
-        assert cluster.misses().startswith("slow-gpu:rank=1,step=3 never struck")
+        assert cluster.misses().startswith("slow-gpu:rank=1,step=3 never fired")

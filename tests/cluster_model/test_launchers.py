@@ -1,4 +1,6 @@
-"""Ranks that are new interpreters, as users start them."""
+"""Ranks as users start them."""
+
+import pytest
 
 from cluster_model import Collective, DeviceUse
 
@@ -12,6 +14,35 @@ import torch, torch.distributed as dist
 def total():
     dist.all_reduce(torch.ones(1, device=dist.get_rank()))
 """
+JOBS = """\
+job = os.environ["FASTCI_SESSION"] = sys.argv[1]
+if job == "three_worlds":
+    for world in range(3):
+        dist.init_process_group("nccl")
+        try:
+            if world != 1 or dist.get_rank() != 1:
+                total()
+        except dist.DistBackendError:
+            pass
+        dist.destroy_process_group()
+elif job == "never_joins" and os.environ["RANK"] != "1":
+    time.sleep(0.2 * (os.environ["RANK"] == "2"))
+    dist.init_process_group("nccl")
+elif job == "dies":
+    dist.init_process_group("nccl")
+    total()
+    os._exit(3) if dist.get_rank() == 1 else time.sleep(60)
+"""
+LAUNCHES = """\
+import contextlib
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.run import main
+options = "--nproc-per-node=3 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1 job.py"
+main([*options.split(), "three_worlds"])
+with contextlib.suppress(ChildFailedError):
+    main([*options.split(), "never_joins"])
+main([*options.split(), "dies"])
+"""
 
 
 def write_job(root, body):
@@ -21,52 +52,31 @@ def write_job(root, body):
     (root / "job.py").write_text(HEADER + body)
 
 
-def torchrun(simulate, root, body):
-    write_job(root, body)
-    options = "--nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"
-    arguments = ["-m", "torch.distributed.run", *options.split(), "--local-addr=127.0.0.1"]
-    return simulate(*arguments, "job.py", root=root)
+@pytest.fixture(scope="module")
+def torchrun(simulate, tmp_path_factory):
+    """One process launches them all, as a pytest may. With a seed, they share a fork server."""
+    write_job(root := tmp_path_factory.mktemp("torchrun"), JOBS)
+    (root / "launches.py").write_text(LAUNCHES)
+    return simulate("launches.py", root=root, PYTHONHASHSEED="0")
 
 
-def summary(run):
-    return [(found.kind, found.ranks, found.location) for found in run.diagnoses()]
+def summary(run, session=None):
+    return [(found.kind, found.ranks, found.location) for found in run.diagnoses(session)]
 
 
-def test_a_verdict_does_not_reach_the_next_world_of_the_same_processes(simulate, tmp_path):
-    body = """\
-for world in range(3):
-    dist.init_process_group("nccl")
-    try:
-        if world != 1 or dist.get_rank() == 0:
-            total()
-    except dist.DistBackendError:
-        pass
-    dist.destroy_process_group()
-"""
-    run = torchrun(simulate, tmp_path, body)
-    assert run.status == 0, run.output
-    assert summary(run) == [("hang", (1,), "job.py:8")]
-    assert len(run.of(Collective)) == 2
+def test_a_verdict_does_not_reach_the_next_world_of_the_same_processes(torchrun):
+    assert summary(torchrun, "three_worlds") == [("hang", (1,), "job.py:10")], torchrun.output
+    assert len(torchrun.of(Collective, "three_worlds")) == 2
 
 
-def test_torchrun_tells_a_dead_rank_from_those_that_it_stopped(simulate, tmp_path):
-    body = """\
-dist.init_process_group("nccl")
-total()
-os._exit(3) if dist.get_rank() == 1 else time.sleep(60)
-"""
-    run = torchrun(simulate, tmp_path, body)
-    assert [found.message for found in run.diagnoses()] == [
+def test_a_rank_of_torchrun_ends_before_it_joins_and_those_of_an_earlier_run_do_not_count(torchrun):
+    assert summary(torchrun, "never_joins") == [("hang", (1,), "job.py:16")]
+
+
+def test_torchrun_tells_a_dead_rank_from_those_that_it_stopped(torchrun):
+    assert [found.message for found in torchrun.diagnoses("dies")] == [
         "Rank 1 exited with status 3, which stopped the job."
     ]
-
-
-def test_a_rank_of_torchrun_ends_before_it_joins(simulate, tmp_path):
-    body = """\
-if os.environ["RANK"] == "0":
-    dist.init_process_group("nccl")
-"""
-    assert summary(torchrun(simulate, tmp_path, body)) == [("hang", (1,), "job.py:5")]
 
 
 def test_a_spawned_rank_raises(simulate, tmp_path):
@@ -79,22 +89,25 @@ if __name__ == "__main__":
     torch.multiprocessing.spawn(worker, nprocs=2)
 """
     write_job(tmp_path, body)
-    assert summary(simulate("job.py", root=tmp_path)) == [("crash", (1,), "job.py:6")]
+    assert summary(simulate("job.py", root=tmp_path, PYTHONHASHSEED="0")) == [
+        ("crash", (1,), "job.py:6")
+    ]
 
 
 def test_two_nodes_of_torchrun_share_the_cluster(simulate, tmp_path):
     write_job(tmp_path, 'dist.init_process_group("nccl")\ndist.all_reduce(torch.ones(1).cuda())\n')
     (tmp_path / "nodes.py").write_text("""\
-import os, socket, subprocess, sys
+import multiprocessing, os, socket, sys
+from torch.distributed.run import main
 with socket.socket() as probe:
     probe.bind(("127.0.0.1", 0))
     options = f"--nnodes=2 --master-addr=127.0.0.1 --master-port={probe.getsockname()[1]}".split()
-command = [sys.executable, "-m", "torch.distributed.run", *options]
-nodes = [
-    subprocess.Popen([*command, f"--node-rank={node}", "job.py"], env={**os.environ, "CUDA_VISIBLE_DEVICES": gpu})
-    for node, gpu in enumerate(["0", "8"])
-]
-sys.exit(any([node.wait() for node in nodes]))
+nodes = []
+for node, os.environ["CUDA_VISIBLE_DEVICES"] in enumerate(["0", "8"]):
+    arguments = [*options, f"--node-rank={node}", "job.py"]
+    nodes.append(multiprocessing.get_context("fork").Process(target=main, args=[arguments]))
+    nodes[-1].start()
+sys.exit(any([node.join() or node.exitcode for node in nodes]))
 """)
     run = simulate("nodes.py", root=tmp_path, gpus=16)
     assert run.status == 0, run.output

@@ -4,7 +4,7 @@ def test_a_stall_ends_at_the_time_limit_with_every_stack(simulate):
     assert (found.kind, found.ranks, found.location) == ("hang", (1,), "stalls.py:12")
     assert found.message == (
         "Nothing moved for 2 s, and no cause is certain: ranks 0 and 2 waiting in "
-        "all_reduce(1 x float32, SUM) at stalls.py:21 (called from scenarios.py:58); "
+        "all_reduce(1 x float32, SUM) at stalls.py:21 (called from scenarios.py:57); "
         "rank 1 running at stalls.py:12."
     )
     lines = {c.ranks: [f.split()[0] for f in c.stack if "stalls" in f] for c in found.cohorts}

@@ -11,7 +11,6 @@ from contextlib import nullcontext
 import pynvml
 import pytest
 import torch
-import torch._dynamo  # one import before forking is cheaper than one in each scenario
 import torch.nn.functional as F
 from scenarios import scenario
 from torch import nn

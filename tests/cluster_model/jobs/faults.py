@@ -8,7 +8,6 @@ import signal
 import time
 
 import torch
-import torch._dynamo  # DDP needs it, and one import before forking is cheaper than one in each rank
 import torch.distributed as dist
 from scenarios import connected, join, scenario, two_groups
 from torch import nn

@@ -9,7 +9,6 @@ from datetime import timedelta
 
 import pytest
 import torch
-import torch._dynamo  # one import before forking is cheaper than one in each rank
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.multiprocessing as mp

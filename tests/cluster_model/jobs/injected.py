@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch._dynamo  # optimisers need it, and one import before forking is cheaper
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from tiny_trainer.model import Transformer

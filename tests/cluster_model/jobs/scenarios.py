@@ -1,4 +1,4 @@
-"""Runs each scenario of some modules in forked ranks, so that torch is imported only once.
+"""Runs each scenario of some modules in forked ranks.
 
 A scenario's name is its FASTCI_SESSION. The last line of output holds what each one raised.
 """
@@ -12,7 +12,6 @@ import tempfile
 
 import torch
 import torch.distributed as dist
-import torch.distributed.tensor  # assert_close imports it, and would do so in each rank
 import torch.multiprocessing as mp
 
 
@@ -67,8 +66,8 @@ def launch(name, body):
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
         try:
             mp.start_processes(worker, (body, backend), ranks, start_method="fork")
-        except (mp.ProcessRaisedException, mp.ProcessExitedException) as error:
-            return str(error)
+        except (mp.ProcessRaisedException, mp.ProcessExitedException, EOFError) as error:
+            return str(error)  # the last, if gloo aborts a rank as that writes down its error
     return None
 
 
