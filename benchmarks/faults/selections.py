@@ -45,9 +45,13 @@ def record(options: argparse.Namespace) -> list[str]:
     ]
 
 
-def peer_selection(options: argparse.Namespace, flag: str) -> dict:
+def restore_testmon(options: argparse.Namespace) -> None:
     shutil.rmtree(options.cache / "testmon")
     shutil.copytree(options.cache / "testmon-recorded", options.cache / "testmon")
+
+
+def peer_selection(options: argparse.Namespace, flag: str) -> dict:
+    restore_testmon(options)
     flags = [flag, "--testmon-forceselect"] if flag == "--testmon" else [flag]
     return asdict(run_pytest([*flags, *options.pytest_args], runs=False, limit=120) or Run())
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from changes import Change, reverted_fixes
 from drawing import Cache, tests_by_line
 from forked import Run, run_pytest
-from selections import peer_selection
+from selections import peer_selection, restore_testmon
 from structure import DEPEND_ON_ORDER, structural_changes
 
 import fastci_action
@@ -56,6 +56,9 @@ def compare(options: argparse.Namespace, cache: Cache, clean: Run) -> None:
                     return step(options, clean, change, failed)
 
             row["FastCI" if name == version else name] = cache.get_or(f"{name} {change}", take)
+        if not row["testmon"]["selects"]:  # it may still fail another test
+            key = f"verdict of testmon {change}"
+            row["is_missed"] = not cache.get_or(key, lambda c=change: _testmon_fails(options, c))
         rows.append(row)
     print(f"{len(rows)} of {options.faults} faults:", dict(Counter(row["kind"] for row in rows)))
     if version and rows:
@@ -110,6 +113,14 @@ def _by_testmon(options: argparse.Namespace, clean: Run, _: Change, failed: str)
     return {"selects": failed in selected, "seconds": _seconds(clean, selected)}
 
 
+def _testmon_fails(options: argparse.Namespace, change: Change) -> bool:
+    restore_testmon(options)
+    with change.applied():
+        flags = ["-x", "--testmon", "--testmon-forceselect", *options.pytest_args]
+        run = run_pytest(flags, limit=120)
+    return not run or bool(run.failed) or not run.collects
+
+
 def _record_fastci(options: argparse.Namespace) -> str:
     """Returns a name for its version."""
     files = sorted(Path(fastci_action.__file__).parent.rglob("*.py"))
@@ -160,7 +171,10 @@ def _summarise(rows: list[dict], whole: float) -> None:
     runs = sum(row["FastCI"]["was_run"] for row in rows)
     print(f"FastCI misses {len(missed)}; {runs} were settled by a whole run", *missed, sep="\n  ")
     right = [row for row in rows if row["testmon"]["selects"]]
-    print(f"testmon leaves out the first test that fails in {len(rows) - len(right)}")
+    print(
+        f"testmon misses {sum(row.get('is_missed', False) for row in rows)},",
+        f"and leaves out the first test that fails in {len(rows) - len(right)}",
+    )
     for title, chosen in ("all", rows), ("the others", right):
         ours, theirs = (sum(r[name]["seconds"] for r in chosen) for name in ("FastCI", "testmon"))
         print(

@@ -37,6 +37,7 @@ from fastci_action.select.model import (
     Revision,
 )
 from fastci_action.select.order import ORDER, moved_functions, reordered
+from fastci_action.source.outline import Outline
 from fastci_action.source.roles import is_documentation, is_test_code
 
 __all__ = ["Graph", "Impact", "Reason", "Revision", "add_predecessors", "impact_of", "select"]
@@ -120,16 +121,17 @@ def add_predecessors(
 
 def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str) -> None:
     diff, cause = revision.diffs[path], Cause(path, path)
-    for outline in filter(None, (revision.new.get(path), revision.old.get(path))):
-        if outline.error:
-            text = f"{path} does not parse: {outline.error}"
-            flow.impact.add_everything(Reason("unsure", text, cause))
-            return
+    old, new = (side.get(path) or Outline() for side in (revision.old, revision.new))
+    if old.error:
+        text = f"{path} did not parse: {old.error}"
+        flow.impact.add_everything(Reason("unsure", text, cause))
+        return
     for edit in diff.edits:
         follow_edit(flow, path, edit)
-    if revision.files[path] != "modified":
+    is_added_or_removed = revision.files[path] != "modified" or bool(new.error)  # no import works
+    if is_added_or_removed:
         flow.module_added_or_removed(path)
-    if diff.is_reordered or revision.files[path] != "modified":
+    if diff.is_reordered or is_added_or_removed:
         flow.top_level_changed(path, cause)
     if diff.is_reordered:
         flow.mark(of_new_order(flow.graph, path), cause, path)

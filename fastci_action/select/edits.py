@@ -57,7 +57,7 @@ def _at_import(flow: Flow, edit: Edit, cause: Cause, reason: Reason) -> None:
     for each in edit.old:
         flow.reach_lines(path, each.statement.lines, each, reason)
     if edit.is_signature:
-        flow.mark(top_level.of_signature(path, place), cause)
+        flow.mark(top_level.of_signature(graph, graph.new, path, place), cause)
         outermost = place.owner or place.statement
         flow.reach_readers(graph.readers.passing_to_library(path, outermost.name), cause)
         return

@@ -35,6 +35,23 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class Method:
+    """One that is gone, or has another header. Whoever ran it is known from the evidence."""
+
+    path: str
+    owner: str
+    name: str
+    is_listed: bool  # `__subclasses__` gives its class to code that does not name it
+
+
+@dataclass(frozen=True)
+class Subclasses:
+    """What `__subclasses__` gives for the classes of these names. "" stands for any."""
+
+    ancestors: frozenset[str]
+
+
+@dataclass(frozen=True)
 class LibraryState:
     """State in another package, such as torch's default dtype, where no reader can be traced."""
 
@@ -67,7 +84,7 @@ class Instance:
     writers: frozenset[Actor]
 
 
-Effect = Name | Attribute | Entry | Instance | LibraryState | Submodule
+Effect = Name | Attribute | Entry | Instance | LibraryState | Method | Subclasses | Submodule
 
 
 def writes_of(modules: Modules, path: str, statement: Statement) -> Iterator[Effect]:

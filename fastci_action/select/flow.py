@@ -13,13 +13,16 @@ from functools import partial
 
 from fastci_action.evidence.model import FILE, FORMER, Actor, Function, Use, pickled_path
 from fastci_action.select import top_level
+from fastci_action.select.classes import listing_subclasses
 from fastci_action.select.effects import (
     Attribute,
     Effect,
     Entry,
     Instance,
     LibraryState,
+    Method,
     Name,
+    Subclasses,
     Submodule,
 )
 from fastci_action.select.graph import Graph
@@ -38,7 +41,11 @@ _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
 
 class Flow:
     def __init__(
-        self, graph: Graph, follows_state: bool = True, impact: Impact | None = None
+        self,
+        graph: Graph,
+        follows_state: bool = True,
+        impact: Impact | None = None,
+        is_trial: bool = False,
     ) -> None:
         self.impact = impact or Impact()
         self.graph, self._evidence = graph, graph.evidence
@@ -46,6 +53,9 @@ class Flow:
         self._marked: set[object] = set()
         self._steps: deque[Callable[[], None]] = deque()
         self._holders: dict[Actor, Container[str]] = {}
+        self._users: dict[Name, Flow] = {}
+        self._reached: set[Actor] = set()
+        self._is_trial = is_trial
 
     def finish(self) -> Impact:
         while self._steps and not self.impact.everything:
@@ -110,12 +120,11 @@ class Flow:
         lines: Lines,
         place: Place,
         reason: Reason,
-        among: Container[str] | None = None,
+        among: Callable[[Actor], bool] | None = None,
     ) -> set[Actor]:
         uses = self.graph.uses_of(path, lines, place)
+        uses = [use for use in uses if not among or among(use.actor)]
         actors = {use.actor for use in uses}
-        if among is not None:
-            actors = {each for each in actors if each.kind != "test" or each.name in among}
         for actor in actors:
             self.reach(actor, reason)
         if actors and reason.cause:
@@ -131,6 +140,7 @@ class Flow:
     def reach(self, actor: Actor, reason: Reason) -> None:
         cause = reason.cause
         assert cause
+        self._reached.add(actor)
         if actor.kind == "test":
             if actor.name in self._evidence.tests:
                 self.impact.add(actor.name, reason)
@@ -160,7 +170,7 @@ class Flow:
             return
         if statement.is_only_marked:  # for the other tests, collection shows what came of it
             reason = Reason("depends", f"its marks or parameters depend on {cause}", cause)
-            self.reach_lines(path, statement.lines, place, reason, graph.opaque_tests)
+            self.reach_lines(path, statement.lines, place, reason, _tests_among(graph.opaque_tests))
             return
         found = top_level.consequences(graph, graph.old, path, place)
         self.mark(top_level.without_reseeding(found, cause), cause, path)
@@ -185,6 +195,11 @@ class Flow:
                 self.reach_readers([(path, function)], cause)
             case Instance():
                 self._instance(effect, cause)
+            case Method(_, owner, name):
+                self._method(effect, cause.then(f"the method {name} of {owner}"))
+            case Subclasses(ancestors):
+                step = cause.then("the list of subclasses")
+                self.reach_readers(listing_subclasses(self.graph, ancestors), step)
             case Submodule(submodule):
                 step = cause.then(f"{'.'.join(submodule)} may no longer be loaded")
                 self.reach_readers(self.graph.readers.of_submodule(submodule), step)
@@ -219,6 +234,40 @@ class Flow:
             self.reach(use.actor, reason)
         self.reach_readers(readers, cause, breaks_imports=not new or name not in new.bindings)
 
+    def _method(self, effect: Method, cause: Cause) -> None:
+        """A call that did not get in, or a look at all attributes, needs the class at hand."""
+        readers, name = self.graph.readers, effect.name
+        named = readers.of_attribute(name)
+        for path, place in named:
+            is_in_string = name not in place.statement.attributes
+            if is_in_string or (effect.is_listed and name not in place.statement.only_called):
+                self.reach_readers([(path, place)], cause)
+        self.reach_readers(readers.passing_to_library(effect.path, effect.owner), cause)
+        users = self._users_of(Name(effect.path, effect.owner), cause)
+        for path, place in (*named, *readers.reflective):
+            statement = place.statement
+            if not users or (place.runs_at_import and (path, statement) in users._marked):
+                self.reach_readers([(path, place)], cause)
+            else:
+                step = cause.then(f"{path}:{statement.first} reads it")
+                reason = Reason("depends", f"depends on {cause}", step)
+                self.reach_lines(path, statement.header_lines, place, reason, users._has_reached)
+
+    def _users_of(self, name: Name, cause: Cause) -> "Flow | None":
+        """What any change to it would reach. None if that is everything, or is being found out."""
+        if self._is_trial:
+            return None
+        if name not in self._users:
+            self._users[name] = trial = Flow(self.graph, is_trial=True)
+            trial.mark([name], cause)
+            trial.finish()
+        return None if self._users[name].impact.everything else self._users[name]
+
+    def _has_reached(self, actor: Actor) -> bool:
+        return actor in self._reached or (
+            actor.kind == "test" and actor.name in self.impact.reasons
+        )
+
     def _instance(self, effect: Instance, cause: Cause) -> None:
         """Only an object that outlives a test can carry state, among the tests that hold it."""
         for creator in self.graph.creators_of(effect.path, effect.owner):
@@ -230,7 +279,9 @@ class Flow:
                 )
                 reason = Reason("depends", f"depends on {cause}", step)
                 for path, place in self.graph.readers.of_attribute(effect.attribute):
-                    self.reach_lines(path, place.statement.header_lines, place, reason, holders)
+                    self.reach_lines(
+                        path, place.statement.header_lines, place, reason, _tests_among(holders)
+                    )
 
     def _tests_holding(self, creator: Actor, cause: Cause) -> Container[str]:
         if creator not in self._holders:
@@ -267,7 +318,7 @@ class Flow:
             if place.runs_at_import and self.graph.ran_at_import(path, place):
                 if statement.kind == "def" and statement.is_plain:  # it is read for a default
                     self.top_level_changed(path, here)
-                    self.mark(top_level.of_signature(path, place), here)
+                    self.mark(top_level.of_signature(self.graph, self.graph.old, path, place), here)
                 else:
                     self._later(self.statement_affected, path, place, here)
 
@@ -296,3 +347,7 @@ class Flow:
 
     def _later(self, step: Callable[..., None], *arguments: object) -> None:
         self._steps.append(partial(step, *arguments))
+
+
+def _tests_among(tests: Container[str]) -> Callable[[Actor], bool]:
+    return lambda actor: actor.kind != "test" or actor.name in tests

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from posixpath import dirname
 
 from fastci_action.evidence.model import Actor, package_path
+from fastci_action.select.classes import subclasses_with
 from fastci_action.select.effects import Effect, LibraryState, Name, Submodule, effects_at_import
 from fastci_action.select.graph import Graph
 from fastci_action.select.modules import Dotted, Modules, parts_of
@@ -113,6 +114,8 @@ def _is_for_effect(graph: Graph, modules: Modules, path: str, statement: Stateme
 def _effects_of(modules: Modules, file: str) -> Iterator[Effect]:
     for place in modules.outlines[file].top_level:
         yield from effects_at_import(modules, file, place)
+        if place.statement.kind == "class" and place.statement.reads:
+            yield subclasses_with(modules, file, place.statement)
 
 
 def _libraries(modules: Modules, files: Iterable[str]) -> set[Dotted]:

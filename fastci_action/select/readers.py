@@ -4,6 +4,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
+from functools import cached_property
 from itertools import pairwise
 from posixpath import dirname
 
@@ -12,6 +13,7 @@ from fastci_action.select.reflection import passes_to_library
 from fastci_action.source.outline import Place, Statement
 
 Found = tuple[str, Place]
+_REFLECT = ("*", "__dict__", "attrgetter", "dir", "getmembers", "methodcaller", "vars")
 _PATCHES = ("patch", "setattr", "delattr")
 _LOAD_BY_PATH = ("spec_from_file_location", "SourceFileLoader")
 
@@ -74,6 +76,12 @@ class Readers:
 
     def of_attribute(self, name: str) -> list[Found]:
         return self._by_attribute.get(name, [])
+
+    @cached_property
+    def reflective(self) -> list[Found]:
+        """Those that can see any attribute of an object."""
+        words = (found for word in _REFLECT for found in self.of_word(word))
+        return [*words, *(found for word in _REFLECT for found in self.of_attribute(word))]
 
     def of_string(self, word: str) -> list[Found]:
         return self._by_string.get(word, [])

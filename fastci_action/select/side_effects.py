@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from fastci_action.evidence.model import FILE, Actor, Function
+from fastci_action.select.calls import actors_past_cap, callers_of, may_be_called_unnamed, naming
 from fastci_action.select.effects import (
     Attribute,
     Effect,
@@ -43,10 +44,11 @@ class SideEffects:
             if not actors:
                 continue
             self._followed[function] |= actors
-            calls = self._evidence.calls[function.path]
-            callers = {caller for line, caller in calls if line == function.line}
+            callers = callers_of(self._graph, function)
             if place and Function(function.path, FILE) in callers:
-                callers.update(self._possible_callers(function.path, place))
+                busy = actors & actors_past_cap(self._graph, function)
+                possible = set(self._possible_callers(function.path, place, busy) if busy else ())
+                waiting += ((caller, busy) for caller in sorted(possible))
             callers.update(self._named_callers(function.path, place))
             waiting += ((caller, actors) for caller in sorted(callers) if caller.line != FILE)
             if place and not place.statement.name.startswith("test"):
@@ -55,12 +57,12 @@ class SideEffects:
                     lines |= ran[actor]
                 yield from self._stored_by(function.path, place, lines, actors)
 
-    def _possible_callers(self, path: str, callee: Place) -> Iterator[Function]:
+    def _possible_callers(self, path: str, callee: Place, actors: set[Actor]) -> Iterator[Function]:
         """Of a function that was called too often for each caller to be seen."""
-        readers, name = self._graph.readers, callee.statement.name
-        named = readers.of_attribute(name) if callee.owner else readers.of_name(path, name)
+        named = naming(self._graph, path, callee)
         yield from (Function(file, p.function.first) for file, p in named if p.function)
-        yield from self._caching  # it may be reached by an operator, or as an argument
+        if may_be_called_unnamed(self._graph, path, callee, actors):
+            yield from self._caching
 
     @cached_property
     def _caching(self) -> list[Function]:

@@ -45,6 +45,7 @@ class Statement(Struct, frozen=True, eq=False):
     # Read from any object; "*" if one is looked up by a variable name.
     attributes: tuple[str, ...] = ()
     names: tuple[str, ...] = ()  # local ones, keywords and one-word strings too
+    only_called: tuple[str, ...] = ()  # of those two, the ones that it takes no other way
     dynamic: tuple[str, ...] = ()  # dotted names in strings; "." is its own module, "*" any
     strings: tuple[str, ...] = ()  # the parts of paths, and the dotted words in any string
     makes_object: bool = False  # it assigns a list, a dict, a set or the result of a call
@@ -60,6 +61,16 @@ class Statement(Struct, frozen=True, eq=False):
     @property
     def is_plain(self) -> bool:
         return set(self.decorators) <= {"classmethod", "property", "staticmethod"}
+
+    @property
+    def is_inert(self) -> bool:
+        """Such as `pass` or `...`."""
+        is_bare = not (self.names or self.attributes or self.blocks or self.binds)
+        return self.kind in ("other", "silent") and is_bare
+
+    @property
+    def is_special(self) -> bool:
+        return self.name.startswith("__") and self.name.endswith("__")
 
     @property
     def is_only_marked(self) -> bool:

@@ -76,12 +76,14 @@ def test_argument_that_pytest_refuses(checkout, arithmetic):
     assert_refused(checkout.fastci("record", "--", "--no-such-flag"), "--no-such-flag")
 
 
-def test_file_that_does_not_parse_selects_everything(checkout, arithmetic):
+def test_file_that_does_not_parse_fails_the_run_if_a_test_imports_it(checkout, arithmetic):
     checkout.record(arithmetic)
     checkout.commit({"tool.py": "def broken(:"})
+    assert checkout.run().status == 0
+    checkout.commit({"lib/ops.py": "def broken(:"})
     ended = checkout.run()
-    assert len(ended.decided("run")) == 2
-    assert "tool.py does not parse" in ended.comment
+    assert ended.status == 1
+    assert "SyntaxError" in ended.comment
 
 
 def foreign(file):

@@ -213,6 +213,7 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "writes": sorted(writes),
         "attributes": sorted(attributes),
         "names": sorted(names),
+        "only_called": sorted(_only_called(nodes)),
         "dynamic": sorted(dynamic),
         "strings": sorted(strings),
         "makes_object": isinstance(node, (ast.Assign, ast.AnnAssign))
@@ -223,6 +224,18 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "integers": sorted({each.value for each in nodes if _is_small_integer(each)}),
         "has_limit": any(_is_limit(each) for each in nodes),
     }
+
+
+def _only_called(nodes: list[ast.AST]) -> set[str]:
+    callees = {id(each.func) for each in nodes if isinstance(each, ast.Call)}
+    called, taken = set[str](), set[str]()
+    for each in nodes:
+        word = getattr(each, "attr", None) or getattr(each, "id", "")
+        if isinstance(each, ast.Call) and len(each.args) > 1:
+            function = getattr(each.func, "attr", None) or getattr(each.func, "id", "")
+            word = (_text(each.args[1]) or "*") if function in _LOOK_UP_BY_NAME else ""
+        (called if id(each) in callees else taken).add(word or _text(each))
+    return called - taken - {""}
 
 
 def _words_in(text: str) -> list[str]:
