@@ -19,7 +19,8 @@ from fastci_action.source.outline import Outline
 from fastci_action.source.packaging import PACKAGING_FILES, differs_only_in_description
 from fastci_action.source.roles import is_test_code
 
-_LARGEST_CONFIGURATION = 1 << 20
+_LARGEST_CONFIGURATION = 1 << 25
+_TELLS_BINARY = 8000  # bytes with no NUL are text, as for git
 _COVERAGE_SETTINGS = {".coveragerc", ".coveragerc.toml", "pyproject.toml", "setup.cfg", "tox.ini"}
 
 
@@ -133,7 +134,9 @@ def revision_between(
 def _text_of(file: Path) -> str:
     with suppress(OSError):
         if file.is_file() and file.stat().st_size <= _LARGEST_CONFIGURATION:
-            return file.read_text(errors="replace")
+            with file.open("rb") as data:
+                start = data.read(_TELLS_BINARY)
+                return "" if b"\0" in start else (start + data.read()).decode(errors="replace")
     return ""
 
 

@@ -6,14 +6,22 @@ import sys
 import pytest
 
 LIB = """\
-import argparse, contextvars, functools, importlib, itertools, json, logging, os, threading, time
+import argparse, contextvars, decimal, functools, importlib, itertools, json, logging, os, threading, time
 from unittest import mock
 DEFAULTS = {"lr": 1, "betas": [9, 99]}
 TOKENIZER = {"eos_token_id": 1}
 ARGS, LOCAL, IDS = argparse.Namespace(size=1), threading.local(), itertools.count()
 PHASE = contextvars.ContextVar("phase", default="train")
+VOCABULARY, DEEP = {str(n): n for n in range(5000)}, [[[[[[[[[[{"on": 0}]]]]]]]]]]
 class Model:
     layers = []
+def renumbered():
+    numbers = dict(VOCABULARY)
+    numbers["77"] = 0
+def buried():
+    inner = dict(DEEP[0][0][0][0][0][0][0][0][0][0])
+    inner["on"] = 1
+def rounded(): return 23
 def merged():
     found = dict(DEFAULTS)
     found.update(lr=2)
@@ -63,6 +71,8 @@ OF_THE_PROJECT = {
     "padded()": ("dict(TOKENIZER)", "TOKENIZER", "TOKENIZER['eos_token_id'] == 1"),
     "resized()": ("argparse.Namespace()", "ARGS", "ARGS.size == 1"),
     "grown()": ("list(Model.layers)", "Model.layers", "not Model.layers"),
+    "renumbered()": ("dict(VOCABULARY)", "VOCABULARY", "VOCABULARY['77'] == 77"),
+    "buried()": ("dict(DEEP", "(DEEP", "'1' not in str(DEEP)"),
     "remembered()": ("list(remember())", "remember()", "not remember()"),
     "filled()": ("list(table(2))", "table(2)", "table(2) == [0, 0]"),
     "trained(weights)": ("dict(weights)", "weights", "weights == {'w': 0}"),
@@ -80,6 +90,7 @@ OF_THE_PROCESS = {
     "patched()": ("18", "vars(time).update(ctime=lambda: '')", "time.ctime()"),
     "mocked()": ("19", "mock.patch('json.JSONDecoder.decode').start()", "json.loads('1') == 1"),
     "silenced()": ("20", "logging.getLogger('a').setLevel(50)", "not logging.getLogger('a').level"),
+    "rounded()": ("23", "decimal.setcontext(decimal.Context(1))", "decimal.Decimal(1) + 10 == 11"),
     "imported()": ("21", "importlib.import_module('fast')", "'FA' + 'ST' not in os.environ"),
     "reloaded()": ("22", "importlib.reload(errors)", "errors.Refused is Refused"),
 }

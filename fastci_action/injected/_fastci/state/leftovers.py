@@ -14,6 +14,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 from zlib import crc32
 
+from _fastci.secrets.credentials import is_named_as_secret
 from _fastci.state import process_state
 from _fastci.state.snapshots import (
     Attributes,
@@ -42,8 +43,6 @@ _TEMPORARY = re.compile(
     r"|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f-]{20,}|\b20\d\d-?\d\d-?\d\d[-_T ]\d[\d:.-]+"
 )
 _OF_ONE_RUN = re.compile(r"(?<![a-z])(port|pid)(?![a-z])", re.IGNORECASE)
-# A tokenizer has tokens too, so that word counts only in a variable's name.
-_SECRET = re.compile(r"^\$\S*(token|key|auth)|api_?key|secret|passw|credent", re.IGNORECASE)
 _DAY = 86_400
 _SHORTEST_SECRET = 6
 
@@ -205,7 +204,7 @@ class Watcher:
             return [self._plain(each, name) for each in value]
         if not isinstance(value, (str, bytes)):
             return hex(value) if type(value) is int else value
-        if _SECRET.search(str(name)) and len(value) >= _SHORTEST_SECRET:
+        if _is_secret(str(name)) and len(value) >= _SHORTEST_SECRET:
             return "<set>"
         text = ascii(value)[1:-1]
         for given, substitute in self._substitutes:
@@ -268,6 +267,12 @@ def _kept_by(function: FunctionType) -> Iterator[object]:
         yield from function.__closure__ or ()
     if vars(function).keys() - {"__wrapped__", "__isabstractmethod__", "pytestmark"}:
         yield vars(function)
+
+
+def _is_secret(name: str) -> bool:
+    if name.startswith("$"):
+        return is_named_as_secret(name[1:].partition(" ")[0])
+    return is_named_as_secret(name, in_code=True)
 
 
 def _is_cache(name: object) -> bool:

@@ -78,7 +78,16 @@ def _of_multiprocessing(context: Any) -> dict[str, object]:
 
 
 def _of_numpy(numpy: Any) -> dict[str, object]:
-    return {"numpy's handling of errors": tuple(numpy.geterr().values())}
+    printing = numpy.get_printoptions()
+    return {
+        "numpy's handling of errors": tuple(numpy.geterr().values()),
+        "numpy's print options": tuple(map(printing.get, _PRINT_OPTIONS)),
+    }
+
+
+def _of_decimal(decimal: Any) -> dict[str, object]:
+    context = decimal.getcontext()
+    return {"decimal's context": (context.prec, context.rounding)}
 
 
 def _of_torch(torch: Any) -> dict[str, object]:
@@ -109,7 +118,12 @@ _BACKEND_FLAGS = (
     *("_get_deterministic_algorithms", "_get_cudnn_enabled", "_get_cudnn_deterministic"),
     *("_get_flash_sdp_enabled", "_get_mem_efficient_sdp_enabled", "_get_math_sdp_enabled"),
 )
+_PRINT_OPTIONS = ("precision", "threshold", "linewidth", "suppress")
 _READERS: dict[str, Callable[[Any], Mapping[str, object]]] = {
+    "_csv": lambda csv: {"csv's limit on a field": csv.field_size_limit()},
+    "_decimal": _of_decimal,
+    "_locale": lambda locale: {"the locale": locale.setlocale(locale.LC_ALL)},
+    "_socket": lambda socket: {"the sockets' time-out": socket.getdefaulttimeout()},
     "logging": _of_logging,
     "multiprocessing.context": _of_multiprocessing,
     "numpy": _of_numpy,

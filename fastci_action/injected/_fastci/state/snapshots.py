@@ -21,12 +21,15 @@ from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorT
 from typing import Any, NamedTuple
 from zlib import crc32
 
-DEPTH = 5
+DEPTH = 32
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 address = object.__hash__  # `id` would call every audit hook
 
-_MOST_ITEMS = 512  # of a larger container, only the length is watched
-_SAMPLE = 1 << 12  # of the numbers in a large array, and of the bytes at each end of a tensor
+# Below this, an object shows under one name only: comparing every path to it could take for ever.
+_SHARED_DEPTH = 5
+_MANY_ITEMS = 64  # then it pays to look for a container of scalars alone
+_WHOLE_ARRAY_BYTES = 1 << 22
+_SAMPLE = 1 << 12  # of the numbers in a larger array, and of the bytes at each end of a tensor
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _SIZED = frozenset({*_CONTAINERS, Counter, OrderedDict, defaultdict})
 _NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
@@ -109,6 +112,8 @@ def ends_of(tensor: Any, most: int) -> bytes:
 def _array_stamp(array: Any) -> object:
     if array.dtype.hasobject:
         return array.shape
+    if array.nbytes <= _WHOLE_ARRAY_BYTES:
+        return array.shape, crc32(array.tobytes())
     return array.shape, crc32(array.flat[:: array.size // _SAMPLE | 1].tobytes())
 
 
@@ -192,12 +197,12 @@ def parts_of(value: Any) -> Node:
     if kind is CellType:
         return Node(enumerate(gc.get_referents(value)))
     base: Any = next((each for each in _CONTAINERS if issubclass(kind, each)), None)
-    if base and base.__len__(value) > _MOST_ITEMS:
-        return Node(length=base.__len__(value))
     if base in (list, tuple, deque):
         return Items(enumerate(list(base.__iter__(value))))
     parts = Node() if base else Attributes()
-    if base is dict:
+    if kind is dict and SCALARS.issuperset(map(type, copy := value.copy())):
+        parts.update(copy)
+    elif base is dict:
         parts.update((label_of(key), item) for key, item in list(dict.items(value)))
     elif base:
         parts.update(dict.fromkeys(map(label_of, list(base.__iter__(value))), True))
@@ -229,6 +234,13 @@ def _cached_by(wrapper: Any) -> Node:
         following = {address(key): result for key, result in reversed(list(pairwise(held)))}
         table = {label_of(key): following.get(address(key)) for key in table}
     return parts_of(table)
+
+
+def _flat(container: Any) -> tuple[object, ...]:
+    """All that it holds, if that is scalars alone."""
+    is_table = isinstance(container, dict)  # an OrderedDict's own methods would hash its keys
+    held = (*dict.keys(container), *dict.values(container)) if is_table else (*container,)
+    return held if SCALARS.issuperset(map(type, held)) else ()
 
 
 class _IsTelling(dict[type, bool]):
@@ -270,11 +282,14 @@ class Observer:
                     marks.append(each)
                 elif kind in self._stamps:
                     marks.append(self._stamps[kind](each))
-                elif kind in _SIZED and not 0 < len(each) <= _MOST_ITEMS:
-                    marks.append(len(each))
+                elif kind in _SIZED and not each:
+                    marks.append(0)
                 elif (place := address(each)) not in seen:
                     seen.add(place)
-                    holders.append(each)
+                    if kind in _SIZED and len(each) > _MANY_ITEMS and (flat := _flat(each)):
+                        marks.append(flat)
+                    else:
+                        holders.append(each)
         return hash(tuple(marks))
 
     def snapshot(self, parts: Node, seen: dict[int, Node], depth: int = DEPTH) -> Node:
@@ -288,7 +303,8 @@ class Observer:
             elif kind in self._stamps:
                 parts[key] = self._stamps[kind](value)
             elif address(value) in seen:
-                parts[key] = seen[address(value)]
+                is_shared = depth > DEPTH - _SHARED_DEPTH
+                parts[key] = seen[address(value)] if is_shared else label_of(value)
             else:
                 seen[address(value)] = Node()  # what a cycle finds
                 inner = self.snapshot(parts_of(value), seen, depth - 1)
