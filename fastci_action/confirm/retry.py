@@ -71,7 +71,9 @@ def _confirm_quickest(
     doubted = sorted((t for t in failures if not known[t]), key=lambda t: first[t].test.seconds)
     if not doubted or not pool.project.settings.confirm:
         return results, findings
-    options = options.for_retry()
+    # A fork has the hash seed of the first attempt, and so may repeat a failure that is flaky.
+    may_fork = "flaky" not in pool.project.settings.allow_failures
+    options = replace(options.for_retry(), may_fork=may_fork)
     mode = first[doubted[0]].simulated
     lengths = {test: first[test].test.seconds for test in doubted if first[test].simulated == mode}
     chosen = [doubted[0], *_within(list(lengths)[1:], lengths, recordings)]
@@ -99,7 +101,7 @@ def _confirm_quickest(
     # The order that failed one test may have spared another.
     last = max(place for place, case in enumerate(peers) if case.id in first or case.id in earlier)
     with pool.progress.stage("Running the suite that far, in pytest's order", last + 1):
-        whole = run_tests(pool, peers[: last + 1], as_pytest)
+        whole = run_tests(pool, peers[: last + 1], replace(as_pytest, may_fork=False))
     of_order = repeated.intersection(whole.passes)
     hidden = [t for t in whole.failures if t not in first or first[t].outcome == "passed"]
     findings |= dict.fromkeys(repeated, Finding("change"))
@@ -113,7 +115,8 @@ def _known(result: Result, recordings: Mapping[str, Recording]) -> Blame | None:
     recording = recordings.get(result.test.id)
     if recording and recording.outcome == "failed":
         return "base"
-    return "change" if result.has_cluster_fault or result.timed_out else None
+    timed_out_alone = result.timed_out and not result.variables
+    return "change" if result.has_cluster_fault or timed_out_alone else None
 
 
 def _runs_so(case: Case, simulated: bool, project: Project, options: RunOptions) -> bool:
@@ -126,7 +129,7 @@ def _runs_so(case: Case, simulated: bool, project: Project, options: RunOptions)
 def _unreported(options: RunOptions) -> RunOptions:
     """For a retry whose output nobody reads. Tracebacks take longer than small tests."""
     tracing = options.tracing if options.tracing.depth == "evidence" else Tracing("nothing")
-    return replace(options, tracing=tracing, pytest_options=["--tb=no"])
+    return replace(options, tracing=tracing, shows_tracebacks=False)
 
 
 def _replay(

@@ -11,10 +11,10 @@ from fastci_action.change import ChangeAnalysis
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Case, Evidence, Recording
 from fastci_action.execute import needs_gpu
+from fastci_action.execute.batch import Batch, Request
 from fastci_action.execute.options import RunOptions
 from fastci_action.execute.pool import WorkerPool
 from fastci_action.execute.results import Results
-from fastci_action.execute.worker import Batch, Request
 from fastci_action.project.context import Project
 from fastci_action.project.machine import cores
 

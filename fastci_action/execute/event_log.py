@@ -76,7 +76,7 @@ class EventLog:
             case events.Started():
                 self._started[session].append(record)
                 self.started_at.setdefault(record.id, record.at)
-                self.process_of[record.id] = session if record.ranks == 1 else self._logs.name
+                self.process_of[record.id] = session if record.ranks == 1 else str(self._began)
             case events.Finished():
                 self._parts[record.id].append(record)
                 if len(self._parts[record.id]) == self._started[session][-1].ranks:

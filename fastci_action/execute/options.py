@@ -36,7 +36,9 @@ class RunOptions:
     simulated: bool | None = None  # whether every test is, if not each as it needs
     starts_afresh: bool = False  # on simulated GPUs, also a test that was recorded without
     variables: Mapping[str, str] = field(default_factory=dict)
-    pytest_options: Sequence[str] = ()
+    shows_tracebacks: bool = True
+    may_fork: bool = True  # or else it is a new interpreter
+    is_trial: bool = False  # then a failure decides no verdict
     tunes_gc: bool = True  # if the settings allow it
     shuffles: bool = False  # if the project has a plugin for that
     is_shown: bool = True

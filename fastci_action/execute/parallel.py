@@ -43,11 +43,10 @@ def run_in_parallel(
         seconds = evidence.calibrations[test].seconds
         recordings[test] = structs.replace(recordings[test], seconds=seconds)
     on_gpus = any(each.real_gpus for each in recordings.values())
-    slots = (
-        machine.real_gpus(project.environment)
-        if on_gpus and project.settings.jobs != 1
-        else list(map(str, range(project.settings.jobs or machine.cores())))
-    )
+    if on_gpus and project.settings.jobs < 2:  # tests may count on having all of them
+        return Results()
+    cores = list(map(str, range(project.settings.jobs or machine.cores())))
+    slots = machine.real_gpus(project.environment) if on_gpus else cores
     width = _gpus if on_gpus else _cores
     jobs = packing.pack(cases, recordings, len(slots), width, evidence.snapshot.startup_seconds)
     if not jobs:

@@ -1,5 +1,7 @@
 """Owns the logs, the hubs and every pytest process of one command."""
 
+import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,11 +11,17 @@ from threading import Lock
 
 import cluster_model
 from fastci_action.execute import cleanup
-from fastci_action.execute.options import RunOptions
+from fastci_action.execute.batch import Batch, Request
+from fastci_action.execute.fork_check import ForkCheck
+from fastci_action.execute.options import RunOptions, Tracing
+from fastci_action.execute.processes import Launch
 from fastci_action.execute.progress import Progress
 from fastci_action.execute.results import Results
-from fastci_action.execute.worker import Batch, Launch, Request, Worker
+from fastci_action.execute.worker import Worker
+from fastci_action.project import machine
 from fastci_action.project.context import Project
+
+_LONGEST_TEMPORARY_FOLDER = 60  # a socket's path holds 103 bytes
 
 
 class WorkerPool(ExitStack):
@@ -24,81 +32,102 @@ class WorkerPool(ExitStack):
         self.project, self.progress = project, progress
         self._lock, self._numbers = Lock(), count()  # parallel jobs ask from threads
         self._folder: Path | None = None
-        self._hubs: dict[cluster_model.Cluster, ExitStack] = {}
         self._idle_hubs: list[cluster_model.Cluster] = []
-        self._idle_workers: list[Worker] = []  # each collects every file, and waits
+        self._waiting: list[Worker] = []  # each collects every file, and waits for its first batch
+        self._checkpoints: dict[bool, Worker] = {}  # by whether it is simulated
+        self._check = ForkCheck()
+        # A real driver cannot be used in a fork of a process that has asked it anything.
+        is_forkable = sys.platform == "linux" and not machine.has_gpus()
+        self._can_fork = is_forkable and project.settings.fork_ranks
 
     def start_collecting(self, options: RunOptions, simulated: bool) -> None:
         """So that it is under way when `run` asks for it."""
-        launch = self._launch(options, simulated)
-        self._idle_workers.append(self._start(launch, Request(waits=True)))
+        self._waiting.append(self._start(Request(waits=True), options, simulated))
 
     def run(self, request: Request, options: RunOptions, simulated: bool) -> Batch:
-        """In a pytest that is waiting for this, or else in a new one."""
-        launch = self._launch(options, simulated, request.needs_every_file)
-        if worker := self._take_idle(launch):
+        """In a pytest that is waiting for this, in a fork of an earlier one, or in a new one."""
+        settings, launch = self.project.settings, self._launch(options, simulated)
+        knobs = (settings.knobs, settings.pinned_knobs) if options.is_recording else None
+        request = replace(request, find_knobs=knobs, shows_tracebacks=options.shows_tracebacks)
+        options = replace(options, time_limit=options.time_limit or settings.test_timeout)
+        if worker := self._take_waiting(launch):
             worker.ask(request)
-        else:
-            worker = self._start(launch, request)
-        if limit := self.project.settings.test_timeout:
-            options = replace(options, time_limit=options.time_limit or limit)
-        return self._finish(worker, options)
+            return self._finish(worker, options)
+        if options.may_fork and not request.waits and (worker := self._checkpoint_for(launch)):
+            worker.fork(request)
+            batch = worker.wait(options, self.progress)
+            if options.is_trial or self._check.accepts(batch, request, options.recordings):
+                return batch
+        return self._finish(self._start(request, options, simulated), options)
 
     def release(self) -> Results:
-        """Ends the workers that wait, with what they did as they collected and ended."""
-        idle, self._idle_workers = self._idle_workers, []
-        for worker in idle:  # so that they end at the same time
+        """Ends the first batch of those that wait, and returns what they ran besides tests."""
+        waiting, self._waiting = self._waiting, []
+        for worker in waiting:  # so that they end at the same time
             worker.ask(Request(tests=()))
         results = Results()
-        for worker in idle:
+        for worker in waiting:
             batch = self._finish(worker, RunOptions())
             if batch.was_interrupted:
                 raise KeyboardInterrupt
             results = results.then(batch.results)
         return results
 
-    def _launch(self, options: RunOptions, simulated: bool, is_strict: bool = False) -> Launch:
-        settings = self.project.settings
-        return Launch(
-            simulated=simulated,
-            tracing=options.tracing,
-            pytest_options=(
-                *["--continue-on-collection-errors"] * (not is_strict),
-                *options.pytest_options,
-            ),
-            variables=options.variables,
-            tunes_gc=options.tunes_gc and settings.hasten,
-            shuffles=options.shuffles,
-            commands=settings.commands,
-            find_knobs=(settings.knobs, settings.pinned_knobs) if options.is_recording else None,
-        )
+    def _launch(self, options: RunOptions, simulated: bool) -> Launch:
+        tunes_gc = options.tunes_gc and self.project.settings.hasten
+        return Launch(simulated, options.tracing, options.variables, tunes_gc, options.shuffles)
 
-    def _take_idle(self, launch: Launch) -> Worker | None:
+    def _take_waiting(self, launch: Launch) -> Worker | None:
         with self._lock:
-            worker = next((each for each in self._idle_workers if each.launch == launch), None)
+            worker = next((each for each in self._waiting if each.launch == launch), None)
             if worker:
-                self._idle_workers.remove(worker)
+                self._waiting.remove(worker)
             return worker
 
-    def _start(self, launch: Launch, request: Request) -> Worker:
+    def _checkpoint_for(self, launch: Launch) -> Worker | None:
+        """One that traces lines will do where no tracing is needed."""
+        worker = self._checkpoints.get(launch.simulated)
+        if not worker or launch.variables:
+            return None
+        if launch.tracing == Tracing("nothing") and worker.launch.tracing.depth == "lines":
+            launch = replace(launch, tracing=worker.launch.tracing)
+        is_fit = worker.launch == replace(launch, shuffles=worker.launch.shuffles)
+        return worker if is_fit and worker.can_fork else None
+
+    def _start(self, request: Request, options: RunOptions, simulated: bool) -> Worker:
+        keeps_checkpoint = self._can_fork and options.may_fork and not options.variables
         with self._lock:
             logs = self._logs() / str(next(self._numbers))
-            hub = self._take_hub() if launch.simulated else None
-            return self.enter_context(Worker(self.project, launch, request, logs, hub))
+            hub = self._take_hub() if simulated else None
+            launch = self._launch(options, simulated)
+            worker = Worker(self.project, launch, request, logs, hub, keeps_checkpoint)
+            return self.enter_context(worker)
 
     def _finish(self, worker: Worker, options: RunOptions) -> Batch:
+        """Its first batch."""
         batch = worker.wait(options, self.progress)
+        self._check.learn_from(batch)
         if batch.is_waiting:
-            self._idle_workers.append(worker)
-        elif worker.hub and batch.has_ended_in_order:
-            self._idle_hubs.append(worker.hub)
-        elif worker.hub:  # a fault may still be armed in it
-            self._hubs.pop(worker.hub).close()
+            self._waiting.append(worker)
+        elif worker.can_fork:
+            if earlier := self._checkpoints.get(worker.launch.simulated):
+                self._close(earlier)
+            self._checkpoints[worker.launch.simulated] = worker
+        else:
+            self._close(worker)
         return batch
+
+    def _close(self, worker: Worker) -> None:
+        worker.close()
+        if worker.hub:
+            self._idle_hubs.append(worker.hub)
 
     def _logs(self) -> Path:
         if not self._folder:
-            folder = tempfile.TemporaryDirectory(prefix="fastci-", ignore_cleanup_errors=True)
+            is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
+            folder = tempfile.TemporaryDirectory(
+                prefix="fastci-", dir=None if is_short else "/tmp", ignore_cleanup_errors=True
+            )
             self._folder = Path(self.enter_context(folder))
             self.enter_context(cleanup.watchdog(None, [self._folder]))
         return self._folder
@@ -107,8 +136,6 @@ class WorkerPool(ExitStack):
         """One serves any number of workers, but not two at once."""
         if self._idle_hubs:
             return self._idle_hubs.pop()
-        owner = self.enter_context(ExitStack())
-        hub = owner.enter_context(self.project.cluster())
-        owner.enter_context(cleanup.watchdog(None, [hub.folder]))
-        self._hubs[hub] = owner
+        hub = self.enter_context(self.project.cluster())
+        self.enter_context(cleanup.watchdog(None, [hub.folder]))
         return hub

@@ -6,12 +6,12 @@ from dataclasses import replace
 from fastci_action.evidence.model import Case, Workload
 from fastci_action.execute import cpu_fallback
 from fastci_action.execute.activity import Activity
+from fastci_action.execute.batch import Batch, Request
 from fastci_action.execute.collect import Collection, collect_once, collection_of, does_not_collect
 from fastci_action.execute.events import Finished
 from fastci_action.execute.options import RunOptions
 from fastci_action.execute.pool import WorkerPool
 from fastci_action.execute.results import Interrupted, Result, Results
-from fastci_action.execute.worker import Batch, Request
 from fastci_action.project.context import Project
 
 

@@ -1,81 +1,39 @@
-"""One pytest process, from its start to the end of all that it started."""
+"""One start of pytest: its first batch of tests, and those that are forked from its checkpoint."""
 
 import json
-import math
 import os
 import re
 import shutil
 import signal
-import subprocess
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 
 import cluster_model
-from fastci_action.evidence.model import Case, Workload
-from fastci_action.execute import cleanup
+from fastci_action.evidence.footprints import Footprints
+from fastci_action.evidence.joining import joined
+from fastci_action.execute import cleanup, events
 from fastci_action.execute.activity import Activity
+from fastci_action.execute.batch import Batch, Request
+from fastci_action.execute.channel import Channel
 from fastci_action.execute.dumps import Dumps
 from fastci_action.execute.event_log import EventLog
-from fastci_action.execute.events import Finished, Started
-from fastci_action.execute.options import RunOptions, Tracing
+from fastci_action.execute.events import Finished
+from fastci_action.execute.options import RunOptions
+from fastci_action.execute.processes import Forked, Launch, Started
 from fastci_action.execute.progress import Progress
 from fastci_action.execute.results import Result, Results, Startup
 from fastci_action.project.context import Project
-from fastci_action.project.environment import injected
 from fastci_action.support.redaction import redacted
 
-_POLL_SECONDS = 0.03
+_POLL_SECONDS = 0.02
 _STACK_SECONDS = 0.3
 _OUTPUT_KEPT = 4000
 _OF_PYTEST = re.compile(r"/(_?pytest|pluggy|_fastci)/|<frozen ")
-
-
-@dataclass(frozen=True)
-class Launch:
-    """What is fixed once pytest has started."""
-
-    simulated: bool
-    tracing: Tracing
-    pytest_options: Sequence[str]
-    variables: Mapping[str, str]
-    tunes_gc: bool
-    shuffles: bool
-    commands: Mapping[str, str]
-    find_knobs: tuple[Sequence[str], Sequence[str]] | None  # the declared, and the pinned
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the plugin is to do. None means all."""
-
-    tests: Sequence[str] | None = None  # in the order to run them
-    files: Sequence[str] | None = None  # to collect
-    left_out: Sequence[str] = ()
-    needs_every_file: bool = False  # or else it runs no test, as plain pytest
-    waits: bool = False  # after collection, for another request
-    workloads: Mapping[str, Workload] = field(default_factory=dict)
-    deadline: float = math.inf  # once it has passed, pytest stops after the test in hand
-    fail_fast: bool = False
-
-
-@dataclass(frozen=True)
-class Batch:
-    """What came of a request."""
-
-    cases: Mapping[str, Case]  # as collected
-    broken: Mapping[str, str]  # pytest's words, by file
-    skipped_files: Collection[str]
-    has_every_file: bool
-    has_torch: bool  # then pytest may collect other tests where it sees no GPU
-    results: Results
-    problem: str = ""  # what went wrong that no test or file accounts for
-    was_cut_short: bool = False  # by a test, so the others need a new pytest
-    was_interrupted: bool = False
-    has_ended_in_order: bool = False
-    is_waiting: bool = False
+_fork_numbers = count(1)
 
 
 class Worker(ExitStack):
@@ -88,28 +46,50 @@ class Worker(ExitStack):
         request: Request,
         logs: Path,
         hub: cluster_model.Cluster | None,
+        keeps_checkpoint: bool,
     ) -> None:
         super().__init__()
         self.launch, self.hub, self._logs = launch, hub, logs
-        self._has_every_file, self._began = request.files is None, time.monotonic()
+        self._has_every_file = request.files is None
+        self._imports = Footprints()  # which a fork does not repeat
         logs.mkdir()
+        self.callback(shutil.rmtree, logs, ignore_errors=True)
+        self._channel = self.enter_context(Channel(logs / "channel"))
         has_real_gpus = project.interpreter.has_torch and not hub
         self._dumps = Dumps(logs / "dumps", project.root, is_on=has_real_gpus)
-        self._log = EventLog(logs)
-        self.ask(request)
-        self._process = self._start(project)
-        self.callback(shutil.rmtree, logs, ignore_errors=True)
-        self._running = self.enter_context(ExitStack())
-        folders = [logs.parent, hub.folder] if hub else [logs.parent]
-        self._running.enter_context(cleanup.watchdog(-self._process.pid, folders))
-        self._running.callback(cleanup.stop_strays, logs)
-        self._running.callback(cleanup.stop_group, self._process)
+        for_plugin = {
+            "files": request.files,
+            "commands": project.settings.commands,
+            "shuffles": launch.shuffles,
+            "keeps_checkpoint": keeps_checkpoint,
+        }
+        (logs / "launch.json").write_text(json.dumps(for_plugin))
+        self._begin(request)
+        started = Started(project, launch, logs, hub, self._dumps.environment)
+        self._processes: Started | Forked = self.enter_context(started)
+
+    @property
+    def can_fork(self) -> bool:
+        self._channel.serve(0)  # a checkpoint may have been killed
+        return bool(self._channel.ranks_to_fork)
 
     def ask(self, request: Request) -> None:
+        """Of one that has collected its tests and waits."""
         self._request = request
-        draft = self._logs / "request.new"
-        draft.write_text(json.dumps(asdict(self.launch) | asdict(request)))
-        draft.replace(self._logs / "request.json")
+        self._channel.answer_with(None if request.waits else asdict(request))
+
+    def fork(self, request: Request) -> None:
+        for file in (*self._logs.glob("*.jsonl"), *self._logs.glob("*.stack")):
+            file.unlink()
+        os.truncate(self._logs / "output", 0)
+        self._begin(request)
+        forked = Forked(self._channel, self._logs, request.files, next(_fork_numbers))
+        self._processes = self.enter_context(forked)
+
+    def _begin(self, request: Request) -> None:
+        self._log, self._began = EventLog(self._logs), time.monotonic()
+        self._dumps.diagnoses.clear()
+        self.ask(request)
 
     def wait(self, options: RunOptions, progress: Progress) -> Batch:
         """Until pytest ends, or has collected its tests and waits."""
@@ -139,16 +119,15 @@ class Worker(ExitStack):
                 if options.cancelled.is_set():
                     raise KeyboardInterrupt
             for started in log.unfinished:
-                self._dumps.after(started.id, failed=True, is_stuck=self._process.poll() is None)
+                self._dumps.after(started.id, failed=True, is_stuck=self._processes.status is None)
         except KeyboardInterrupt:  # what has finished is still of use
             was_interrupted = True
-        status = self._process.poll()
-        with self:
-            self._running.close()
-            read()
-            log.read_children()
-            activities = self._activities()
-            output = (self._logs / "output").read_text(errors="replace")[-4 * _OUTPUT_KEPT :]
+        status = self._processes.status
+        self._processes.close()
+        read()
+        log.read_children()
+        activities = self._activities()
+        output = (self._logs / "output").read_text(errors="replace")[-4 * _OUTPUT_KEPT :]
 
         ending, is_clean = _ending(status, overdue), _is_clean(log, status)
         if log.unfinished or not is_clean:
@@ -184,13 +163,18 @@ class Worker(ExitStack):
             problem=problem,
             was_cut_short=bool(cut_short or log.was_stopped) and not is_over,
             was_interrupted=was_interrupted,
-            has_ended_in_order=is_clean and not (log.unfinished or log.was_stopped),
         )
 
     def _batch(self, results: Mapping[str, Result]) -> Batch:
-        log = self._log
+        log, footprints = self._log, self._log.take_footprints()
+        is_fork = isinstance(self._processes, Forked)
+        if is_fork:
+            footprints = joined(self._imports, footprints)
+        else:
+            others = {actor for actor in footprints.of if actor.kind not in ("import", "session")}
+            self._imports = joined(self._imports, footprints, without=others)
         startup = Startup(
-            log.startup_seconds if results else 0,
+            log.startup_seconds if results and not is_fork else 0,
             log.uses_xdist and bool(results),
             log.pytest_cov,
             frozenset(log.stateful_files),
@@ -199,45 +183,17 @@ class Worker(ExitStack):
             dict(log.cases),
             dict(log.broken),
             frozenset(log.skipped_files),
-            self._has_every_file,
+            self._has_every_file or (is_fork and self._request.files is None),
             log.has_torch,
-            Results(results, tuple(results.values()), (), log.take_footprints(), startup),
+            Results(results, tuple(results.values()), (), footprints, startup),
         )
 
     def _activities(self) -> dict[str, Activity]:
-        events = self.hub.events() if self.hub else ()
-        activities = self._log.activities(each for each in events if each.at >= self._began)
+        seen = self.hub.events() if self.hub else ()
+        activities = self._log.activities(each for each in seen if each.at >= self._began)
         for test, diagnoses in self._dumps.diagnoses.items():
             activities[test] = replace(Activity.of(()), diagnoses=diagnoses)
         return activities
-
-    def _start(self, project: Project) -> subprocess.Popen[bytes]:
-        launch = self.launch
-        (self._logs / "changed.json").write_text(json.dumps(launch.tracing.changed))
-        environment = {
-            **self._dumps.environment,
-            **injected(project.environment, cluster_model.DEVICES_PATH),
-            "FASTCI_LOGS": str(self._logs),
-            "FASTCI_TRACING": launch.tracing.depth,
-            **({"FASTCI_TUNE_GC": "1"} if launch.tunes_gc else {}),
-            "FASTCI_ROOT": str(project.root),
-            "FASTCI_COPIES": json.dumps(project.interpreter.copies),
-            **(self.hub.environment if self.hub else {}),
-            **({"FASTCI_LAUNCHER": "parent"} if project.suite.launcher else {}),
-            **launch.variables,
-        }
-        plugins = ["_fastci.plugin.hooks", *[cluster_model.PYTEST_PLUGIN] * bool(self.hub)]
-        pytest = [*project.python_command, "-m", "pytest", "--color=no"]
-        pytest += [word for plugin in plugins for word in ("-p", plugin)]
-        with (self._logs / "output").open("wb") as output:
-            return subprocess.Popen(
-                [*pytest, *launch.pytest_options, *project.suite.pytest_args],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
 
     def _stacks(self) -> str:
         """Where pytest's own processes are, with the innermost frame last as in a traceback."""
@@ -257,9 +213,10 @@ class Worker(ExitStack):
             time.sleep(_STACK_SECONDS)
 
     def _has_exited(self) -> bool:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_POLL_SECONDS)
-        return self._process.returncode is not None
+        deadline = time.monotonic() + _POLL_SECONDS
+        while self._processes.status is None and (left := deadline - time.monotonic()) > 0:
+            self._channel.serve(left)
+        return self._processes.status is not None
 
 
 def _is_clean(log: EventLog, status: int | None) -> bool:
@@ -271,7 +228,9 @@ def _is_clean(log: EventLog, status: int | None) -> bool:
     return log.has_ended and (status == 0 or (explained and status in (1, 2, 4)))
 
 
-def _cut_short(test: Started, failure: Finished | None, output: str, ending: str) -> Finished:
+def _cut_short(
+    test: events.Started, failure: Finished | None, output: str, ending: str
+) -> Finished:
     message, output = (failure.message, failure.output) if failure else (ending, output)
     seconds = time.monotonic() - test.at
     return Finished(test.id, "failed", seconds, message=message, output=f"{output}\n{ending}")

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Collection
 from contextlib import ExitStack
-from glob import glob
 from pathlib import Path
 
 import cluster_model
@@ -15,11 +14,10 @@ from fastci_action.evidence.store import Store, UnusableStore
 from fastci_action.project import interpreter
 from fastci_action.project.analyser import Analyser, outline_version
 from fastci_action.project.environment import project_environment
-from fastci_action.project.machine import cores
+from fastci_action.project.machine import cores, has_gpus
 from fastci_action.project.repository import Repository
 from fastci_action.project.settings import LONGEST_TEST_SECONDS, Settings
 
-_GPU_DEVICES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg")
 NAMES_GPUS = re.compile(rb"cuda|gpu|nccl|accelerator", re.IGNORECASE)
 
 
@@ -112,7 +110,7 @@ class Project(ExitStack):
         if self.settings.cluster != "auto":
             return self.settings.cluster == "sim"
         is_refused = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-        return self.interpreter.has_torch and not is_refused and not any(map(glob, _GPU_DEVICES))
+        return self.interpreter.has_torch and not is_refused and not has_gpus()
 
     def _open(self, simulated_gpus: int) -> None:
         self.suite = Suite(

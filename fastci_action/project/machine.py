@@ -4,10 +4,17 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping
+from glob import glob
+
+_GPU_DEVICES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg")
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_gpus() -> bool:
+    return any(map(glob, _GPU_DEVICES))
 
 
 def real_gpus(environment: Mapping[str, str]) -> list[str]:

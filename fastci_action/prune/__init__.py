@@ -111,8 +111,11 @@ def _is_candidate(test: str, reasons: Sequence[Reason], evidence: Evidence) -> b
         if not cause or not cause.edit or cause.path == recording.case.path:
             return False
         old = (each for place in cause.edit.old for each in place.statement.walk())
-        if any(given.intersection(each.integers) for each in (*old, *cause.edit.new_statements)):
+        statements = [*old, *cause.edit.new_statements]
+        if any(given.intersection(each.integers) for each in statements):
             return False  # it may be a key of a table, or a case of its own
+        if any(each.has_sides or any(map(_is_seed, each.names)) for each in statements):
+            return False  # lines do not show which side ran, nor inputs which seed matters
     return True
 
 

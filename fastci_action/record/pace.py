@@ -29,7 +29,8 @@ def measure_pace(
         options.for_retry(),
         recordings=recordings,
         tracing=Tracing("nothing"),
-        pytest_options=["--tb=no"],
+        shows_tracebacks=False,
+        may_fork=False,
         is_shown=False,
         deadline=options.deadline,
     )

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
@@ -16,7 +16,8 @@ from fastci_action.project.environment import USERS_TREE, git_environment
 from fastci_action.project.repository import Repository
 
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage", ".fastci"}
-_MOST_COPIED = 64 << 20  # bytes, of one ignored file or folder
+_MOST_COPIED = 10 << 30  # bytes, of one ignored file or folder
+_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _BLOCK = 4096
 _NO_HOOKS = f"core.hooksPath={os.devnull}"
 
@@ -92,6 +93,7 @@ class Checkout(ExitStack):
                 self._add_tree(users / path, ours / path, stack)
         ignored = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
         for path in repository.ls_files(*ignored).split("\0")[:-1]:
+            _check_size(users / path, min(_MOST_COPIED, shutil.disk_usage(ours).free // 2))
             self._lend(users / path, ours / path)
 
     def _remove_trees(self, repository: git.Git) -> None:
@@ -101,24 +103,22 @@ class Checkout(ExitStack):
                 repository.worktree("remove", "--force", path, with_exceptions=False)
 
     def _lend(self, source: Path, target: Path) -> None:
-        """A copy, so that tests write to none of the user's files, unless that is too large."""
+        """A copy, so that tests write to none of the user's files."""
         if source.name in _CACHES or source.is_relative_to(self._store) or os.path.lexists(target):
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_symlink():  # which may be relative
             target.symlink_to(source.resolve())
-        elif source.is_file() and source.stat().st_size <= _MOST_COPIED:
+        elif source.is_file():
             shutil.copy2(source, target)
-        elif not source.is_dir():
-            target.symlink_to(source)
-        else:
+        elif source.is_dir():
             target.mkdir()  # no link, which a pattern such as `data/` would not ignore
-            is_small = _is_small(source)
+            is_environment = _is_environment(source)
             for each in source.iterdir():
-                if is_small:
-                    self._lend(each, target / each.name)
-                else:
+                if is_environment:
                     (target / each.name).symlink_to(each)
+                else:
+                    self._lend(each, target / each.name)
 
 
 def _git_in(root: Path) -> git.Git:
@@ -127,6 +127,21 @@ def _git_in(root: Path) -> git.Git:
     return repository
 
 
-def _is_small(folder: Path) -> bool:
-    sizes = (_BLOCK + each.lstat().st_size for each in folder.rglob("*"))
-    return all(total <= _MOST_COPIED for total in accumulate(sizes))
+def _is_environment(path: Path) -> bool:
+    """Tests use it where it is, whatever the work tree."""
+    return any((path / name).exists() for name in _ENVIRONMENTS)
+
+
+def _sizes(path: Path) -> Iterator[int]:
+    yield _BLOCK + path.lstat().st_size
+    if path.is_dir() and not path.is_symlink() and not _is_environment(path):
+        for each in path.iterdir():
+            yield from _sizes(each)
+
+
+def _check_size(path: Path, most: int) -> None:
+    if any(total > most for total in accumulate(_sizes(path))):
+        raise UserError(
+            f"{path} is over {most >> 20:,} MiB, too large to copy for the replay. If no test "
+            "writes there, move it elsewhere and leave a symbolic link."
+        )

@@ -125,7 +125,11 @@ class Bench:
             recordings = evidence.tests if evidence else {}
             fail_fast = stops and not _failures_in(recordings)
             options = RunOptions(
-                recordings, tracing=Tracing("nothing"), tunes_gc=False, fail_fast=fail_fast
+                recordings,
+                tracing=Tracing("nothing"),
+                tunes_gc=False,
+                may_fork=False,
+                fail_fast=fail_fast,
             )
             start = time.monotonic()
             results = run_suite(pool, options).results

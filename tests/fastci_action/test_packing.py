@@ -72,7 +72,7 @@ def test_each_test_gets_the_gpus_that_it_used(checkout, monkeypatch):
         files |= {"lib.py": "def one():\n    return 1\n", "conftest.py": conftest}
         checkout.record(files, "--cluster=off", "--no-reduce")
         checkout.edit("lib.py", "1", "2 - 1")
-        ended = checkout.run("--cluster=off")
+        ended = checkout.run("--cluster=off", "--jobs=4")
     assert ended.status == 0, ended.output
     first_runs = ((checkout.root.parent / name).read_text().split()[1] for name in shapes)
     small, wide, fussy = (each.split(",") for each in first_runs)  # after the recording's

@@ -123,3 +123,30 @@ def test_a_bad_launcher(checkout, arithmetic, launcher, said):
     checkout.commit(arithmetic)
     ended = checkout.fastci("record", "--launcher", launcher)
     assert (ended.status, said in ended.output) == (2, True)
+
+
+def test_a_launcher_under_the_default_settings_starts_once_for_a_confirmed_failure(checkout):
+    tests = """\
+        import os, pytest, torch, torch.distributed as dist
+        from lib import other, total
+        open("../starts", "a").write(".")
+        rank = int(os.environ["RANK"])
+        pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+        @pytest.fixture(autouse=True)
+        def world():
+            if not dist.is_initialized(): dist.init_process_group("nccl")
+        def test_other(): assert other(rank) and total(rank) == 3
+        def test_total(): assert other(0) and total(rank) == 3
+        """
+    options = ["--launcher", TORCHRUN, "--gpus=2"]
+    checkout.record({"lib.py": LIBRARY, "test_m.py": tests}, "--no-reduce", *options)
+    (starts := checkout.root.parent / "starts").unlink()
+    checkout.edit(
+        "lib.py", "    if rank == 1:\n        return True", "    if rank:\n        return 0"
+    )
+    tests = checkout.run(*options).tests
+    assert {name: (test["outcome"], test["blame"]) for name, test in tests.items()} == {
+        "test_other": ("failed", "change"),
+        "test_total": ("passed", None),
+    }
+    assert (starts.read_text(), tests["test_total"]["communication"]["collectives"]) == ("..", 1)

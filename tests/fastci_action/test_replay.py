@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from fastci_action.errors import UserError
 from fastci_action.project.environment import injected
 from fastci_action.replay import measuring
 from fastci_action.replay.checkout import Checkout
@@ -155,3 +156,14 @@ def test_submodules_and_ignored_files_are_lent_and_nothing_stays(checkout, is_ki
     for folder in (".", "vendor"):
         assert len(checkout.git("-C", folder, "worktree", "list").splitlines()) == 1
     assert not ours.root.exists()
+
+
+def test_an_ignored_folder_that_is_too_large_to_copy_is_refused(checkout, monkeypatch):
+    monkeypatch.setattr("fastci_action.replay.checkout._MOST_COPIED", 1 << 20)
+    checkout.commit({".gitignore": "data/\nenv/", "env/pyvenv.cfg": "", "env/big": "x" * (2 << 20)})
+    with Checkout("name", checkout.root / ".fastci") as ours:
+        assert (ours.root / "env/big").is_symlink()
+    checkout.write({"data/shard": "x" * (2 << 20)})
+    with pytest.raises(UserError, match="data is over 1 MiB"):
+        Checkout("name", checkout.root / ".fastci")
+    assert len(checkout.git("worktree", "list").splitlines()) == 1

@@ -131,6 +131,8 @@ def eager(monkeypatch):
     ("body", "seconds", "is_pruned"),
     [
         ("return x + x", 15, True),
+        ("return x + x if x else 0", 15, False),
+        ("seed = x\n    return seed * 2", 15, False),
         ("if x < 0:\n        raise ValueError\n    return x * 2", 15, False),
         ("if x < 0:\n        raise ValueError\n    return x * 2", 25, True),
     ],

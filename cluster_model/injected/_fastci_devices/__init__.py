@@ -42,6 +42,17 @@ def recount_devices() -> None:
     runtime.count_devices()
 
 
+def resume(launch: int) -> None:
+    """In a fork that goes on as the process that it was copied from, in a new `launch`."""
+    from _fastci_devices import settings
+
+    settings.parent = -launch  # its ranks have no parent in common
+    if _installed:
+        from _fastci_devices.cuda import runtime
+
+        runtime.forget_fork()
+
+
 def pause(error: BaseException | None) -> bool:
     """This rank has finished a test, and waits for the others. False if a fault ended its job."""
     if not _installed:

@@ -102,6 +102,11 @@ def _refuse_graphs(*_: object, **__: object) -> None:
     raise NotImplementedError("This needs a real GPU: CUDA graphs are not simulated")
 
 
+def forget_fork() -> None:
+    global _is_bad_fork
+    _is_bad_fork = False
+
+
 def _after_fork() -> None:
     global _is_bad_fork
     _is_bad_fork = _has_asked_driver

@@ -13,7 +13,7 @@ from _fastci.runtime import child_env
 from _fastci.runtime.real_os import real
 
 
-class Meter:
+class PeakCounter:
     def __init__(self, path: str) -> None:
         descriptor = real.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         real.write(descriptor, bytes(16))

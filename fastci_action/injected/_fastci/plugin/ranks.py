@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from _fastci.runtime.real_os import content, is_locked, real
+from _fastci.plugin import channel
+from _fastci.runtime.real_os import real
 
-_POLL_SECONDS = 0.005
-_PATIENCE_SECONDS = 30  # with a rank that may be waiting for this process to exit
+_SILENT_SECONDS = 30  # for a rank that may be waiting for this process to exit
 _SILENT = "A rank that ran pytest's command line again died or hung before it gave a result"
 _SIZES = (
     "LOCAL_WORLD_SIZE",
@@ -24,69 +21,47 @@ _SIZES = (
 )
 
 
+def launched_together() -> int:
+    """How many ranks the launcher has started, and 0 if there is none."""
+    size = int(next(filter(None, map(os.environ.get, _SIZES)), 1))
+    return size if "FASTCI_LAUNCHER" in os.environ else 0
+
+
+def barrier(ranks: int, error: BaseException | None, is_over: bool) -> bool:
+    """Keeps a launcher's ranks in the same test, or one's failure would be the next test's too.
+
+    All are told the same: to go on, unless they differ and must start anew.
+    """
+    state = "stopped" if not _pause(error) or is_over else "failed" if error else "passed"
+    return bool(channel.ask("AtBarrier", ranks=ranks, state=state))
+
+
+def current_test(log: str) -> str:
+    """Of the pytest that started this one again as a rank, as Lightning does."""
+    with open(log, "rb") as file:
+        starts = [line for line in file if line.startswith(b'{"type": "Started"')]
+    return str(json.loads(starts[-1])["id"]) if starts else ""
+
+
+def report_to_leader(leader: int, verdict: dict[str, object], error: BaseException | None) -> None:
+    _pause(error)
+    channel.send(leader, verdict)
+
+
+def verdicts_of_subprocesses(listener: int, error: BaseException | None) -> list[dict[str, Any]]:
+    """Of the ranks that the test has started in that way."""
+    ranks, verdicts = channel.accept_waiting(listener), []
+    if ranks:
+        _pause(error)
+    deadline = real.monotonic() + _SILENT_SECONDS
+    for rank in ranks:
+        verdict = channel.receive(rank, max(deadline - real.monotonic(), 0.01))
+        verdicts.append(verdict or {"outcome": "failed", "message": _SILENT})
+        real.close(rank)
+    return verdicts
+
+
 def _pause(error: BaseException | None) -> bool:
     """Lets the simulated cluster judge the ranks that wait for this one."""
     devices = sys.modules.get("_fastci_devices")
     return not devices or bool(devices.pause(error))
-
-
-def _append(path: str, data: bytes) -> None:
-    descriptor = real.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    real.write(descriptor, data)
-    real.close(descriptor)
-
-
-class Lockstep:
-    """Keeps a launcher's ranks in the same test, or one's failure would be the next test's too."""
-
-    def __init__(self, logs: str) -> None:
-        self.size = int(next(filter(None, map(os.environ.get, _SIZES)), 1))
-        self._path, self._rounds = f"{logs}/lockstep", 0
-
-    def can_go_on(self, error: BaseException | None, is_late: bool) -> bool:
-        """Waits for all ranks, which all get the same answer. Once they differ, they start anew."""
-        is_sound = _pause(error) and not is_late
-        _append(self._path, b"x" if not is_sound else b"f" if error else b".")
-        start, self._rounds = self._rounds * self.size, self._rounds + 1
-        while real.stat(self._path).st_size < start + self.size:
-            real.sleep(_POLL_SECONDS)
-        return set((content(self._path) or b"")[start : start + self.size]) in ({*b"."}, {*b"f"})
-
-
-class Reruns:
-    """Ranks that a test starts by running pytest's command line again, as Lightning does."""
-
-    def __init__(self, logs: str, session: str) -> None:
-        self._log, self._folder = f"{logs}/{session}.jsonl", f"{logs}/{session}.reruns"
-
-    def join(self) -> str:
-        """In such a rank. Returns the test that started it."""
-        with suppress(FileExistsError):
-            real.mkdir(self._folder)
-        # Locked for as long as this process lives, and before the leader can see it.
-        hidden = f"{self._folder}.{real.getpid()}"
-        real.flock(real.open(hidden, os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_SH)
-        real.rename(hidden, f"{self._folder}/{real.getpid()}")
-        with open(self._log, "rb") as log:
-            starts = [line for line in log if line.startswith(b'{"type": "Started"')]
-        return str(json.loads(starts[-1])["id"]) if starts else ""
-
-    def report(self, verdict: dict[str, object], error: BaseException | None) -> None:
-        _pause(error)
-        _append(f"{self._folder}/{real.getpid()}", real.encode(verdict).encode() + b"\n")
-
-    def verdicts(self, error: BaseException | None) -> list[dict[str, Any]] | None:
-        """In the pytest that ran the test. None if it started no such rank."""
-        try:
-            ranks = real.listdir(self._folder)
-        except FileNotFoundError:
-            return None
-        _pause(error)
-        return list(self._wait_for(ranks, real.monotonic() + _PATIENCE_SECONDS))
-
-    def _wait_for(self, ranks: list[str], deadline: float) -> Iterator[dict[str, Any]]:
-        for pid in ranks:
-            path = f"{self._folder}/{pid}"
-            while not content(path) and is_locked(path) and real.monotonic() < deadline:
-                real.sleep(_POLL_SECONDS)
-            yield json.loads(content(path) or "0") or {"outcome": "failed", "message": _SILENT}

@@ -1,4 +1,4 @@
-"""pytest's end of workload reduction: which knobs a test has, and when they are turned."""
+"""pytest's end of workload reduction: which knobs a test has, and when they are reduced."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import pytest
 
 from _fastci.plugin.descriptions import function_of, parameters_of
 from _fastci.reduce import knobs, values
-from _fastci.reduce.patch import Turning, Workload
+from _fastci.reduce.patch import KnobPatch, Workload
 from _fastci.trace import tracing
 from _fastci.trace.recorder import Recorder
 
 MARKER = "fastci_knobs"
 
 
-class Shrinking:
+class Reducer:
     def __init__(self, recorder: Recorder) -> None:
         self.has_leaked = False  # into a process that is still there, so pytest must start anew
         self._recorder = recorder
-        self._turning: Turning | None = None
+        self._patch: KnobPatch | None = None
 
     def knobs_of(
         self, item: pytest.Item, declared: Sequence[str], pinned: Sequence[str]
@@ -49,8 +49,8 @@ class Shrinking:
             yield
             return
         notice, leads = self._recorder.notice, not self._recorder.is_child
-        self._turning = Turning(function_of(item).__globals__, workload, parameters_of(item))
-        self._turning.turn(reduced=True)
+        self._patch = KnobPatch(function_of(item).__globals__, workload, parameters_of(item))
+        self._patch.apply()
         if leads:
             notice.post(self._path_of(item) or "", workload)
         tracing.watch_values(self._recorder, is_on=True)
@@ -59,18 +59,18 @@ class Shrinking:
                 yield
         finally:
             tracing.watch_values(self._recorder, is_on=False)
-            self._turning.turn(reduced=False)
-            self._turning = None
+            self._patch.undo()
+            self._patch = None
             self.has_leaked = leads and not notice.withdraw()
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        turning, self._turning = self._turning, None
-        if turning:
-            turning.turn(reduced=False)
+        patch, self._patch = self._patch, None
+        if patch:
+            patch.undo()
         try:
             yield
         finally:
-            self._turning = turning
-            if turning:
-                turning.turn(reduced=True)
+            self._patch = patch
+            if patch:
+                patch.apply()

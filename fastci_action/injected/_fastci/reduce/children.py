@@ -1,4 +1,4 @@
-"""Tells the processes of a shrunk test of its knobs, and notes what those are passed as."""
+"""Tells the processes of a reduced test of its knobs, and notes what those are passed as."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Notice:
-    """A file that exists while a shrunk test runs. No variable changes between tests."""
+    """A file that exists while a reduced test runs. No variable changes between tests."""
 
     def __init__(self, logs: str, session: str) -> None:
         self._path = f"{logs}/{session}.workload"
@@ -36,10 +36,10 @@ class Notice:
 
     def apply_in_child(self, namespace: dict[str, Any]) -> None:
         if content(self._path):
-            from _fastci.reduce.patch import Turning
+            from _fastci.reduce.patch import KnobPatch
 
             self.hold()
-            Turning(namespace, self.workload, {}).turn(reduced=True)
+            KnobPatch(namespace, self.workload, {}).apply()
 
     def hold(self) -> None:
         real.flock(real.open(self._path, os.O_RDONLY), fcntl.LOCK_SH)

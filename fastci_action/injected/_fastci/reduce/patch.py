@@ -15,7 +15,7 @@ Workload = Mapping[str, Sequence[int]]  # each knob's full and reduced value
 _Swap = tuple[Callable[[Any], None], Any, Any]  # how to put a value; the full and the reduced one
 
 
-class Turning:
+class KnobPatch:
     def __init__(
         self, namespace: dict[str, Any], workload: Workload, parameters: dict[str, Any]
     ) -> None:
@@ -31,9 +31,13 @@ class Turning:
             if type(function) is FunctionType and function.__globals__ is namespace:
                 self._swaps += self._swaps_for(function, codes)
 
-    def turn(self, reduced: bool) -> None:
-        for put, full, small in self._swaps:
-            put(small if reduced else full)
+    def apply(self) -> None:
+        for put, _, reduced in self._swaps:
+            put(reduced)
+
+    def undo(self) -> None:
+        for put, full, _ in self._swaps:
+            put(full)
 
     def _reduced(self, name: str, value: Any) -> Any:
         full, small = self._workload.get(knobs.normalised(name), (None, None))

@@ -1,0 +1,90 @@
+"""Messages on Unix sockets in the folder of logs, one JSON value a line.
+
+`execute/channel.py` is FastCI's end. `_socket` is out of reach of the plugins that block `socket`.
+"""
+
+from __future__ import annotations
+
+import _socket
+import fcntl
+import json
+import os
+from typing import Any
+
+from _fastci.runtime.real_os import real
+
+_OUT_OF_THE_WAY = 200  # a test that closes descriptors and opens others must not get ours
+_new_socket, _decode = _socket.socket, json.JSONDecoder().decode
+_FASTCI = f"{os.environ['FASTCI_LOGS']}/channel"
+
+
+def ask(kind: str, **details: object) -> Any:
+    """Waits for FastCI's answer."""
+    descriptor = connect()
+    try:
+        send(descriptor, {"type": kind, **details})
+        return receive(descriptor)
+    finally:
+        real.close(descriptor)
+
+
+def connect(path: str = _FASTCI) -> int:
+    connection = _new_socket(_socket.AF_UNIX)
+    try:
+        connection.settimeout(None)  # the project may have set a default
+        connection.connect(path)
+        return _put_away(connection)
+    finally:
+        connection.close()
+
+
+def listen(path: str) -> int:
+    listener = _new_socket(_socket.AF_UNIX)
+    try:
+        listener.bind(path)
+        listener.listen(_socket.SOMAXCONN)
+        return _put_away(listener)
+    finally:
+        listener.close()
+
+
+def accept_waiting(descriptor: int) -> list[int]:
+    accepted: list[int] = []
+    try:
+        listener = _new_socket(fileno=descriptor)
+    except OSError:  # a test has closed it
+        return accepted
+    try:
+        listener.setblocking(False)
+        while True:
+            accepted.append(listener._accept()[0])  # type: ignore[attr-defined]
+    except BlockingIOError:
+        return accepted
+    finally:
+        listener.detach()
+
+
+def send(descriptor: int, message: object) -> None:
+    line = real.encode(message).encode() + b"\n"
+    while line:
+        line = line[real.write(descriptor, line) :]
+
+
+def receive(descriptor: int, timeout: float | None = None) -> Any:
+    """None if the other end has gone, or the time is up."""
+    connection, line = _new_socket(fileno=descriptor), bytearray()
+    try:
+        connection.settimeout(timeout)
+        while not line.endswith(b"\n"):
+            if not (chunk := connection.recv(1 << 16)):
+                return None
+            line += chunk
+    except (TimeoutError, ConnectionError):
+        return None
+    finally:
+        connection.detach()
+    return _decode(line.decode())
+
+
+def _put_away(connection: Any) -> int:
+    return int(real.fcntl(connection.fileno(), fcntl.F_DUPFD_CLOEXEC, _OUT_OF_THE_WAY))

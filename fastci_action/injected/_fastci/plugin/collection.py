@@ -1,0 +1,154 @@
+"""Collects only the files that are needed, and keeps the tests that FastCI then asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from _fastci import forkserver
+from _fastci.plugin import channel, descriptions, other_plugins
+from _fastci.plugin.checkpoint import Checkpoint
+from _fastci.plugin.commands import commands_of
+from _fastci.plugin.context import Context, log, path_of
+from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
+from _fastci.state.leftovers import Watcher
+from _fastci.trace.recorder import SESSION
+from _fastci.trace.recorder import current as recorder
+
+PYTEST_COV = pytest.StashKey["dict[str, object] | None"]()
+
+
+class Collection:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._want(context.launch["files"])
+        self._places: dict[str, int] = {}  # of the files, in pytest's order
+        self._passed_over: list[pytest.Collector] = []
+        self._imported = ""  # the file of tests that collection has just come to
+        self._logged: list[tuple[str, dict[str, str]]] = []
+        self._checkpoint = Checkpoint() if context.launch["keeps_checkpoint"] else None
+
+    def _want(self, files: list[str] | None) -> None:
+        self._files = None if files is None else set(files)
+
+    def _log(self, kind: str, **details: str) -> None:
+        self._logged.append((kind, details))
+        log(kind, **details)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
+        path = path_of(collector)
+        self._places.setdefault(path, len(self._places))
+        if report := passed_over(collector, self._files is None or path in self._files):
+            self._passed_over.append(collector)
+        self._imported = path if isinstance(collector, pytest.Module) and not report else ""
+        return report
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        """A file of this kind may hold a test tomorrow, even if none does today."""
+        if isinstance(collector, pytest.File) and type(collector) is not pytest.Module:
+            recorder.note("probed", f"<searched> {collector.path.suffix}")
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        watcher = self._context.watcher
+        if watcher and self._imported:
+            if any(not str(name).endswith("()") for _, name, *_ in watcher.leftovers()):
+                self._log("Stateful", path=self._imported)
+            self._imported = ""
+        if report.failed:
+            [output] = descriptions.without_secrets(report.longreprtext)
+            self._log("Broken", id=report.nodeid, output=output[-MOST_OUTPUT:])
+        elif report.skipped:
+            self._log("Skipped", id=report.nodeid)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None]:
+        context, config = self._context, session.config
+        checkpoint = None if hasattr(config, "workerinput") else self._checkpoint
+        resumed = checkpoint.take() if checkpoint else None
+        if resumed:
+            self._resume(session, items, resumed["files"])
+        items += commands_of(session, context.launch["commands"])
+        yield
+        if not resumed:
+            forkserver.before_tests()
+        if checkpoint and not resumed:
+            checkpoint.announce()
+        recorder.work_for(SESSION)
+        cases = [case_of(item, path_of(item)) for item in items]
+        log("Collected", cases=cases, pytest_cov=config.stash.get(PYTEST_COV, None))
+        context.request = channel.ask("AsksForTests")  # FastCI may plan meanwhile
+        if not context.request["needs_every_file"]:
+            config.option.continue_on_collection_errors = True
+        if not context.request["shows_tracebacks"]:
+            config.option.tbstyle = "no"
+        self._keep_wanted(config, items)
+
+    def _resume(
+        self, session: pytest.Session, items: list[pytest.Item], files: list[str] | None
+    ) -> None:
+        """In a fork of the checkpoint, which may need files that the first batch did not."""
+        recorder.lead()
+        self._context.lead()
+        other_plugins.drop_captured_output(session.config)
+        for kind, details in self._logged:
+            log(kind, **details)
+        self._want(files)
+        waiting, self._passed_over = self._passed_over, []
+        late = [item for file in waiting for item in _items_in(file, session)]
+        if late:
+            items[:] = sorted((*items, *late), key=lambda item: self._places.get(path_of(item), 0))
+
+    def _keep_wanted(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        context, request = self._context, self._context.request
+        wanted = _in_order_asked_for(items, request["tests"], set(request["left_out"]))
+        if deselected := set(items).difference(wanted):
+            config.hook.pytest_deselected(items=[item for item in items if item in deselected])
+        if deselected or self._files is not None:
+            other_plugins.excuse_absent_prerequisites()
+        files = {item.path for item in wanted}
+        siblings = [item for item in items if item.path in files]
+        items[:] = wanted
+        if items and context.tracing != "nothing":
+            watcher = context.watcher = context.watcher or Watcher(recorder)
+            watcher.leftovers()
+            watcher.watch_imports()
+            watcher.watch_parameters((path_of(each), parameters_of(each)) for each in siblings)
+
+
+def _items_in(file: pytest.Collector, session: pytest.Session) -> Iterator[pytest.Item]:
+    """As `session.genitems` would, had it not kept the empty report of this file."""
+    report = file.ihook.pytest_make_collect_report(collector=file)
+    for node in report.result if report.passed else ():
+        yield from session.genitems(node)
+    file.ihook.pytest_collectreport(report=report)
+
+
+def _in_order_asked_for(
+    items: list[pytest.Item], tests: list[str] | None, left_out: set[str]
+) -> list[pytest.Item]:
+    items = [item for item in items if item.nodeid not in left_out]
+    if tests is None:
+        return items
+    place = {test: number for number, test in enumerate(tests)}
+    # An id may differ from run to run. Then every parameter of the function runs.
+    absent = place.keys() - {item.nodeid for item in items} - left_out
+    functions = {test.partition("[")[0]: place[test] for test in absent}
+    for item in items:
+        if (function := item.nodeid.partition("[")[0]) in functions:
+            place.setdefault(item.nodeid, functions[function])
+    return sorted((item for item in items if item.nodeid in place), key=lambda i: place[i.nodeid])
+
+
+def passed_over(collector: pytest.Collector, is_wanted: bool) -> pytest.CollectReport | None:
+    """Leaves a file without a wanted test unimported, also one named on the command line."""
+    if is_wanted or not isinstance(collector, pytest.File):
+        return None
+    if any(f"{collector.path.name}::" in word for word in collector.config.args):
+        return None
+    other_plugins.mention_uncollected(collector)
+    return pytest.CollectReport(collector.nodeid, "passed", None, [])

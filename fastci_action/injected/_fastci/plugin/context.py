@@ -1,0 +1,48 @@
+"""What the parts of the plugin share in one pytest process."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import signal
+from pathlib import Path
+from typing import Any
+
+from _fastci.plugin import channel
+from _fastci.plugin.gpu_memory import PeakCounter
+from _fastci.plugin.reduction import Reducer
+from _fastci.runtime.real_os import real
+from _fastci.state.leftovers import Watcher
+from _fastci.trace.recorder import current as recorder
+
+# Only a test this slow is worth reducing, and only such a fixture worth setting up once.
+HEAVY_SECONDS = 0.5
+
+
+class Context:
+    def __init__(self) -> None:
+        self.logs, self.tracing = os.environ["FASTCI_LOGS"], os.environ["FASTCI_TRACING"]
+        self.launch: dict[str, Any] = json.loads(Path(self.logs, "launch.json").read_bytes())
+        self.request: dict[str, Any] = {}  # a `Request` of execute/worker.py, after collection
+        self.reducer = Reducer(recorder)
+        self.watcher: Watcher | None = None
+        self.gpu_memory: PeakCounter | None = None
+        self.subprocess_ranks = -1  # the socket at which they report
+
+    def lead(self) -> None:
+        """Opens what belongs to a process that runs tests, rather than to one below it."""
+        stem = f"{self.logs}/{recorder.session}"
+        if "FASTCI_HUB" in os.environ:
+            self.gpu_memory = PeakCounter(f"{stem}.meter")
+        self.subprocess_ranks = channel.listen(f"{stem}.ranks")
+        stack = real.open(f"{stem}.stack", os.O_WRONLY | os.O_CREAT, 0o600)
+        faulthandler.register(signal.SIGPROF, stack)  # FastCI asks, once a test's time is up
+
+
+def log(kind: str, **details: object) -> None:
+    recorder.log.write({"type": kind, **details})
+
+
+def path_of(node: Any) -> str:
+    return recorder.paths.relative(str(node.path)) or ""

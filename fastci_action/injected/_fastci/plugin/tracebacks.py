@@ -1,0 +1,32 @@
+"""Spares pytest its slow form of a traceback once a cause has been shown a few times."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Generator
+
+import pytest
+
+_MOST_OF_A_CAUSE, _MOST_CAUSES = 3, 30
+
+
+class Tracebacks:
+    def __init__(self) -> None:
+        self._seen: Counter[object] = Counter()
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[object]
+    ) -> Generator[None]:
+        option, style = item.config.option, item.config.option.tbstyle
+        is_failure = call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception)
+        if call.excinfo and is_failure and style in ("auto", "long", "short"):
+            last = call.excinfo.tb
+            while last.tb_next:
+                last = last.tb_next
+            cause = call.excinfo.type, last.tb_frame.f_code, last.tb_lineno
+            self._seen[cause] += 1
+            if self._seen[cause] > _MOST_OF_A_CAUSE or len(self._seen) > _MOST_CAUSES:
+                option.tbstyle = "native"
+        yield
+        option.tbstyle = style
