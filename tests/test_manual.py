@@ -27,7 +27,7 @@ TIME_OUTS = [
     "fastci_action/execute: _LEAST_LIMIT_SECONDS _SLOWDOWN",
     "fastci_action/project: LONGEST_TEST_SECONDS",
     "cluster_model: STALL_TIMEOUT",
-    "fastci_action/execute: _PATIENCE_SECONDS",
+    "fastci_action/execute: _STRANDED_SECONDS",
     "cluster_model/injected: _LINGER_SECONDS",
     "cluster_model/_faults: _HUNG_STEPS _HUNG_SECONDS",
     "cluster_model/_world: _TIMEOUT_SECONDS",

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from fastci_action.action.suite import input_text, suite_name
-from fastci_action.cli import MAX_SHARDS, SHARD_SECONDS, duration
+from fastci_action.commands.options import MAX_SHARDS, SHARD_SECONDS, duration
 from fastci_action.errors import UserError
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.shards.model import Shard, parse_shard

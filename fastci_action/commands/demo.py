@@ -4,12 +4,13 @@ import os
 import shutil
 import sys
 import tempfile
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
 import git
 
+from fastci_action.commands import options
 from fastci_action.commands.record import record_and_show
 from fastci_action.commands.run import run_and_show
 from fastci_action.errors import UserError
@@ -25,6 +26,11 @@ _GIT = {
     **{f"GIT_{who}_NAME": "FastCI demo" for who in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{who}_EMAIL": "demo@example.invalid" for who in ("AUTHOR", "COMMITTER")},
 }
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_json(parser)
+    options.add_markdown(parser)
 
 
 def main(arguments: Namespace) -> int:

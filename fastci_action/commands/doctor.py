@@ -5,7 +5,7 @@ import platform
 import shutil
 import subprocess
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from fastci_action.change import analyse_change
+from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.plan.notes import STALE_DAYS
 from fastci_action.project.context import Project
@@ -32,6 +33,10 @@ class _Finding(NamedTuple):
     state: Literal["ok", "note", "problem"]
     subject: str
     text: str
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_suite(parser)
 
 
 def main(arguments: Namespace) -> int:

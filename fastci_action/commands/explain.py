@@ -1,13 +1,14 @@
 """`fastci explain`: the path through the evidence from a change to a test."""
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fastci_action.change import analyse_change
 from fastci_action.change.revision import revision_between
+from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.evidence.model import Actor, Evidence
 from fastci_action.execute.progress import Progress
@@ -23,6 +24,13 @@ from fastci_action.support.text import printable
 
 _MOST_REASONS = 3
 _MOST_TESTS = 50
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_suite(parser)
+    add = parser.add_argument
+    add("subject", metavar="SUBJECT", help="a test or part of its id; PATH:LINE; or a data file")
+    add("--base", default="HEAD", metavar="REF", help="as for plan (default: HEAD)")
 
 
 def main(arguments: Namespace) -> int:

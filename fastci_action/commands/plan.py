@@ -1,8 +1,9 @@
 """`fastci plan`"""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.execute.progress import Progress
 from fastci_action.pipeline import plan_change
@@ -14,6 +15,14 @@ from fastci_action.report.files import write_report
 from fastci_action.report.model import Coverage
 from fastci_action.report.reproduce import for_readers
 from fastci_action.report.terminal import Terminal
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_base(parser)
+    options.add_no_prune(parser)
+    options.add_suite(parser)
+    options.add_json(parser)
+    options.add_budget(parser)
 
 
 def main(arguments: Namespace) -> int:

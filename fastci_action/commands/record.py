@@ -1,10 +1,11 @@
 """`fastci record`"""
 
 import math
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
+from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.execute.progress import Progress
 from fastci_action.execute.tracebacks import first_line
@@ -20,7 +21,23 @@ from fastci_action.support import clock
 from fastci_action.support.redaction import redacted
 from fastci_action.support.text import printable
 
-_MOST_SHRUNK = 50
+_MOST_REDUCED = 50
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_no_reduce(parser)
+    options.add_suite(parser)
+    options.add_shard(parser)
+    add = parser.add_argument
+    add("--part", type=Path, metavar="DIR", help="where a shard leaves its work for `fastci merge`")
+    add("--full", action="store_true", help="start again, and run every test")
+    add(
+        "--budget",
+        type=options.duration,
+        default=math.inf,
+        metavar="DURATION",
+        help="start no test after this long (90s, 10m, 2h); the next recording goes on from there",
+    )
 
 
 def main(arguments: Namespace) -> int:
@@ -57,7 +74,7 @@ def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
     for test in sorted(recorded.escaped):
         text = f"{test} escaped: its pull request deferred it. From now on it runs in full."
         terminal.line(printable(text), "red")
-    _name_the_shrunk(terminal, recorded)
+    _name_the_reduced(terminal, recorded)
     for note in project.notes:
         terminal.line(note, "yellow")
 
@@ -95,14 +112,16 @@ def _failures(project: Project, recorded: Recorded) -> list[Entry]:
     return redacted([with_failure_details(entry, project) for entry in entries])
 
 
-def _name_the_shrunk(terminal: Terminal, recorded: Recorded) -> None:
+def _name_the_reduced(terminal: Terminal, recorded: Recorded) -> None:
     """Those that gain most come first."""
     full = {test: recorded.tests[test].seconds for test in recorded.calibrations}
-    shrunk = sorted(recorded.calibrations.items(), key=lambda each: each[1].seconds - full[each[0]])
-    if shrunk:
-        terminal.line("Shrunk for pull requests:", "bold")
-    for test, small in shrunk[:_MOST_SHRUNK]:
+    reduced = sorted(
+        recorded.calibrations.items(), key=lambda each: each[1].seconds - full[each[0]]
+    )
+    if reduced:
+        terminal.line("Reduced for pull requests:", "bold")
+    for test, small in reduced[:_MOST_REDUCED]:
         times = f"{wording.duration(small.seconds)} instead of {wording.duration(full[test])}"
         terminal.line(f"  {printable(test)}: {wording.workload(small)}; {times}")
-    if left := len(shrunk[_MOST_SHRUNK:]):
+    if left := len(reduced[_MOST_REDUCED:]):
         terminal.line(f"  and {left:,} more")

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import track
 
+from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.evidence.store import make_folder
 from fastci_action.project.interpreter import find_python
@@ -27,6 +28,23 @@ from fastci_action.support.redaction import redacted
 from fastci_action.support.text import printable
 
 _FOR_RUN = ("launcher", "cluster", "gpus", "jobs")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_no_prune(parser)
+    options.add_no_reduce(parser)
+    options.add_suite(parser)
+    options.add_json(parser)
+    options.add_jobs(parser)
+    parser.add_argument("range", metavar="A..B", help="the commits after A, up to B")
+    parser.add_argument(
+        "--path", action="append", default=[], help="only commits that touch it; may be repeated"
+    )
+    parser.add_argument(
+        "--seed-faults", type=int, metavar="SEED", help="also try each commit with a fault in it"
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the times as SVG")
+    parser.add_argument("--restart", action="store_true", help="forget the commits already done")
 
 
 def main(arguments: Namespace) -> int:
@@ -98,5 +116,5 @@ def _flags(arguments: Namespace, settings: Settings) -> list[str]:
     given = {name: vars(arguments)[name] for name in _FOR_RUN}
     given |= {"python": settings.python, "topology": settings.topology}
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
-    flags += [f"--no-{stage}" for stage in ("prune", "reduce") if vars(arguments)[f"no_{stage}"]]
+    flags += [f"--no-{stage}" for stage in ("prune", "reduce") if not getattr(settings, stage)]
     return [*flags, "--", *settings.pytest_args]

@@ -1,11 +1,12 @@
 """`fastci run`"""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from fastci_action.commands import options
 from fastci_action.evidence.store import UnusableStore
 from fastci_action.execute.progress import Progress
 from fastci_action.pipeline import run_change
@@ -18,6 +19,33 @@ from fastci_action.report.reproduce import for_readers
 from fastci_action.report.terminal import Terminal
 from fastci_action.shards.model import Shard, Share, shard_in
 from fastci_action.support import clock
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_base(parser)
+    options.add_no_prune(parser)
+    options.add_no_reduce(parser)
+    options.add_suite(parser)
+    options.add_json(parser)
+    options.add_markdown(parser)
+    options.add_budget(parser)
+    options.add_jobs(parser)
+    options.add_shard(parser)
+    add = parser.add_argument
+    add(
+        "--needs-gpu",
+        type=Path,
+        metavar="FILE",
+        help="list the tests that need a real GPU, for `pytest @FILE`",
+    )
+    add("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+    add("--html", type=Path, metavar="FILE", help="write the report as a web page")
+    add("--fail-fast", action="store_true", default=None, help="stop at the first failure")
+    add(
+        "--shadow",
+        action="store_true",
+        help="run every test, and report what FastCI would have saved and missed",
+    )
 
 
 def main(arguments: Namespace) -> int:

@@ -1,8 +1,9 @@
 """`fastci split`"""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.execute.progress import Progress
 from fastci_action.pipeline import plan_change
@@ -13,6 +14,31 @@ from fastci_action.report import wording
 from fastci_action.report.files import write_json
 from fastci_action.shards.model import Split
 from fastci_action.shards.splitting import Work, shards_needed, split
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_no_prune(parser)
+    options.add_no_reduce(parser)
+    options.add_suite(parser)
+    add = parser.add_argument
+    add("--json", type=Path, required=True, metavar="FILE", help="write the split, for --split")
+    add("--base", metavar="REF", help="split `run --base REF` (default: split `record`)")
+    add("--full", action="store_true", help="split `record --full`")
+    add("--shadow", action="store_true", help="split `run --shadow`")
+    add(
+        "--max-shards",
+        type=options.count,
+        default=options.MAX_SHARDS,
+        metavar="N",
+        help="use no more shards than this (default: %(default)s)",
+    )
+    add(
+        "--shard-time",
+        type=options.duration,
+        default=options.SHARD_SECONDS,
+        metavar="DURATION",
+        help="use as few shards as take about this long each (default: %(default)ss)",
+    )
 
 
 def main(arguments: Namespace) -> int:

@@ -151,7 +151,7 @@ class History(Struct, frozen=True, omit_defaults=True):
 
     failures: int = 0
     flakes: int = 0  # it failed, and passed on a retry
-    escapes: int = 0  # a count: it failed at full size, after being pruned or shrunk
+    escapes: int = 0  # a count: it failed at full size, after being pruned or reduced
     after: tuple[str, ...] | None = None  # it depends on order: the tests that must come first
 
     def then(self, run: "History") -> "History":

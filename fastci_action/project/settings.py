@@ -76,20 +76,9 @@ def load_settings(folder: Path, arguments: Namespace | None = None) -> Settings:
     given = vars(arguments or Namespace())
     if (gpus := given.get("gpus")) is not None and gpus < 1:
         raise UserError(f"cannot simulate {gpus} GPUs; for none, pass --cluster off")
-    overrides = {
-        "python": given.get("python"),
-        "pytest_args": tuple(given["passed_on"]) if given.get("passed_on") else None,
-        "launcher": given.get("launcher"),
-        "cluster": given.get("cluster"),
-        "gpus": given.get("gpus"),
-        "store": str(given["store"]) if given.get("store") else None,
-        "jobs": given.get("jobs"),
-        "fail_fast": given.get("fail_fast") or None,
-        "budget": given.get("budget"),
-        "topology": given.get("topology"),
-        "prune": False if given.get("no_prune") else None,
-        "reduce": False if given.get("no_reduce") else None,
-    }
+    overrides = {name: given.get(name) for name in Settings.__struct_fields__}
+    overrides["pytest_args"] = tuple(given.get("passed_on") or ()) or None
+    overrides["store"] = given.get("store") and str(given["store"])
     return msgspec.structs.replace(
-        settings, **{k: v for k, v in overrides.items() if v is not None}
+        settings, **{name: value for name, value in overrides.items() if value is not None}
     )

@@ -1,6 +1,6 @@
 """Leaves out slow tests that reach the change just as a cheaper one does.
 
-Equivalent tests still have different data, so this is a bet. It is made only among tests that run
+Equivalent tests still have different data, so this is a risk. It is taken only among tests that run
 the same lines, their checks included, whose inputs are of one kind, and only where it buys time.
 """
 
@@ -15,7 +15,7 @@ from fastci_action.select import Reason
 _CHEAP_SECONDS = 0.25
 _LEAST_SAVING_SECONDS = 1.0
 _LEAST_SAVING_SHARE = 0.05
-_RECALL_ODDS = 2  # a judgement: of changes with branches, two in three leave one untaken
+_SECOND_RUN_ODDS = 2  # a judgement: of changes with branches, two in three leave one untaken
 
 
 def prune(
@@ -39,7 +39,7 @@ def prune(
         stand_ins |= {test: cheapest for test in tests if test not in kept}
     enough = max(_LEAST_SAVING_SECONDS, _LEAST_SAVING_SHARE * sum(map(seconds, selected)))
     if any(_has_branches(reason) for test in stand_ins for reason in selected[test]):
-        enough = max(enough, _RECALL_ODDS * evidence.snapshot.startup_seconds)
+        enough = max(enough, _SECOND_RUN_ODDS * evidence.snapshot.startup_seconds)
     return stand_ins if sum(map(seconds, stand_ins)) >= enough else {}
 
 

@@ -17,14 +17,14 @@ _COUNTER = re.compile("(^|_)(steps?|epochs?|iter|iterations?|warmup|milestones?)
 _LAYERS = re.compile("(layers?|depth)$")
 _LIMIT = re.compile("^(.*_)?max_|vocab|num_tokens")  # data of an unnamed size must fit below it
 _SMALLEST = 2  # at 1, broadcasting hides a wrong shape and a loop has no second turn
-_WORTH_SHRINKING_SECONDS = 0.5
+_WORTH_REDUCING_SECONDS = 0.5
 _LEAST_SPEED_UP = 1.25
 _ABOUT_SIZE = {"shape", "size", "numel", "nelement", "nbytes", "len", "max", "min"}
 
 
 def is_worth_reducing(recording: Recording) -> bool:
     is_complete = recording.outcome == "passed" and not recording.blind_spot
-    return is_complete and recording.seconds >= _WORTH_SHRINKING_SECONDS
+    return is_complete and recording.seconds >= _WORTH_REDUCING_SECONDS
 
 
 def trials(knobs: Mapping[str, int]) -> list[Workload]:

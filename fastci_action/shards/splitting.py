@@ -1,4 +1,4 @@
-"""Deals tests to shards of equal predicted time. The same work always gives the same split."""
+"""Assigns tests to shards of equal predicted time. The same work always gives the same split."""
 
 import heapq
 import math
@@ -22,7 +22,7 @@ class Work:
     recordings: Mapping[str, Recording]
     order_bound: Container[str] = ()
     stand_ins: Mapping[str, str] = field(default_factory=dict)
-    reduced_seconds: Mapping[str, float] = field(default_factory=dict)  # if pruned or shrunk
+    reduced_seconds: Mapping[str, float] = field(default_factory=dict)  # if pruned or reduced
 
     def seconds(self, test: str) -> float:
         recording = self.recordings.get(test)

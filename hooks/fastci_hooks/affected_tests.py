@@ -5,7 +5,8 @@ import gc
 from pathlib import Path
 
 from fastci_action.__main__ import forget_project_paths
-from fastci_action.cli import duration, exit_status
+from fastci_action.cli import exit_status
+from fastci_action.commands.options import duration
 
 _COMMIT_BUDGET = 20
 

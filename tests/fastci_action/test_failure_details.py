@@ -121,7 +121,7 @@ def test_a_recording_names_what_it_reduced(capsys):
     small = {name: Calibration({"width": (64, 8)}, took, {}) for name, took in (("a", 6), ("b", 1))}
     show(SimpleNamespace(notes=[]), Recorded(tests, {}, small, 0, set(), []))
     assert capsys.readouterr().out.splitlines()[:3] == [
-        "Shrunk for pull requests:",
+        "Reduced for pull requests:",
         "  b: width=8 (of 64); 1.0 s instead of 8.0 s",
         "  a: width=8 (of 64); 6.0 s instead of 8.0 s",
     ]

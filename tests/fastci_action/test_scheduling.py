@@ -124,7 +124,7 @@ def eager(monkeypatch):
     """Prunes tests that are too quick to be worth it."""
     monkeypatch.setattr(prune, "_CHEAP_SECONDS", 0)
     monkeypatch.setattr(prune, "_LEAST_SAVING_SECONDS", 0)
-    monkeypatch.setattr(prune, "_RECALL_ODDS", 0)
+    monkeypatch.setattr(prune, "_SECOND_RUN_ODDS", 0)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from c4.dumps import Unreadable, diagnose_folder
 from cluster_model._faults.spec import Injection
 from cluster_model.topology import load
-from fastci_action.cli import duration
+from fastci_action.commands.options import duration
 from fastci_action.errors import UserError
 from fastci_action.evidence.store import Store
 from fastci_action.project.settings import load_settings

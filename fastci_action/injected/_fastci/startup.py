@@ -37,7 +37,7 @@ def _start_recording() -> None:
     if os.environ["FASTCI_TRACING"] != "nothing":
         tracing.start(current)
         writes.start(current)
-        if current.notice.workload:
+        if current.workload.sizes:
             tracing.watch_values(current, is_on=True)
         if not current.is_for_coverage:
             accesses.start(current)

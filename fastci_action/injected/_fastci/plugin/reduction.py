@@ -48,11 +48,11 @@ class Reducer:
         if not workload:
             yield
             return
-        notice, leads = self._recorder.notice, not self._recorder.is_child
+        shared, leads = self._recorder.workload, not self._recorder.is_child
         self._patch = KnobPatch(function_of(item).__globals__, workload, parameters_of(item))
         self._patch.apply()
         if leads:
-            notice.post(self._path_of(item) or "", workload)
+            shared.share(self._path_of(item) or "", workload)
         tracing.watch_values(self._recorder, is_on=True)
         try:
             with values.seeded():
@@ -61,7 +61,7 @@ class Reducer:
             tracing.watch_values(self._recorder, is_on=False)
             self._patch.undo()
             self._patch = None
-            self.has_leaked = leads and not notice.withdraw()
+            self.has_leaked = leads and not shared.withdraw()
 
     @contextmanager
     def suspended(self) -> Iterator[None]:

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Notice:
+class SharedWorkload:
     """A file that exists while a reduced test runs. No variable changes between tests."""
 
     def __init__(self, logs: str, session: str) -> None:
         self._path = f"{logs}/{session}.workload"
-        self.module, self.workload = json.loads(content(self._path) or '["", {}]')
+        self.module, self.sizes = json.loads(content(self._path) or '["", {}]')
 
-    def post(self, module: str, workload: Mapping[str, Any]) -> None:
-        self.module, self.workload = module, workload
+    def share(self, module: str, workload: Mapping[str, Any]) -> None:
+        self.module, self.sizes = module, workload
         descriptor = real.open(self._path + ".new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         real.write(descriptor, real.encode([module, workload]).encode())
         real.close(descriptor)
@@ -30,7 +30,7 @@ class Notice:
 
     def withdraw(self) -> bool:
         """False if a worker with the reduced sizes lives on, and might serve the next test."""
-        self.module, self.workload = "", {}
+        self.module, self.sizes = "", {}
         real.rename(self._path, self._path + ".old")
         return not is_locked(self._path + ".old")
 
@@ -39,7 +39,7 @@ class Notice:
             from _fastci.reduce.patch import KnobPatch
 
             self.hold()
-            KnobPatch(namespace, self.workload, {}).apply()
+            KnobPatch(namespace, self.sizes, {}).apply()
 
     def hold(self) -> None:
         real.flock(real.open(self._path, os.O_RDONLY), fcntl.LOCK_SH)
@@ -51,6 +51,4 @@ class Notice:
         attributes = object.__getattribute__(owner, "__dict__") if has_attributes else {}
         for name, value in (*arguments.items(), *attributes.items()):
             if type(value) is int:
-                yield from (
-                    f"{k} {name}" for k, sizes in self.workload.items() if value == sizes[1]
-                )
+                yield from (f"{k} {name}" for k, sizes in self.sizes.items() if value == sizes[1])

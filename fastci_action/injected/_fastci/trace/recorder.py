@@ -10,7 +10,7 @@ import os
 import sys
 from _thread import get_ident
 
-from _fastci.reduce.children import Notice
+from _fastci.reduce.children import SharedWorkload
 from _fastci.runtime import child_env
 from _fastci.runtime.paths import ProjectPaths
 from _fastci.runtime.real_os import content
@@ -95,22 +95,22 @@ class Recorder:
             self.log.write({"type": "Served", "actor": SESSION, "children": earlier})
         self.session = self.log.name
         self._children = Children(f"{self._logs}/{self.session}")
-        self.notice = Notice(self._logs, self.session)
+        self.workload = SharedWorkload(self._logs, self.session)
         child_env.export("FASTCI_SESSION", self.session)
 
     def _be_child(self) -> None:
         self.log, self.is_child = Log(f"{self._logs}/{self.session}"), True
         self.actor = SESSION  # the leader knows for whom this process works
-        self.notice = Notice(self._logs, self.session)
+        self.workload = SharedWorkload(self._logs, self.session)
 
     def _after_fork(self) -> None:
-        is_turned = not self.is_child and self.notice.workload
+        is_reduced = not self.is_child and self.workload.sizes
         self._forked_from = [*self._forked_from, self.log.name] if self.is_child else []
         self.log.close()
         self._facts.clear()
         self._be_child()
-        if is_turned:
-            self.notice.hold()
+        if is_reduced:
+            self.workload.hold()
         self._reset()
 
     def work_for(self, actor: Actor) -> Actor:
@@ -162,8 +162,8 @@ class Recorder:
                 self.imports.remove(module)
                 ran = {module.path: list(module.lines)}
                 self.log.write({"type": "Work", "actor": ("import", module.path, 0), "ran": ran})
-                if self.is_child and module.path == self.notice.module:
-                    self.notice.apply_in_child(frame.f_globals)
+                if self.is_child and module.path == self.workload.module:
+                    self.workload.apply_in_child(frame.f_globals)
                 return
 
     # What the work is
@@ -198,11 +198,11 @@ class Recorder:
             unit.callers.add(caller)
             origin = (caller.path, caller.first) if caller else ("", 0)
             self._used.add(unit)
-            look = self._note_aliases if self.notice.workload else None
+            look = self._note_aliases if self.workload.sizes else None
             self._add(("called", unit.path, unit.first, *origin, context_of(frame, origin, look)))
 
     def _note_aliases(self, arguments: Mapping[str, object]) -> None:
-        for alias in self.notice.aliases(arguments):
+        for alias in self.workload.aliases(arguments):
             self.note("alias", alias)
 
     def run(self, unit: Unit, line: int) -> None:

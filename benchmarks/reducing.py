@@ -1,6 +1,6 @@
 """Times each test that `fastci record` calibrated, at full size and then as a pull request runs it.
 
-python benchmarks/shrinking.py [PYTEST_ARGS]      # where they were recorded with --cluster off
+python benchmarks/reducing.py [PYTEST_ARGS]      # where they were recorded with --cluster off
 """
 
 import sys
