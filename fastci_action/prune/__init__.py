@@ -114,8 +114,8 @@ def _is_candidate(test: str, reasons: Sequence[Reason], evidence: Evidence) -> b
         statements = [*old, *cause.edit.new_statements]
         if any(given.intersection(each.integers) for each in statements):
             return False  # it may be a key of a table, or a case of its own
-        if any(each.has_sides or any(map(_is_seed, each.names)) for each in statements):
-            return False  # lines do not show which side ran, nor inputs which seed matters
+        if any(each.has_sides for each in statements):
+            return False  # lines do not show which side ran
     return True
 
 

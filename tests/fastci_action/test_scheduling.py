@@ -132,7 +132,6 @@ def eager(monkeypatch):
     [
         ("return x + x", 15, True),
         ("return x + x if x else 0", 15, False),
-        ("seed = x\n    return seed * 2", 15, False),
         ("if x < 0:\n        raise ValueError\n    return x * 2", 15, False),
         ("if x < 0:\n        raise ValueError\n    return x * 2", 25, True),
     ],
