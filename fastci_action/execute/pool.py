@@ -53,12 +53,21 @@ class WorkerPool(ExitStack):
         if worker := self._take_waiting(launch):
             worker.ask(request)
             return self._finish(worker, options)
-        if options.may_fork and not request.waits and (worker := self._checkpoint_for(launch)):
-            worker.fork(request)
-            batch = worker.wait(options, self.progress)
-            if options.is_trial or self._check.accepts(batch, request, options.recordings):
-                return batch
-        return self._finish(self._start(request, options, simulated), options)
+        may_fork = options.may_fork and not request.waits
+        forked = self._fork(request, options, launch) if may_fork else None
+        if forked and (
+            options.is_trial or self._check.accepts(forked, request, options.recordings)
+        ):
+            return forked
+        fresh = self._finish(self._start(request, options, simulated), options)
+        vanished = set(forked.results.failures if forked else ()).intersection(fresh.results.passes)
+        if not forked or not vanished or fresh.was_interrupted:
+            return fresh
+        # Forking is to blame only for a failure that the next fork repeats. The others are flaky.
+        again = self._fork(request, replace(options, is_shown=False), launch) or fresh
+        flaky = {test: forked.results.of[test] for test in vanished - {*again.results.failures}}
+        results = fresh.results.then(Results(flaky, tuple(flaky.values())))
+        return replace(fresh, results=results, was_interrupted=again.was_interrupted)
 
     def release(self) -> Results:
         """Ends the first batch of those that wait, and returns what they ran besides tests."""
@@ -84,15 +93,17 @@ class WorkerPool(ExitStack):
                 self._waiting.remove(worker)
             return worker
 
-    def _checkpoint_for(self, launch: Launch) -> Worker | None:
-        """One that traces lines will do where no tracing is needed."""
+    def _fork(self, request: Request, options: RunOptions, launch: Launch) -> Batch | None:
+        """A checkpoint that traces lines will do where no tracing is needed."""
         worker = self._checkpoints.get(launch.simulated)
         if not worker or launch.variables:
             return None
         if launch.tracing == Tracing("nothing") and worker.launch.tracing.depth == "lines":
             launch = replace(launch, tracing=worker.launch.tracing)
-        is_fit = worker.launch == replace(launch, shuffles=worker.launch.shuffles)
-        return worker if is_fit and worker.can_fork else None
+        if worker.launch != replace(launch, shuffles=worker.launch.shuffles) or not worker.can_fork:
+            return None
+        worker.fork(request)
+        return worker.wait(options, self.progress)
 
     def _start(self, request: Request, options: RunOptions, simulated: bool) -> Worker:
         keeps_checkpoint = self._can_fork and options.may_fork and not options.variables
