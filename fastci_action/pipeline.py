@@ -28,7 +28,7 @@ from fastci_action.plan.selection import select_tests
 from fastci_action.project.context import Project
 from fastci_action.report.build import build_report
 from fastci_action.report.head_coverage import coverage_of, with_floor
-from fastci_action.report.model import Report
+from fastci_action.report.model import Coverage, Report
 from fastci_action.report.shadow import compared
 from fastci_action.shards.model import Shard, Share
 from fastci_action.source.countable import Countable
@@ -50,7 +50,7 @@ def run_change(
         counted = countables(project, run.plan.evidence, to_recount(project, run.plan.evidence))
         run = _execute_pruned(pool, run, counted)
         run = _execute_followers(pool, run)
-        run, coverage = with_floor(project, run, coverage_of(run, counted))
+        run, coverage = _hold_to_floor(pool, run, counted)
         if not (settings.prune or settings.reduce):  # as in a merge queue
             run = replace(run, escaped=escapes(pool, run.plan.possible, run.results, run.options))
         if not shadow:
@@ -88,7 +88,9 @@ def _plan(
     commits = project.repository.past_of(change.base) if selection.reasons else {}
     risk_of = risks(selection.reasons, analysis.evidence, past_runs, commits)
 
-    stand_ins = reductions.stand_ins if settings.prune else {}
+    # Only the merge knows whether shards reach the project's floor, and it can run no test.
+    is_for_floor = shard and analysis.evidence and analysis.evidence.snapshot.pytest_cov
+    stand_ins = reductions.stand_ins if settings.prune and not is_for_floor else {}
     days = days_behind(analysis.evidence, (change.base, project.repository.head))
     notes = notes_on(analysis, selection, days, is_collected=not collection.results.errors)
     plan = Plan(
@@ -101,7 +103,7 @@ def _plan(
         reasons=selection.reasons,
         possible=reductions,
         stand_ins=stand_ins,
-        workloads=reductions.workloads if settings.reduce else {},
+        workloads=reductions.workloads if settings.reduce and not is_for_floor else {},
         risks=risk_of,
         history=past_runs,
         order_bound=selection.order_bound,
@@ -162,6 +164,19 @@ def _execute_followers(pool: WorkerPool, run: Run) -> Run:
         run = _execute(pool, run, "Running the tests that share state with those", set(more))
         run = run.with_other_shards_failures()
     return run
+
+
+def _hold_to_floor(
+    pool: WorkerPool, run: Run, counted: Mapping[str, Countable]
+) -> tuple[Run, Coverage]:
+    """The project's own. A pruned or reduced test may be all that takes a branch."""
+    held, coverage = with_floor(pool.project, run, coverage_of(run, counted))
+    spared = {*run.plan.stand_ins, *run.plan.workloads}
+    if held.results.errors == run.results.errors or not spared:
+        return held, coverage
+    run = replace(run, plan=run.plan.unpruned(spared).at_full_size(spared)).without_results(spared)
+    run = _execute(pool, run, "Running pruned and reduced tests in full, for coverage", spared)
+    return with_floor(pool.project, run, coverage_of(run, counted))
 
 
 def _execute_the_rest(pool: WorkerPool, run: Run) -> Run:

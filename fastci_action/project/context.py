@@ -24,19 +24,19 @@ NAMES_GPUS = re.compile(rb"cuda|gpu|nccl|accelerator", re.IGNORECASE)
 class Project(ExitStack):
     """The one in the working directory, where its tests also run."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tracked_only: bool = False) -> None:
         super().__init__()
         if sys.platform == "win32":
             raise UserError("tests are traced with file locks that Windows lacks. Use WSL.")
         self.settings = settings
         self.notes: list[str] = []  # for the report
         try:
-            self._find_out(settings)
+            self._find_out(settings, tracked_only)
         except BaseException:  # no `with` has been entered that would
             self.close()
             raise
 
-    def _find_out(self, settings: Settings) -> None:
+    def _find_out(self, settings: Settings, tracked_only: bool) -> None:
         self.repository = Repository(Path.cwd())
         self.callback(self.repository.close)
         self.root = self.repository.root
@@ -48,7 +48,7 @@ class Project(ExitStack):
         self.analyser = self.enter_context(Analyser(python, self.environment))
         if cores() > 1:
             self.analyser.get_ready()
-        self.files = self.repository.files(besides=self._store_folder)
+        self.files = self.repository.files(self._store_folder, tracked_only)
         self.interpreter = interpreter.inspect(python, self.environment, self.root, self.files)
         self._launcher = interpreter.find_launcher(settings.launcher, python)
         self.python_command = self._launcher or [python]  # takes `-m pytest`

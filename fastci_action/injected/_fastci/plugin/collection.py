@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from _fastci.plugin.checkpoint import Checkpoint
 from _fastci.plugin.commands import commands_of
 from _fastci.plugin.context import Context, log, path_of
 from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
+from _fastci.secrets.masking import Names
 from _fastci.state.leftovers import Watcher
 from _fastci.trace.recorder import SESSION
 from _fastci.trace.recorder import current as recorder
@@ -79,7 +81,8 @@ class Collection:
         if checkpoint and not resumed:
             checkpoint.announce()
         recorder.work_for(SESSION)
-        cases = [case_of(item, path_of(item)) for item in items]
+        secrets = Names(os.environ)
+        cases = [case_of(item, path_of(item), secrets) for item in items]
         log("Collected", cases=cases, pytest_cov=config.stash.get(PYTEST_COV, None))
         context.request = channel.ask("AsksForTests")  # FastCI may plan meanwhile
         if not context.request["needs_every_file"]:

@@ -12,7 +12,7 @@ from zlib import crc32
 
 import pytest
 
-from _fastci.secrets.masking import masked
+from _fastci.secrets.masking import Names, masked
 
 MOST_OUTPUT = 8000
 _MOST_MASKED = 4 * MOST_OUTPUT
@@ -58,7 +58,7 @@ def has_condition_in_a_string(item: pytest.Item) -> bool:
     return False
 
 
-def case_of(item: pytest.Item, path: str) -> dict[str, object]:
+def case_of(item: pytest.Item, path: str, secrets: Names) -> dict[str, object]:
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     fixtures = sorted(
         (name, len(chain), chain[-1].scope, chain[-1].baseid, chain[-1].func.__name__)
@@ -76,7 +76,7 @@ def case_of(item: pytest.Item, path: str) -> dict[str, object]:
     return {
         "id": item.nodeid,
         "path": path,
-        "setup": crc32(ascii((fixtures, given)).encode()),
+        "setup": crc32(secrets.put_in(ascii((fixtures, given))).encode()),
         "is_spelled_out": not opaque,
         "is_doctest": isinstance(item, pytest.DoctestItem),
     }

@@ -11,7 +11,7 @@ from collections.abc import Generator
 
 import pytest
 
-from _fastci.plugin import coverage_floor, other_plugins
+from _fastci.plugin import coverage_floor, other_plugins, secret_ids
 from _fastci.plugin.collection import PYTEST_COV, Collection
 from _fastci.plugin.context import Context, log
 from _fastci.plugin.execution import Execution, SubprocessRank
@@ -48,6 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
         recorder.lead()
     config.addinivalue_line("markers", f"{MARKER}(declare, pin): sizes that FastCI may reduce")
     context, register = Context(), config.pluginmanager.register
+    register(secret_ids)
     if not context.launch["shuffles"]:
         other_plugins.keep_order(config)
     if recorder.is_child:
