@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from fastci_action.action import commenting, poster, prepare, testing
 from fastci_action.action.suite import current_thread
 from fastci_action.cli import exit_status
-from fastci_action.commands.run import report_on
-from fastci_action.project.context import Project
-from fastci_action.project.settings import Settings
 from fastci_action.publish import comments
+from fastci_action.publish.origin import Origin
+from fastci_action.publish.thread import Thread
+from fastci_action.publish.trial_merge import at_head
 from fastci_action.report.files import write_json
 from fastci_action.report.model import Entry, Reached, Report
 
@@ -28,6 +28,8 @@ PASSED = Report(verdict="passed", base="", head="a" * 40, tests=())
 @pytest.fixture
 def action(checkout, api, tmp_path, monkeypatch, capfd):
     """Runs the steps for an event. Returns the status, the outputs and the log."""
+    # No test here needs a failure retried, or a smaller workload.
+    checkout.write({"pyproject.toml": "[tool.fastci]\nconfirm = false\nreduce = false\n"})
     handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGHUP)}
     monkeypatch.setattr(poster, "send", lambda _, text: comments.post(current_thread(), text))
 
@@ -86,26 +88,19 @@ def test_a_push_records_and_a_shallow_pull_request_keeps_one_comment(
     assert outputs["recorded"].startswith(f"{outputs['key']}-{base}-")
 
     checkout.git("switch", "--create", "topic")
-    for number, (old, new, verdict) in enumerate(
-        [("* 2", "* 3", "failed"), ("* 3", "+ x", "passed")]
-    ):
-        checkout.git("switch", "topic")
-        checkout.edit("lib/ops.py", old, new)
-        head = checkout.commit()
-        checkout.git("switch", "--force-create", "merge", "main")
-        checkout.git("merge", "--no-ff", "--no-edit", "topic")
-        clone = tmp_path / f"clone{number}"
-        checkout.git("clone", "--depth=1", checkout.root.as_uri(), clone)
-
-        status, outputs, log = action(
-            "pull_request", pull_request(api, base, head), "refs/pull/7/merge", clone
-        )
-        assert (status, outputs["verdict"]) == (verdict == "failed", verdict), log
-        assert "recorded" not in outputs
-        (comment,) = api.comments
-        assert f"FastCI {verdict}: 1 {verdict}, 1 unaffected" in comment["body"]
-        assert "patch 100%" in comment["body"]
-    assert "FastCI passed" in (tmp_path / "summary.md").read_text()
+    checkout.edit("lib/ops.py", "* 2", "* 3")
+    head = checkout.commit()
+    checkout.git("switch", "--create", "merge", "main")
+    checkout.git("merge", "--no-ff", "--no-edit", "topic")
+    checkout.git("clone", "--depth=1", checkout.root.as_uri(), clone := tmp_path / "clone")
+    api.add_comment(Thread(Origin(7), "").body("FastCI passed"))
+    event = "pull_request", pull_request(api, base, head), "refs/pull/7/merge"
+    status, outputs, log = action(*event, clone)
+    assert (status, outputs["verdict"], "recorded" in outputs) == (1, "failed", False), log
+    (comment,) = api.comments
+    assert "FastCI failed: 1 failed, 1 unaffected" in comment["body"]
+    assert "patch 100%" in comment["body"]
+    assert "FastCI failed" in (tmp_path / "summary.md").read_text()
 
 
 def test_output_of_tests_is_no_workflow_command(checkout, action):
@@ -118,21 +113,20 @@ def test_output_of_tests_is_no_workflow_command(checkout, action):
     )
 
 
-def test_a_forks_refused_comment_leaves_the_verdict(checkout, arithmetic, api, action):
-    head = checkout.commit(arithmetic)
+def test_a_forks_refused_comment_leaves_the_verdict(checkout, api, action):
+    write_json(checkout.root / "r.json", PASSED)
     api.fail("POST", 403)
-    status, _, log = action("pull_request", pull_request(api, "0" * 40, head))
+    status, _, log = action("pull_request", pull_request(api, "", "1"), reports="r.json")
     assert (status, api.comments) == (0, [])
     assert "::warning title=FastCI::" in log
-    assert "Nothing seems to be recording" in (checkout.root.parent / "summary.md").read_text()
-    assert "fetch-depth" in log  # the base is unknown, which does not stop the tests
+    assert "FastCI passed" in (checkout.root.parent / "summary.md").read_text()
 
 
-def test_a_run_that_a_newer_push_overtook_posts_nothing(checkout, arithmetic, api, action):
-    head = checkout.commit(arithmetic)
-    payload = pull_request(api, head, head)
-    api.head = "1" * 40
-    assert action("pull_request", payload)[0] == 0
+def test_a_run_that_a_newer_push_overtook_posts_nothing(checkout, api, action):
+    write_json(checkout.root / "r.json", PASSED)
+    payload = pull_request(api, "", "1")
+    api.head = "2"
+    assert action("pull_request", payload, reports="r.json")[0] == 0
     assert set(api.methods) == {"GET"}
 
 
@@ -362,7 +356,9 @@ def test_a_relayed_pass_fails_if_its_workflow_did(checkout, api, action):
 
 def test_a_threshold_is_not_met_by_coverage_that_is_unknown(checkout, arithmetic, api, action):
     event = "pull_request", pull_request(api, "0" * 40, checkout.commit(arithmetic))
-    assert action(*event, min_patch_coverage="80")[0] == 1
+    status, outputs, log = action(*event, min_patch_coverage="80")
+    assert (status, outputs["passed"], "fetch-depth" in log) == (1, "2", True)  # it has no base
+    assert "Nothing seems to be recording" in api.comments[0]["body"]
     assert "min-patch-coverage cannot be checked" in api.comments[0]["body"]
     for name in "ab":
         write_json(checkout.root / f"{name}.json", PASSED)  # with no lines to merge
@@ -370,10 +366,11 @@ def test_a_threshold_is_not_met_by_coverage_that_is_unknown(checkout, arithmetic
     assert action(*event, reports="*.json", min_patch_coverage="80")[0] == 1
 
 
-def test_an_event_that_only_names_the_default_branch_records_nothing(checkout, arithmetic, action):
-    checkout.commit(arithmetic)
+def test_an_event_that_only_names_the_default_branch_records_nothing(checkout, action, monkeypatch):
+    checkout.commit({"a.py": ""})
+    monkeypatch.setattr(testing, "report_on", lambda project, *_, **__: PASSED)
     status, outputs, log = action("issue_comment", ON_MAIN)
-    assert (status, outputs["passed"], "recorded" in outputs) == (0, "2", False), log
+    assert (status, "report" in outputs, "recorded" in outputs) == (0, True, False), log
 
 
 @pytest.mark.parametrize(
@@ -431,7 +428,9 @@ def test_the_nearest_ancestors_evidence_is_asked_for_first(checkout, api, action
         assert outputs["restore_keys"].split() == [*(f"{key}-{c}-" for c in expected), f"{key}-"]
 
 
-def test_annotations_and_links_have_the_lines_of_the_head(checkout, api, action, tmp_path):
+def test_annotations_and_links_have_the_lines_of_the_head(
+    checkout, api, action, tmp_path, monkeypatch
+):
     spacer = "A = 1\nB = 2\nC = 3\nD = 4\n"
     test = "from ops import half\ndef test_half(): half(1)\n"
     base = checkout.commit({"ops.py": spacer + "def half(x):\n    return x\n", "test_ops.py": test})
@@ -443,9 +442,13 @@ def test_annotations_and_links_have_the_lines_of_the_head(checkout, api, action,
     checkout.commit()
     checkout.git("merge", "--no-edit", "topic")
     event = "pull_request", pull_request(api, base, head)
+
+    def keeping_a_copy(report, head):  # as `fastci run` writes it
+        write_json(tmp_path / "cli.json", report)
+        return at_head(report, head)
+
+    monkeypatch.setattr(testing, "at_head", keeping_a_copy)
     first = action(*event)
-    with Project(Settings()) as project:  # as `fastci run` writes it
-        write_json(tmp_path / "cli.json", report_on(project, "HEAD^", True, None, False))
     merged = action(*event, reports=f"{first[1]['report']}\n{tmp_path}/cli.json")
     for _, outputs, log in (first, merged):
         assert re.search("^::error .*file=ops.py,line=6::", log, re.MULTILINE), log

@@ -1,15 +1,21 @@
-"""Damaged input gives a result or a clear refusal. FUZZ_EXAMPLES=5000 makes it a long search."""
+"""Damaged input gives a result or a clear refusal, and the undamaged sample is accepted.
+
+FUZZ_EXAMPLES=5000 makes it a long search.
+"""
 
 import json
 import os
 import pickle
+import re
 import shutil
 from argparse import ArgumentTypeError
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from functools import wraps
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from c4.dumps import Unreadable, diagnose_folder
@@ -74,11 +80,37 @@ def damaged_text(draw, text):
     return text
 
 
-def damaged_json(name):
-    text = (SAMPLES / name).read_text()
+def damaged_json(text):
     return damaged_values(text).map(json.dumps) | damaged_text(text)
 
 
+@st.composite
+def damaged_bytes(draw, content):
+    changed, rng = bytearray(content), draw(st.randoms(use_true_random=False))
+    for _ in range(3):
+        changed[rng.randrange(len(changed))] = rng.randrange(256)
+    return bytes(changed)
+
+
+def fuzzed(sample, damaged, *refusals):
+    """Gives the test the `sample` as its `text`, and then damaged ones, which may be refused."""
+
+    def decorate(test):
+        @wraps(test)
+        def tolerant(text, **fixtures):
+            with nullcontext() if text == sample else suppress(*refusals):
+                test(text=text, **fixtures)
+
+        return fuzz(example(text=sample)(given(text=damaged(sample))(tolerant)))
+
+    return decorate
+
+
+def stored(name):
+    return (SAMPLES / name).read_text()
+
+
+STORE = (SAMPLES / "evidence.sqlite").read_bytes()
 SETTINGS = """[tool.fastci]
 gpus = 2
 pytest-args = ["-q"]
@@ -127,107 +159,103 @@ TRACE = "rank,step,optype,duration,stage\n" + "".join(
 )
 
 
-@fuzz
-@given(damaged_text(SETTINGS))
+@fuzzed(SETTINGS, damaged_text, UserError)
 def test_settings(tmp_path, text):
     (tmp_path / "pyproject.toml").write_text(text)
-    with suppress(UserError):
-        assert load_settings(tmp_path).gpus >= 1
+    assert load_settings(tmp_path).gpus >= 1
 
 
-@pytest.mark.parametrize(
-    ("name", "texts"),
-    [
-        ("t.json", damaged_json("topology.json")),
-        ("t.toml", damaged_text((SAMPLES / "design.toml").read_text())),
-        ("t.xml", damaged_text(XML)),
-        ("t.txt", damaged_text(MATRIX)),
-    ],
-)
-@fuzz
-@given(data=st.data())
-def test_topologies(tmp_path, name, texts, data):
-    (tmp_path / name).write_text(data.draw(texts))
-    with suppress(TopologyError):
-        topology = load(str(tmp_path / name))
+@pytest.mark.parametrize("suffix", ["json", "toml", "xml", "txt"])
+def test_topologies(tmp_path, suffix):
+    samples = {"json": stored("topology.json"), "toml": stored("design.toml"), "xml": XML}
+    solved = []
+
+    @fuzzed(
+        samples.get(suffix, MATRIX),
+        damaged_json if suffix == "json" else damaged_text,
+        TopologyError,
+    )
+    def check(text):
+        (file := tmp_path / f"t.{suffix}").write_text(text)
+        topology = load(str(file))
         assert all(rate > 0 for rate in topology.links.values())
-        if 1 < len(topology.compute) < 5:
+        if 1 < len(topology.compute) < 5 and topology.links not in solved:
+            solved.append(topology.links)
             assert solve(topology).algbw > 0
 
+    check()
 
-@fuzz
-@given(damaged_json("report.json"))
+
+@fuzzed(stored("report.json"), damaged_json, UserError)
 def test_reports(tmp_path, text):
     (tmp_path / "report.json").write_text(text)
-    try:
-        report = read_merged([tmp_path / "report.json"])
-    except UserError:
-        return
+    report = read_merged([tmp_path / "report.json"])
     assert len(render(report).encode()) < 65_536
-    assert render_page(report).encode()
-    assert junit_xml(report)
+    assert render_page(report).encode().rstrip().endswith(b"</html>")
+    cases = list(ElementTree.fromstring(junit_xml(report)).iter("testcase"))
+    assert len(cases) >= sum(entry.decision == "run" for entry in report.tests)
     assert not any("\n" in line for line in annotations(report))
 
 
-@fuzz
-@given(damaged_json("split.json"))
+@fuzzed(stored("split.json"), damaged_json, UserError)
 def test_splits(tmp_path, text):
     (tmp_path / "split.json").write_text(text)
-    with suppress(UserError):
-        share = read_share(Shard(1, 2), tmp_path / "split.json")
-        assert {share.split.shard_of(test) for test in (*share.split.shards, "new")} <= {1, 2}
+    share = read_share(Shard(1, 2), tmp_path / "split.json")
+    assert {share.split.shard_of(test) for test in (*share.split.shards, "new")} <= {1, 2}
 
 
-@fuzz
-@given(damaged_json("part/part.json"))
+@fuzzed(stored("part/part.json"), damaged_json, UserError)
 def test_parts(tmp_path, text):
     shutil.rmtree(tmp_path / "work", ignore_errors=True)
     part = shutil.copytree(SAMPLES / "part", tmp_path / "work/part")
     (part / "part.json").write_text(text)
-    with suppress(UserError):
-        assert len(merge_parts([part], tmp_path / "work/store").tests) <= 3
+    merged = merge_parts([part], tmp_path / "work/store")
+    assert set(merged.ran) <= merged.tests.keys() <= set(json.loads(text)["tests"])
 
 
-@fuzz
-@given(st.randoms(use_true_random=False))
-def test_stores(tmp_path, rng):
-    content = bytearray((SAMPLES / "evidence.sqlite").read_bytes())
-    for _ in range(3):
-        content[rng.randrange(len(content))] = rng.randrange(256)
-    (tmp_path / "evidence.sqlite").write_bytes(content)
-    with suppress(UserError), closing(Store(tmp_path)) as any_suite:
+@fuzzed(STORE, damaged_bytes, UserError)
+def test_stores(tmp_path, text):
+    (tmp_path / "evidence.sqlite").write_bytes(text)
+    sources = []
+    with closing(Store(tmp_path)) as any_suite:
         for suite in any_suite.recorded_suites():
             with closing(Store(tmp_path, suite)) as store:
                 store.history()
                 if evidence := store.evidence():
                     assert dict(evidence.uses).keys() == dict(evidence.calls).keys()
-                    list(map(store.source, evidence.snapshot.files.values()))
+                    sources += map(store.source, evidence.snapshot.files.values())
+    assert any(sources) or text != STORE
 
 
-@fuzz
-@given(damaged_values(json.dumps(DUMP)), st.booleans())
-def test_dumps(tmp_path, dump, is_pickle):
-    for rank, each in enumerate([DUMP, dump]):
-        content = pickle.dumps(each) if is_pickle else json.dumps(each).encode()
-        (tmp_path / f"rank_{rank}").write_bytes(content)
+@fuzzed(json.dumps(DUMP), lambda text: damaged_values(text).map(json.dumps))
+def test_dumps(tmp_path, text):
+    (tmp_path / "rank_0").write_text(json.dumps(DUMP))
+    (tmp_path / "rank_1").write_text(text)
+    (tmp_path / "rank_2").write_bytes(pickle.dumps(json.loads(text)))
     findings = diagnose_folder(tmp_path)
-    assert findings.ranks_read + len(findings.skipped) == 2
+    assert findings.ranks_read + len(findings.skipped) == 3
+    assert not findings.skipped or json.loads(text) != DUMP
 
 
-@fuzz
-@given(damaged_text(TRACE))
+@fuzzed(TRACE, damaged_text, Unreadable)
 def test_traces(tmp_path, text):
     (tmp_path / "trace.csv").write_text(text)
-    with suppress(Unreadable):
-        assert diagnose_folder(tmp_path).ranks_read >= 2
+    assert diagnose_folder(tmp_path).ranks_read >= 2
 
 
-@fuzz
-@given(damaged_text("slow-gpu:rank=1,step=5,factor=3"), damaged_text("1.5m"), damaged_text("2/3"))
-def test_arguments(fault, time, shard):
-    with suppress(ValueError):
-        assert 1 < Injection.parse(fault).factor <= 1000
-    with suppress(ArgumentTypeError):
-        assert duration(time) >= 0
-    with suppress(UserError):
-        assert parse_shard(shard).number >= 1
+@fuzzed("slow-gpu:rank=1,step=5,factor=3", damaged_text, ValueError)
+def test_faults(text):
+    assert 1 < Injection.parse(text).factor <= 1000
+
+
+@fuzzed("1.5m", damaged_text, ArgumentTypeError)
+def test_durations(text):
+    seconds, (number, unit) = duration(text), re.fullmatch(r"(.*?)([smh]?)", text.strip()).groups()
+    assert seconds == float(number) * {"m": 60, "h": 3600}.get(unit, 1)
+
+
+@fuzzed("2/3", damaged_text, UserError)
+def test_shards(text):
+    shard = parse_shard(text)
+    assert [shard.number, shard.count] == list(map(int, text.split("/")))
+    assert 1 <= shard.number <= shard.count
