@@ -1,36 +1,35 @@
 """action.yml's own steps, each a process, as a runner starts them.
 
-The cache is a folder. The installation links to this checkout; scripts/try-action has the real one.
+The cache is a folder, and so is pip's index, whose wheels point at this environment's packages.
 """
 
 import json
 import os
 import re
-import shlex
 import shutil
-import site
 import subprocess
 import sys
 import time
 from collections import defaultdict
+from importlib.metadata import distribution
 from pathlib import Path
+from zipfile import ZipFile
 
 import psutil
 import pytest
+import tomli
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from fastci_action.publish.origin import Origin
 from fastci_action.publish.thread import Thread
 
 ROOT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+PROJECT = tomli.loads((ROOT / "pyproject.toml").read_text())
 TOKEN = "the-workflows-token"
 EARLIER = Thread(Origin(7), "").body("FastCI passed")
-INSTALL = f"""
-"$1" -m venv --without-pip "$2"
-cd "$2"/lib/*/site-packages
-printf '%s\\n' {shlex.join([str(ROOT), *site.getsitepackages()])} > outer.pth
-"""
 MEDDLING = """\
     import glob, os, subprocess, sys
     def test_meddles():
@@ -45,16 +44,40 @@ MEDDLING = """\
     """
 
 
+def lend(folder, requirements):
+    """A wheel for each requirement and for each of its own, so that nothing else is importable."""
+    wanted, seen = [(Requirement(each), "") for each in requirements], set()
+    while wanted:
+        requirement, extra = wanted.pop()
+        if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
+            continue
+        package = distribution(requirement.name)
+        name = canonicalize_name(package.name).replace("-", "_")
+        extras = {each for each in ("", *requirement.extras) if (name, each) not in seen}
+        seen.update((name, each) for each in extras)
+        wanted += [(Requirement(each), e) for each in package.requires or () for e in extras]
+        if "" not in extras:
+            continue
+        (links := folder / "linked" / name).mkdir(parents=True)
+        for top in {line.partition("/")[0] for line in package.read_text("RECORD").splitlines()}:
+            if top not in ("..", "__pycache__") and not top.endswith(".dist-info"):
+                (links / top.partition(",")[0]).symlink_to(
+                    package.locate_file(top.partition(",")[0])
+                )
+        stem = f"{name}-{package.version}"
+        with ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{name}.pth", str(links))
+            wheel.writestr(f"{stem}.dist-info/METADATA", package.read_text("METADATA"))
+            wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+            wheel.writestr(f"{stem}.dist-info/RECORD", "")
+
+
 class Job:
-    def __init__(self, folder, name, event, payload, install=INSTALL):
+    def __init__(self, folder, name, event, payload, action=ROOT):
         self.temporary, self.cache = folder / "temporary", folder / "cache"
-        shutil.rmtree(self.temporary, ignore_errors=True)
-        action = self.temporary / "action"
-        for package in ("fastci_action", "fastci_action/action", "fastci_action/publish"):
-            (action / package).mkdir(parents=True)
-            for file in (ROOT / package).glob("*.py"):
-                (action / package / file.name).symlink_to(file)
-        (action / "fastci_action/action/install.sh").write_text(install)
+        self.temporary.mkdir(exist_ok=True)
+        for left in self.temporary.glob("fastci-[0-9]*"):  # only the cache has the evidence
+            shutil.rmtree(left)
         (self.temporary / "event.json").write_text(json.dumps(payload))
         self.context = {"github.event_name": event, "github.token": TOKEN, "github.run_id": name}
         self.environment = {
@@ -69,6 +92,9 @@ class Job:
             "GITHUB_STEP_SUMMARY": self.temporary / "summary",
             "GITHUB_WORKSPACE": os.getcwd(),
             "RUNNER_TEMP": self.temporary,
+            "PIP_FIND_LINKS": folder / "wheels",
+            "PIP_NO_INDEX": "1",
+            "PIP_CONFIG_FILE": os.devnull,
         }
         self.is_cancelled, self.abandoned = False, None
 
@@ -159,6 +185,10 @@ def test_a_cancelled_recording_is_kept_and_tests_never_meet_the_token(
                 time.sleep(600)
         """
     base = checkout.commit({**arithmetic, "tests/test_waits.py": waiting})
+    lend(
+        tmp_path / "wheels",
+        [*PROJECT["build-system"]["requires"], *PROJECT["project"]["dependencies"]],
+    )
     push = Job(tmp_path, "1", "push", {"repository": {"default_branch": "main"}})
     push.use(cancel_at=reached)
     assert push.abandoned.wait() == 130
@@ -171,6 +201,7 @@ def test_a_cancelled_recording_is_kept_and_tests_never_meet_the_token(
         assert TOKEN not in str(poster.as_dict(["environ"]))
 
     job = pull_request(base, checkout.commit({"tests/test_meddles.py": MEDDLING}))
+    job.environment["FASTCI_INSTALLED"] = push.environment["FASTCI_INSTALLED"]  # once is enough
     assert job.use(before_tests)
     assert "FastCI passed: 2 passed, 2 unaffected" in api.comments[0]["body"]
     assert "FROM_A_TEST" not in job.environment
@@ -182,11 +213,14 @@ def test_a_cancelled_recording_is_kept_and_tests_never_meet_the_token(
     assert ("FASTCI_INPUT_POSTER" in seen, TOKEN in seen) == (True, False)
 
 
-def test_a_failed_install_takes_the_earlier_verdict_off_show(api, pull_request):
+def test_a_failed_install_takes_the_earlier_verdict_off_show(api, pull_request, tmp_path):
+    ignored = shutil.ignore_patterns("injected", "__pycache__")
+    shutil.copytree(ROOT / "fastci_action", tmp_path / "action/fastci_action", ignore=ignored)
+    (tmp_path / "action/fastci_action/action/install.sh").write_text("exit 1")
     api.comments.clear()
     for login in [None, *["someone"] * 100, "github-actions[bot]"]:
         api.add_comment(EARLIER, login)
-    job = pull_request("", "1" * 40, install="exit 1")
+    job = pull_request("", "1" * 40, action=tmp_path / "action")
     assert not job.use(comment="false")
     api.head = "2" * 40
     assert not job.use()
