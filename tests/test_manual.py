@@ -142,6 +142,7 @@ def test_commands_and_flags_exist():
 
 def test_workflows_pin_this_release_and_use_its_inputs_and_outputs():
     release = re.findall(r"(?m)^## (\d+\.\d+\.\d+)", PAGES[ROOT / "CHANGELOG.md"])[0]
+    assert tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == release
     pins = re.findall(r"OWNER/fastci(?:@|\s+rev: )(\S+)", "".join(blocks("yaml")))
     assert set(pins) == {f"v{release}"}
     for block in (each for each in blocks("yaml") if "\njobs:" in each):
