@@ -297,14 +297,14 @@ def test_pruned_tests_run_before_the_floor_on_coverage_fails_a_run(checkout):
     tests = """\
         import pytest, time
         from lib import scale
-        @pytest.mark.parametrize("seed", [1, 2])
-        def test_scale(seed): time.sleep(0.2 * seed), scale(seed)
+        @pytest.mark.parametrize("seed", [5, 6])
+        def test_scale(seed): time.sleep(0.3 * (seed - 4)), scale(seed)
         """
     options = "-p pytest_cov.plugin --cov=lib --cov-branch --cov-fail-under=100"
     files = {"lib.py": "def scale(x):\n    return x\n", "test_m.py": tests}
     checkout.record({**files, "pytest.ini": f"[pytest]\naddopts = {options}"}, "--no-reduce")
     checkout.edit("lib.py", "    return", "    for _ in range(x % 2):\n        break\n    return")
-    assert checkout.plan().decided("pruned") == {"test_scale[2]"}
+    assert checkout.plan().decided("pruned") == {"test_scale[6]"}
     ended = checkout.run()
     assert (ended.status, ended.decided("pruned")) == (0, set()), ended.output
     assert "in full, for coverage" in ended.output
