@@ -68,8 +68,7 @@ def _at_import(flow: Flow, edit: Edit, cause: Cause, reason: Reason) -> None:
                 flow.mark([LibraryState("its process", only_in_children=True)], cause, path)
     may_raise = any(each.kind == "import" or each.calls for each in edit.new_statements)
     if may_raise and flow.is_new((path, "guards")):
-        # Behind a `try`, a broken import shows only in what the handler does instead.
-        flow.reach_readers(graph.readers.guards_of(path), cause)
+        flow.import_may_fail(path, cause)
 
 
 def _uses_process_io(statement: Statement) -> bool:

@@ -77,7 +77,15 @@ class Flow:
     def module_added_or_removed(self, path: str) -> None:
         readers = self.graph.readers.of_module(path, self.graph.was_looked_up(path))
         self.reach_readers(readers, Cause(path, path), breaks_imports=True)
-        self.reach_readers(self.graph.readers.guards_of(path), Cause(path, path))
+        self.import_may_fail(path, Cause(path, path))
+
+    def import_may_fail(self, path: str, cause: Cause) -> None:
+        """Behind a `try`, that shows only in what the handler does instead."""
+        for file, guard in self.graph.readers.guards_of(path):
+            self.reach_readers([(file, guard)], cause)
+            step = cause.then(f"{file}:{guard.statement.first} guards its import")
+            reason = Reason("depends", f"depends on {cause}", step)
+            self.reach_lines(file, guard.statement.header_lines, guard, reason)
 
     def variable_changed(self, name: str, in_libraries: bool = True) -> None:
         cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
@@ -313,8 +321,7 @@ class Flow:
                 continue
             is_marked = place.runs_at_import and statement.is_only_marked
             if not is_marked and self.is_new((path, statement, "lines")):
-                lines = statement.lines if statement.kind == "def" else statement.header_lines
-                self.reach_lines(path, lines, place, reason)
+                self.reach_lines(path, statement.reading_lines, place, reason)
             if place.runs_at_import and self.graph.ran_at_import(path, place):
                 if statement.kind == "def" and statement.is_plain:  # it is read for a default
                     self.top_level_changed(path, here)

@@ -86,6 +86,13 @@ class Statement(Struct, frozen=True, eq=False):
     def header_lines(self) -> Lines:
         return reduce(or_, (span(*part) for part in self.starts))
 
+    @property
+    def reading_lines(self) -> Lines:
+        """Whoever depends on what its header reads has run one of these."""
+        if self.kind == "try":  # an `except` is looked at only once something is raised
+            return self.header_lines & ~span(*self.starts[0])
+        return self.lines if self.kind == "def" else self.header_lines
+
     def mentions(self, word: str) -> bool:
         return word in self.names or word in self.attributes
 
