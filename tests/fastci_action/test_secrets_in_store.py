@@ -146,3 +146,18 @@ def test_arguments_tell_suites_apart_without_their_secrets(checkout, monkeypatch
         assert b"in0no0variable" not in file.read_bytes()
     assert checkout.plan(*arguments("a")).decided("unaffected") == {"test_it"}
     assert checkout.plan(*arguments("b")).decided("run") == {"test_it"}
+
+
+def test_a_parameter_goes_by_the_name_of_the_variable_whose_secret_it_holds(checkout, monkeypatch):
+    test = """\
+        import os, pytest, lib
+        @pytest.mark.parametrize("url", ["postgres", f"db/{os.environ['DB_PASSWORD']}"], ids=str)
+        def test_it(url): assert lib.connect(url) and "$" not in url
+        """
+    monkeypatch.setenv("DB_PASSWORD", SECRET)
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    checkout.record({"test_m.py": test, "lib.py": "def connect(url): return url"})
+    assert SECRET.encode() not in everything_in(checkout.root / ".fastci/evidence.sqlite")
+    checkout.edit("lib.py", "return url", "return url * 2")
+    outcomes = {name: each["outcome"] for name, each in checkout.run("--no-prune").tests.items()}
+    assert outcomes == {"test_it[***]": "passed", "test_it[db/${DB_PASSWORD}]": "passed"}
