@@ -3,114 +3,113 @@
 import os
 import shlex
 from argparse import Namespace
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from fastci_action.change import analyse_change
-from fastci_action.evidence.model import Suite
-from fastci_action.evidence.store import Store, UnusableStore
+from fastci_action.change.revision import revision_between
+from fastci_action.evidence.sealing import as_stored
 from fastci_action.project.context import Project
+from fastci_action.project.interpreter import find_python
+from fastci_action.project.repository import Repository
 from fastci_action.project.settings import Settings, load_settings
-from fastci_action.select import select
+from fastci_action.select import Graph, impact_of
 from fastci_action.source.roles import is_documentation, is_test_code
-from fastci_hooks import checkout, environments
+from fastci_hooks import environments, suites, trees
 
 _MOST_NAMED = 3
+# Besides those that locate the repository, git sets these for its hooks.
+_OF_THE_COMMIT = ("GIT_AUTHOR_", "GIT_EDITOR", "GIT_EXEC_PATH", "GIT_REFLOG_ACTION")
 
 
 def run_hook(arguments: Namespace, is_push: bool) -> int:
-    checkout.enter(arguments.directory)
+    trees.enter(arguments.directory)
     settings = load_settings(Path.cwd(), arguments)
-    if not (recorded := _as_recorded(settings)):
-        return _declined("there is no evidence yet", _recording_advice(settings))
-    settings, suite = recorded
-    environments.leave_own_environment()
-    if not settings.python:
-        environments.activate_project_environment(suite.python)
-    with Project(settings) as project:
-        checkout.forget_git(project.environment)
-        if project.suite != suite and project.suite not in project.store.recorded_suites():
-            why = f"the evidence is for another suite than that of {project.interpreter.path}"
-            return _declined(why, _recording_advice(settings))
-        return _test_change(project, is_push)
+    with closing(Repository(Path.cwd())) as repository:
+        store = Path(settings.store)
+        store = store.resolve() if store.exists() else trees.in_main_tree(repository, store)
+        if not (suite := suites.recorded_suite(settings, store)):
+            return _skip("there is no evidence yet", _recording_advice(settings))
+        if not repository.head:
+            return _skip("this is the first commit")
+        environments.leave_own_environment()
+        if not settings.python:
+            environments.activate_project_environment(suite.python)
+        for name in [name for name in os.environ if name.startswith(_OF_THE_COMMIT)]:
+            del os.environ[name]
+        settings = replace(suites.as_recorded(settings, suite), store=str(store))
+        return _test_what_is_sent(repository, settings, is_push)
 
 
-def _test_change(project: Project, is_push: bool) -> int:
-    if not (head := project.repository.head):
-        return _declined("this is the first commit")
-    pushed = os.environ.get("PRE_COMMIT_TO_REF")
-    if pushed and checkout.commit_of(pushed) != head:
-        return _declined(f"{pushed} is not the commit that is checked out")
+def _test_what_is_sent(repository: Repository, settings: Settings, is_push: bool) -> int:
+    """In the user's work tree, unless what else is there could decide the verdict."""
+    head, store = repository.head, Path(settings.store)
+    sent = repository.commit(os.environ.get("PRE_COMMIT_TO_REF", head)) or head
     # A push has no base if it includes the root commit. The evidence then says what is new.
-    base = checkout.merge_base(os.environ.get("PRE_COMMIT_FROM_REF", "" if is_push else head))
-    untracked = _hide_untracked(project)
-    if base and _affects_none(project, checkout.changed_files(base)):
-        return _declined("the change affects none")
+    base = repository.merge_base(
+        os.environ.get("PRE_COMMIT_FROM_REF", "" if is_push else head), sent
+    )
+    untracked, changed = repository.untracked(store), repository.differing(base or head)
+    edited = repository.differing(*[head] * is_push)
+    edited = [path for path in edited if not is_documentation(path)]
+    forgotten = trees.maybe_forgotten(repository.root, untracked, changed)
+    if sent == head and not forgotten and not (is_push and edited):
+        return _test(settings, base, untracked, edited)
+    if not is_push and edited:  # as with --all-files, which asks for the files on disk
+        return _test(settings, base, untracked, [*edited, *forgotten])
 
-    from fastci_action.commands.run import run_and_show
-
-    edited = checkout.changed_files(head) if is_push else checkout.changed_files()
-    if strays := sorted({*edited, *(path for path in untracked if not is_test_code(path))}):
-        names = ", ".join(strays[:_MOST_NAMED]) + ", ..." * (len(strays) > _MOST_NAMED)
-        project.notes.append(f"Tests see these as they are on disk, not as committed: {names}.")
-    return run_and_show(project, base or head)
-
-
-def _as_recorded(settings: Settings) -> tuple[Settings, Suite] | None:
-    """With the flags that `fastci record` was given, which a hook has no way to be told."""
-    folder = Path(settings.store)
-    if not folder.exists():
-        folder = checkout.in_main_worktree(folder)
-    with closing(Store(folder)) as store, suppress(UnusableStore):
-        suites = store.recorded_suites()
-        fitting = [each for each in suites if each.pytest_args == settings.pytest_args]
-        for suite in (fitting or (() if settings.pytest_args else suites))[-1:]:
-            simulating = "sim" if settings.cluster == "sim" else "auto"
-            flags = replace(
-                settings,
-                store=str(folder),
-                pytest_args=suite.pytest_args,
-                launcher=(settings.launcher or shlex.join(suite.launcher))
-                if suite.launcher
-                else "",
-                cluster=simulating if suite.simulated_gpus else "off",
-                gpus=suite.simulated_gpus or settings.gpus,
-            )
-            return flags, suite
-    return None
+    if strays := [*forgotten, *edited] * (sent == head):
+        print(
+            f"FastCI tests a copy without what is not committed of {_listed(strays)}.", flush=True
+        )
+    is_staged = not is_push and sent == head
+    settings = replace(settings, python=find_python(settings.python))
+    with trees.copy_of(repository.commit_of_index() if is_staged else sent, store):
+        return _test(settings, base, (), ())
 
 
-def _hide_untracked(project: Project) -> list[str]:
-    """They select no test, and the tests in them do not run. Returns the Python files."""
-    tracked = set(checkout.tracked_files())
-    untracked = [path for path in project.files if path.rstrip("/") not in tracked]
-    for path in untracked:
-        del project.files[path]
-    python = [path for path in untracked if path.endswith(".py")]
-    if ignored := [f"--ignore={project.root / path}" for path in python if is_test_code(path)]:
-        own = project.environment.get("PYTEST_ADDOPTS", "")
-        project.environment["PYTEST_ADDOPTS"] = f"{own} {shlex.join(ignored)}"
-    return python
+def _test(settings: Settings, base: str, untracked: Sequence[str], edited: Sequence[str]) -> int:
+    with Project(settings, tracked_only=True) as project:
+        if {project.suite, as_stored(project.suite)}.isdisjoint(project.store.recorded_suites()):
+            why = f"the evidence is for another suite than that of {project.interpreter.path}"
+            return _skip(why, _recording_advice(settings))
+        if base and _is_unread_documentation(project, project.repository.differing(base)):
+            return _skip("the change affects none")
+
+        from fastci_action.commands.run import report_on
+
+        trees.import_from_own_tree(project)
+        drafts = (path for path in untracked if path.endswith(".py") and is_test_code(path))
+        if ignored := [f"--ignore={project.root / path}" for path in drafts]:
+            own = project.environment.get("PYTEST_ADDOPTS", "")
+            project.environment["PYTEST_ADDOPTS"] = f"{own} {shlex.join(ignored)}"
+        report = report_on(project, base or "HEAD", is_mergeable=False, shard=None, shadow=False)
+    if report.verdict == "passed" and all(each.decision == "unaffected" for each in report.tests):
+        return _skip("the change affects none")
+
+    from fastci_action.report.terminal import Terminal
+
+    note = f"Tests see these as they are on disk, not as committed: {_listed(edited)}."
+    Terminal().report(replace(report, notes=(*report.notes, *[note] * bool(edited))))
+    return int(report.verdict != "passed")
 
 
-def _affects_none(project: Project, changed: list[str]) -> bool:
-    """Quicker than a run, which would also count coverage."""
-    evidence = project.store.evidence()
+def _is_unread_documentation(project: Project, changed: Sequence[str]) -> bool:
+    """That is no reason to test again the earlier commits, which the evidence may predate."""
+    evidence = all(map(is_documentation, changed)) and project.store.evidence()
     if not evidence or evidence.snapshot.is_partial:
         return False
-    if not all(map(is_documentation, changed)):
-        impact = analyse_change(project).impact
-        cases = [recording.case for recording in evidence.tests.values()]
-        return not impact.needs_collection and not select(cases, impact, evidence)
-    # Documentation alone is no reason to test earlier commits again.
-    on_disk = project.files
-    project.files = {p: digest for p, digest in evidence.snapshot.files.items() if p not in changed}
-    project.files.update((path, on_disk[path]) for path in changed if path in on_disk)
-    impact = analyse_change(project).impact
-    project.files = on_disk
-    return not impact.needs_collection and not impact.reasons
+    before = evidence.snapshot.files
+    after = {path: digest for path, digest in before.items() if path not in changed}
+    after.update((path, project.files[path]) for path in changed if path in project.files)
+    impact = impact_of(Graph(evidence, revision_between(project, before, after)))
+    return not (impact.needs_collection or impact.reasons or impact.everything)
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return ", ".join(sorted(paths)[:_MOST_NAMED]) + ", ..." * (len(paths) > _MOST_NAMED)
 
 
 def _recording_advice(settings: Settings) -> str:
@@ -118,6 +117,6 @@ def _recording_advice(settings: Settings) -> str:
     return f"Run, in the project's environment: {shlex.join(['fastci', 'record', *passed_on])}"
 
 
-def _declined(why: str, *advice: str) -> int:
+def _skip(why: str, *advice: str) -> int:
     print(f"FastCI ran no test: {why}.", *advice, sep="\n")
     return 0

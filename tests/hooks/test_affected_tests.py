@@ -54,29 +54,47 @@ def test_a_commit_is_judged_by_what_is_staged(checkout, arithmetic, monkeypatch,
     checkout.git("add", "--all")
     checkout.edit("lib/ops.py", "x * 3", "x + x")
     checkout.edit("lib/ops.py", "-x", "x")
-    checkout.write({"tests/test_draft.py": "1 / 0", "lib/draft.py": ""})
+    checkout.write({"tests/test_draft.py": "1 / 0"})
     status, output = attempt("git", "commit", "-m", "Broken, and mended only on disk")
     assert status == 1
     assert "test_double failed" in output
-    assert "not as committed: lib/draft.py." in output
     assert "test_negate" not in output
     assert "test_draft" not in output
 
 
-def test_a_linked_worktree_borrows_the_evidence_and_tests_see_nothing_of_git(
-    checkout, arithmetic, tmp_path
+def install(checkout, *arguments):
+    hook = checkout.root / ".git/hooks/pre-commit"
+    hook.write_text(f"#!/bin/sh\nexec fastci-affected-tests {' '.join(arguments)}\n")
+    hook.chmod(0o755)
+
+
+def test_a_linked_worktree_tests_its_own_code_by_the_main_ones_evidence(
+    checkout, arithmetic, tmp_path, monkeypatch
 ):
     files = {**arithmetic, "tests/test_git.py": CALLS_GIT}
-    checkout.commit({f"sub/{name}": text for name, text in files.items()})
-    assert attempt("fastci", "record", cwd="sub")[0] == 0
+    checkout.commit({f"sub/{name.replace('lib/', 'src/lib/')}": files[name] for name in files})
+    monkeypatch.setenv("PYTHONPATH", f"{checkout.root}/sub/src")  # as an editable install
+    monkeypatch.chdir("sub")
+    assert checkout.fastci("record").status == 0
     checkout.git("worktree", "add", linked := tmp_path / "linked")
-    hook = checkout.root / ".git/hooks/pre-commit"
-    hook.write_text("#!/bin/sh\nexec fastci-affected-tests --directory sub\n")
-    hook.chmod(0o755)
-    (linked / "sub/lib/ops.py").write_text(arithmetic["lib/ops.py"].replace("x * 2", "x + x"))
+    install(checkout, "--directory", "sub")
+    checkout.edit("../linked/sub/src/lib/ops.py", "def negate", "def half(x): pass\ndef negate")
+    checkout.edit("../linked/sub/tests/test_git.py", "import double", "import double, half")
     status, output = attempt("git", "-c", "a.b=c", "commit", "--all", "-m", "Add", cwd=linked)
-    assert status == 0, output
-    assert "2 passed" in output
+    assert (status, "3 passed" in output) == (0, True), output
+
+
+def test_a_commit_that_lacks_a_file_which_it_needs_fails(checkout, arithmetic, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hunter2secret")  # which the store has only by name
+    checkout.record(arithmetic, "--", "-k", "not hunter2secret")
+    install(checkout)
+    checkout.edit("lib/ops.py", "    return -x", "    from lib import signs\n    return -x")
+    checkout.write({"lib/signs.py": ""})
+    status, output = attempt("git", "commit", "--all", "-m", "Forget a file")
+    assert (status, "cannot import name 'signs'" in output) == (1, True), output
+    assert "not committed of lib/signs.py." in output
+    assert checkout.git("status", "--short").split() == ["M", "lib/ops.py", "??", "lib/signs.py"]
+    assert len(checkout.git("worktree", "list").splitlines()) == 1
 
 
 def test_comments_and_documents_run_nothing_and_a_deletion_is_tested(checkout, arithmetic, hook):
@@ -98,7 +116,9 @@ def test_comments_and_documents_run_nothing_and_a_deletion_is_tested(checkout, a
     assert "No module named 'lib.ops'" in output
 
 
-def test_a_commit_keeps_to_its_budget_and_a_push_runs_the_rest(checkout, arithmetic, hook):
+def test_a_commit_keeps_to_its_budget_and_a_push_tests_just_what_it_sends(
+    checkout, arithmetic, hook
+):
     checkout.record({**arithmetic, "pyproject.toml": "[tool.fastci]\nconfirm = false\n"})
     checkout.edit("lib/ops.py", "x * 2", "x")
     checkout.edit("lib/ops.py", "-x", "+x")
@@ -109,11 +129,12 @@ def test_a_commit_keeps_to_its_budget_and_a_push_runs_the_rest(checkout, arithme
     assert (status, "1 failed" in output) == (1, True)
 
     checkout.commit()
-    for refs in ({"FROM_REF": "main", "TO_REF": "topic"}, {}):  # none with the root commit
-        status, output = hook(before_push, **refs)
-        assert (status, "2 failed" in output) == (1, True)
-    status, output = hook(before_push, FROM_REF="main", TO_REF="main")
-    assert (status, "not the commit that is checked out" in output) == (0, True)
+    checkout.git("restore", "--staged", "--worktree", "--source=main", "lib")
+    status, output = hook(before_push)  # with no refs, as when it has the root commit
+    assert (status, "2 failed" in output) == (1, True)
+    checkout.git("switch", "main")
+    status, output = hook(before_push, FROM_REF="main", TO_REF="topic")
+    assert (status, "2 failed" in output) == (1, True)
 
 
 def test_nothing_runs_without_evidence_or_before_the_first_commit(checkout, arithmetic, hook):
