@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fastci_action.change import analyse_change
-from fastci_action.change.revision import countables, to_recount
+from fastci_action.change.revision import statements_of, to_recount
 from fastci_action.confirm import history
 from fastci_action.confirm.escapes import escapes
 from fastci_action.confirm.failures import confirm_failures
@@ -31,7 +31,7 @@ from fastci_action.report.head_coverage import coverage_of, with_floor
 from fastci_action.report.model import Coverage, Report
 from fastci_action.report.shadow import compared
 from fastci_action.shards.model import Shard, Share
-from fastci_action.source.countable import Countable
+from fastci_action.source.statements import Statements
 
 
 def run_change(
@@ -47,7 +47,7 @@ def run_change(
         run = _execute(pool, run, "Running the selected tests", run.plan.to_run)
         run = run.then(pool.release())
         run = confirm_without_gpus(pool, run)
-        counted = countables(project, run.plan.evidence, to_recount(project, run.plan.evidence))
+        counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
         run = _execute_pruned(pool, run, counted)
         run = _execute_followers(pool, run)
         run, coverage = _hold_to_floor(pool, run, counted)
@@ -145,7 +145,7 @@ def _run_once(pool: WorkerPool, run: Run, tests: set[str]) -> Run:
     return run.then(run_tests(pool, left, run.options, plan.workloads))
 
 
-def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Countable]) -> Run:
+def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Statements]) -> Run:
     if run.must_stop or not run.plan.stand_ins:
         return run
     if not (tests := pruned_to_run(run, coverage_of(run, counted).uncovered)):
@@ -167,7 +167,7 @@ def _execute_followers(pool: WorkerPool, run: Run) -> Run:
 
 
 def _hold_to_floor(
-    pool: WorkerPool, run: Run, counted: Mapping[str, Countable]
+    pool: WorkerPool, run: Run, counted: Mapping[str, Statements]
 ) -> tuple[Run, Coverage]:
     """The project's own. A pruned or reduced test may be all that takes a branch."""
     held, coverage = with_floor(pool.project, run, coverage_of(run, counted))

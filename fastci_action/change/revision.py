@@ -13,11 +13,11 @@ from fastci_action.evidence.model import Evidence
 from fastci_action.project.context import Project
 from fastci_action.project.interpreter import Interpreter
 from fastci_action.select import Revision
-from fastci_action.source.countable import Countable
 from fastci_action.source.diff import diff, reworded
 from fastci_action.source.outline import Outline
 from fastci_action.source.packaging import PACKAGING_FILES, differs_only_in_description
 from fastci_action.source.roles import is_test_code
+from fastci_action.source.statements import Statements
 
 _LARGEST_CONFIGURATION = 1 << 25
 _TELLS_BINARY = 8000  # bytes with no NUL are text, as for git
@@ -163,14 +163,14 @@ def to_recount(project: Project, earlier: Evidence | None) -> set[str]:
     return changed
 
 
-def countables(
+def statements_of(
     project: Project, earlier: Evidence | None, changed: Set[str]
-) -> dict[str, Countable]:
+) -> dict[str, Statements]:
     """Of the files on disk. It leaves the store alone, so that it can run in another thread."""
     recorded = earlier.snapshot.coverage if earlier else {}
-    known = {path: each.countable for path, each in recorded.items() if path not in changed}
+    known = {path: each.statements for path, each in recorded.items() if path not in changed}
     paths = sorted(path for path in changed if path.endswith(".py") and path in project.files)
-    return known | project.analyser.countables(
+    return known | project.analyser.statements_of(
         project.root, paths, list(filter(is_test_code, paths))
     )
 

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from fastci_action.source.countable import Countable
 from fastci_action.source.lines import Lines
+from fastci_action.source.statements import Statements
 
 Outcome = Literal["passed", "failed", "skipped", "xfailed", "needs-gpu"]
 Blame = Literal["change", "base", "flaky", "order"]
@@ -164,7 +164,7 @@ class History(Struct, frozen=True, omit_defaults=True):
 
 
 class FileCoverage(Struct, frozen=True, array_like=True):
-    countable: Countable
+    statements: Statements
     covered: int
 
 

@@ -15,7 +15,7 @@ from fastci_action.evidence.arcs import Arc
 from fastci_action.evidence.model import PytestCov
 from fastci_action.project.environment import INJECTED_PATH
 from fastci_action.project.interpreter import Interpreter
-from fastci_action.source.countable import Countable
+from fastci_action.source.statements import Statements
 
 _PACKAGE = INJECTED_PATH / "_fastci"
 _ANALYSIS = _PACKAGE / "analysis"
@@ -43,12 +43,14 @@ class Analyser(ExitStack):
         """An `Outline` as JSON, which is also how the store keeps it."""
         return self._ask("outline", source)
 
-    def countables(self, root: Path, paths: list[str], tests: list[str]) -> dict[str, Countable]:
+    def statements_of(
+        self, root: Path, paths: list[str], tests: list[str]
+    ) -> dict[str, Statements]:
         """Leaves out the files that the project's coverage settings do not count."""
         if not paths:
             return {}
         answer = self._ask_coverage("measure", str(root), paths, tests)
-        return {path: Countable.of(*lines) for path, lines in answer.items()}
+        return {path: Statements.of(*lines) for path, lines in answer.items()}
 
     def gaps(
         self, root: Path, options: PytestCov, ran: dict[str, tuple[list[int], set[Arc]]]

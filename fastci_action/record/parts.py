@@ -171,7 +171,7 @@ def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[st
         resident=frozenset(footprints.resident),
         coverage={
             path: coverage_delta.score(
-                file.countable, coverage_delta.lines_run(joined.get(path, ()))
+                file.statements, coverage_delta.lines_run(joined.get(path, ()))
             )
             for path, file in earlier.snapshot.coverage.items()
         },

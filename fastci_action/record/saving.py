@@ -46,8 +46,8 @@ def evidence_of(
         binary=sources.binary,
         resident=frozenset(footprints.resident),
         coverage={
-            path: coverage_delta.score(countable, coverage_delta.lines_run(uses.get(path, ())))
-            for path, countable in sources.countables.items()
+            path: coverage_delta.score(statements, coverage_delta.lines_run(uses.get(path, ())))
+            for path, statements in sources.statements.items()
         },
         startup_seconds=startup.seconds,
         uses_xdist=startup.uses_xdist,

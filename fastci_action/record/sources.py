@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from posixpath import basename
 
-from fastci_action.change.revision import Outlines, content_of, countables, to_recount
+from fastci_action.change.revision import Outlines, content_of, statements_of, to_recount
 from fastci_action.evidence.model import Evidence
 from fastci_action.project.context import Project
-from fastci_action.source.countable import Countable
 from fastci_action.source.packaging import PACKAGING_FILES
+from fastci_action.source.statements import Statements
 
 _SNIFFED_BYTES = 8000  # git calls a file binary if there is a NUL among these
 
@@ -44,14 +44,16 @@ class Sources(ExitStack):
 
         worker = ThreadPoolExecutor(1)
         self.callback(worker.shutdown, wait=False, cancel_futures=True)
-        self._countables = worker.submit(countables, project, earlier, to_recount(project, earlier))
+        self._statements = worker.submit(
+            statements_of, project, earlier, to_recount(project, earlier)
+        )
         self._outlines = {each: worker.submit(project.analyser.outline, new[each]) for each in new}
         self._new_packages = worker.submit(project.modules_of, installed - packages.keys())
         self._old_packages = {each: packages[each] for each in installed & packages.keys()}
 
     @property
-    def countables(self) -> Mapping[str, Countable]:
-        return self._countables.result()
+    def statements(self) -> Mapping[str, Statements]:
+        return self._statements.result()
 
     @property
     def outlines(self) -> Mapping[str, bytes]:

@@ -160,7 +160,7 @@ class Bench:
             for path in changed.keys() & counted.keys():
                 ran, among = (
                     coverage_delta.lines_run(evidence.uses[path]),
-                    counted[path].countable.among,
+                    counted[path].statements.among,
                 )
                 covered[path] = set(numbers_in(among(changed[path]) & among(ran)))
             return covered

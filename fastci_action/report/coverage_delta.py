@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import FORMER, Actor, Evidence, FileCoverage, How, Use
 from fastci_action.report.model import Coverage, FileDelta, FileLines
-from fastci_action.source.countable import Countable
 from fastci_action.source.diff import Diff
 from fastci_action.source.lines import Lines, numbers_in, packed, unpacked
+from fastci_action.source.statements import Statements
 
 Count = tuple[int, int]  # the statements that ran, and all
 
@@ -46,8 +46,8 @@ def lines_at_head(
     return lines
 
 
-def score(countable: Countable, executed: Lines) -> FileCoverage:
-    return FileCoverage(countable, countable.among(executed).bit_count())
+def score(statements: Statements, executed: Lines) -> FileCoverage:
+    return FileCoverage(statements, statements.among(executed).bit_count())
 
 
 def percent_of(files: Iterable[FileCoverage]) -> float | None:
@@ -56,28 +56,28 @@ def percent_of(files: Iterable[FileCoverage]) -> float | None:
 
 def coverage_delta(
     base: Mapping[str, FileCoverage],
-    countables: Mapping[str, Countable],
+    counted: Mapping[str, Statements],
     executed: Mapping[str, Lines],
     changed_lines: Mapping[str, Lines],
 ) -> Coverage:
     head, lines = {}, {}
-    for path, countable in countables.items():
+    for path, statements in counted.items():
         if path in base and path not in executed:
-            head[path], lines[path] = _count(base[path]), FileLines(countable.packed_statements)
+            head[path], lines[path] = _count(base[path]), FileLines(statements.packed_lines)
             continue
-        ran, changed = (countable.among(each.get(path, 0)) for each in (executed, changed_lines))
-        head[path] = ran.bit_count(), countable.statements.bit_count()
-        lines[path] = FileLines(countable.packed_statements, packed(changed), packed(ran))
+        ran, changed = (statements.among(each.get(path, 0)) for each in (executed, changed_lines))
+        head[path] = ran.bit_count(), statements.lines.bit_count()
+        lines[path] = FileLines(statements.packed_lines, packed(changed), packed(ran))
     return _summed({path: _count(file) for path, file in base.items()}, head, lines)
 
 
 def with_base_lines(coverage: Coverage, evidence: Evidence) -> Coverage:
     lines = dict(coverage.lines or {})
     for path, file in evidence.snapshot.coverage.items():
-        ran = file.countable.among(lines_run(evidence.uses[path])) if file.covered else 0
+        ran = file.statements.among(lines_run(evidence.uses[path])) if file.covered else 0
         lines[path] = replace(
             lines.get(path, FileLines(ran=b"")),
-            base_statements=file.countable.packed_statements,
+            base_statements=file.statements.packed_lines,
             base_ran=packed(ran),
         )
     return replace(coverage, lines=lines)
@@ -132,7 +132,7 @@ def _bits(ran: bytes, statements: bytes) -> Count:
 
 
 def _count(file: FileCoverage) -> Count:
-    return file.covered, file.countable.statements.bit_count()
+    return file.covered, file.statements.lines.bit_count()
 
 
 def _percent(parts: Iterable[Count]) -> float | None:

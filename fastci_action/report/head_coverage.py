@@ -10,14 +10,14 @@ from fastci_action.evidence.model import Actor
 from fastci_action.project.context import Project
 from fastci_action.report import coverage_delta, coverage_floor
 from fastci_action.report.model import Coverage, Floor
-from fastci_action.source.countable import Countable
+from fastci_action.source.statements import Statements
 
 
-def coverage_of(run: Run, counted: Mapping[str, Countable]) -> Coverage:
+def coverage_of(run: Run, counted: Mapping[str, Statements]) -> Coverage:
     plan = run.plan
     base = plan.evidence.snapshot.coverage if plan.evidence else {}
     recounted = [
-        path for path in counted if path not in base or base[path].countable != counted[path]
+        path for path in counted if path not in base or base[path].statements != counted[path]
     ]
     paths, diffs = [*recounted, *plan.change.lines], plan.analysis.diffs
     executed = coverage_delta.lines_at_head(
