@@ -21,7 +21,7 @@ def install_tools(folder: Path, gpus: int) -> dict[str, str]:
     (folder / "nvidia-smi").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     (folder / "nvidia-smi").chmod(0o700)
     keys = runpy.run_path(str(DEVICES_PATH / "_fastci_devices/build/cache_key.py"))
-    first = {"PATH": folder, "LD_LIBRARY_PATH": cache_folder() / keys["nvml_folder_name"]()}
+    first = {"PATH": folder, "LD_LIBRARY_PATH": cache_folder() / keys["driver_folder_name"]()}
     return {
         name: os.pathsep.join(filter(None, (str(ours), os.environ.get(name))))
         for name, ours in first.items()

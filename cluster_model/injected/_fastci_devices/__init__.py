@@ -6,6 +6,13 @@ The functions here are what FastCI's start-up code, fork server and pytest plugi
 _installed = False
 
 
+def before_torch() -> None:
+    """A CUDA wheel loads CUDA's runtime, and the first library to define a function wins."""
+    from _fastci_devices.build import launches
+
+    launches.intercept()
+
+
 def install() -> None:
     """Simulate `torch.cuda` and the "nccl" backend. Call it after `import torch`."""
     global _installed

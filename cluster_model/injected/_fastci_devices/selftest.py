@@ -12,10 +12,10 @@ def main() -> None:
         _give_up(
             f"torch {torch.__version__} was built without torch.distributed. Use another build."
         )
-    from _fastci_devices.build.compiler import CannotCompile, build_nvml
+    from _fastci_devices.build.compiler import CannotCompile, build_driver
 
     try:
-        build_nvml()
+        build_driver()
         _fastci_devices.install()
     except CannotCompile as error:
         _give_up(str(error))

@@ -1,6 +1,7 @@
 """What a process can do with simulated GPUs, without a process group."""
 
 import copy
+import ctypes
 import importlib
 import io
 import os
@@ -180,6 +181,29 @@ def a_kernel_that_only_a_gpu_has_says_so():
         torch.cuda.CUDAGraph()
     with pytest.raises(NotImplementedError, match="needs a real GPU"):
         importlib.import_module("torch.utils.cpp_extension").load("fused", ["fused.cu"])
+
+
+EXTENSION = """
+#include <cstring>
+#include <exception>
+extern "C" int __cudaPushCallConfiguration();
+extern "C" const char* launch() try {
+  return __cudaPushCallConfiguration() ? "nothing ran" : "it ran";
+} catch (const std::exception& error) {
+  return strdup(error.what());
+}"""
+RUNTIME_WITHOUT_DRIVER = 'extern "C" int __cudaPushCallConfiguration() { return 35; }'
+
+
+@scenario(backend=None)
+def a_launch_that_an_extension_does_not_check_says_so_too():
+    for name, source in ("runtime", RUNTIME_WITHOUT_DRIVER), ("extension", EXTENSION):
+        path = f"{os.environ['FOLDER']}/{name}.so"
+        command = ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", path]
+        subprocess.run(command, input=source, text=True, check=True)
+        library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+    library.launch.restype = ctypes.c_char_p
+    assert library.launch().startswith(b"This needs a real GPU")
 
 
 @scenario(backend=None)

@@ -16,9 +16,10 @@ def library_name(torch_folder: str) -> str:
     return f"devices-{os.uname().machine}-{digest}"
 
 
-def nvml_folder_name() -> str:
-    digest = _digest([_PACKAGE / "device_properties.py", SOURCES / "nvml.cpp"])
-    return f"nvml-{os.uname().machine}-{digest}"
+def driver_folder_name() -> str:
+    """It holds what stands in for NVIDIA's libraries, whatever the torch."""
+    sources = [_PACKAGE / "device_properties.py", SOURCES / "nvml.cpp", SOURCES / "launches.cpp"]
+    return f"driver-{os.uname().machine}-{_digest(sources)}"
 
 
 def main() -> None:

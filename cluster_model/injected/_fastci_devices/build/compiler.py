@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from _fastci_devices import device_properties, settings, torch_private
-from _fastci_devices.build import cache_key
+from _fastci_devices.build import cache_key, launches
 
 
 class CannotCompile(RuntimeError):
@@ -32,15 +32,16 @@ def library_path() -> Path:
     )
 
 
-def build_nvml() -> None:
+def build_driver() -> None:
     texts = ("NAME", "DRIVER_VERSION", "UUID_FORMAT", "BUS_FORMAT")
     major, minor = map(int, device_properties.CUDA_VERSION.split("."))
     _built_from_csrc(
-        Path(settings.CACHE, cache_key.nvml_folder_name(), "libnvidia-ml.so.1"),
+        Path(settings.CACHE, cache_key.driver_folder_name(), "libnvidia-ml.so.1"),
         *(f'-D{name}="{getattr(device_properties, name)}"' for name in texts),
         *[f"-DMEMORY={device_properties.MEMORY}ULL", f"-DCUDA_VERSION={major * 1000 + minor * 10}"],
         f"{cache_key.SOURCES}/nvml.cpp",
     )
+    _built_from_csrc(launches.library_path(), "-nostdlib", f"{cache_key.SOURCES}/launches.cpp")
 
 
 def kernel_path(source: str) -> Path:

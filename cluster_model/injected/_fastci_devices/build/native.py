@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from _fastci_devices import torch_private
-from _fastci_devices.build import compiler
+from _fastci_devices.build import compiler, launches
 
 library = ctypes.CDLL(str(compiler.library_path()))
 library.fastci_set_gpus.argtypes = [c_int]
@@ -26,6 +26,7 @@ library.fastci_ledger.argtypes = [c_int]
 library.fastci_ledger.restype = c_void_p
 library.fastci_share.argtypes = [c_void_p, c_char_p, c_bool]
 library.fastci_share.restype = c_char_p
+launches.intercept().value = ctypes.cast(library.fastci_refuse_launch, c_void_p).value
 
 _operators: Any = torch.library.Library("_fastci", "DEF")  # type: ignore[no-untyped-call]
 

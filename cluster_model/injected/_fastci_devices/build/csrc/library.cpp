@@ -56,6 +56,10 @@ void fastci_install() {
   watch_gloo();
 }
 
+void fastci_refuse_launch() {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "This needs a real GPU: an extension launches a kernel of its own");
+}
+
 void fastci_set_gpus(int count) { gpus = count; }
 
 bool fastci_set_generated(bool value) { return std::exchange(is_generated, value); }
