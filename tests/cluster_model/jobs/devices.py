@@ -19,7 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from _fastci.plugin.gpu_memory import Meter
+from _fastci.plugin.gpu_memory import PeakCounter
 
 
 def random(*shape, **options):
@@ -228,7 +228,7 @@ def visible_devices_are_read_until_first_use():
 
 @scenario(backend=None)
 def use_is_reported_once_a_test():
-    meter = Meter(f"{os.environ['FOLDER']}/meter")
+    meter = PeakCounter(f"{os.environ['FOLDER']}/meter")
     random().to(2).sum()
     kept = random(1000)
     meter.start_test()
