@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from fastci_action.evidence.model import FILE, FORMER, Actor, Function
-from fastci_action.select.classes import family_of, has_library_base
+from fastci_action.select.classes import has_library_base
 from fastci_action.select.graph import Graph
 from fastci_action.select.readers import Found
 from fastci_action.source.outline import Place
@@ -43,24 +43,9 @@ def may_be_called_unnamed(graph: Graph, path: str, function: Place, by: Containe
     )
 
 
-def is_used_by_library(graph: Graph, path: str, method: Place) -> bool:
-    """Whether a library knows its class's methods: through a base, or by their names alone."""
-    owner = method.owner
-    assert owner
-    return has_library_base(graph, path, owner) or any(
-        _was_called_unnamed(graph, file, place)
-        for file, member in family_of(graph, path, owner)
-        for place in Place(member).walk(enter_functions=False)
-        if place.statement.kind == "def" and not place.statement.is_special
-    )
-
-
 def _was_called_unnamed(graph: Graph, path: str, function: Place) -> bool:
     definition = function.statement
     callers = callers_of(graph, Function(path, definition.first))
-    if not callers:  # or by no code of the project's
-        body = definition.lines & ~definition.header_lines
-        return any(use.how == "ran" for use in graph.uses_of(path, body, function))
     spans: dict[str, int] = {}
     for file, place in naming(graph, path, function):
         around = (place.function or place.owner or place.statement).lines

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from fastci_action.select.effects import Subclasses
+from fastci_action.select.effects import Attribute, Effect, Member, Subclasses
 from fastci_action.select.graph import Graph
 from fastci_action.select.modules import Modules
 from fastci_action.select.readers import Found
-from fastci_action.source.outline import Statement
+from fastci_action.source.outline import Place, Statement
 
 Class = tuple[str, Statement]
 # As bases, these look no method up by its name.
@@ -49,6 +49,15 @@ def subclasses_with(modules: Modules, path: str, definition: Statement) -> Subcl
     """The lists that it is in."""
     ancestors = (each for _, each in ancestors_of(modules, path, definition))
     return Subclasses(frozenset(each.name if each.kind == "class" else "" for each in ancestors))
+
+
+def member_of(graph: Graph, modules: Modules, path: str, method: Place, name: str) -> Effect:
+    """Of the class that defines `method`. If that is nested, any attribute of the name."""
+    owner = method.owner
+    if not owner or owner.kind != "class" or method.parents != (owner,):
+        return Attribute(name)
+    ancestors = subclasses_with(modules, path, owner).ancestors
+    return Member(path, owner.name, name, is_listed=any(listing_subclasses(graph, ancestors)))
 
 
 def of_new_ancestors(graph: Graph, path: str, definition: Statement) -> Iterator[Subclasses]:

@@ -35,8 +35,8 @@ class Attribute:
 
 
 @dataclass(frozen=True)
-class Method:
-    """One that is gone, or has another header. Whoever ran it is known from the evidence."""
+class Member:
+    """A method or attribute of one class. Whoever ran it is known from the evidence."""
 
     path: str
     owner: str
@@ -84,7 +84,7 @@ class Instance:
     writers: frozenset[Actor]
 
 
-Effect = Name | Attribute | Entry | Instance | LibraryState | Method | Subclasses | Submodule
+Effect = Name | Attribute | Entry | Instance | LibraryState | Member | Subclasses | Submodule
 
 
 def writes_of(modules: Modules, path: str, statement: Statement) -> Iterator[Effect]:

@@ -20,7 +20,7 @@ from fastci_action.select.effects import (
     Entry,
     Instance,
     LibraryState,
-    Method,
+    Member,
     Name,
     Subclasses,
     Submodule,
@@ -203,8 +203,8 @@ class Flow:
                 self.reach_readers([(path, function)], cause)
             case Instance():
                 self._instance(effect, cause)
-            case Method(_, owner, name):
-                self._method(effect, cause.then(f"the method {name} of {owner}"))
+            case Member(_, owner, name):
+                self._member(effect, cause.then(f"{owner}.{name}"))
             case Subclasses(ancestors):
                 step = cause.then("the list of subclasses")
                 self.reach_readers(listing_subclasses(self.graph, ancestors), step)
@@ -242,7 +242,7 @@ class Flow:
             self.reach(use.actor, reason)
         self.reach_readers(readers, cause, breaks_imports=not new or name not in new.bindings)
 
-    def _method(self, effect: Method, cause: Cause) -> None:
+    def _member(self, effect: Member, cause: Cause) -> None:
         """A call that did not get in, or a look at all attributes, needs the class at hand."""
         readers, name = self.graph.readers, effect.name
         named = readers.of_attribute(name)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from fastci_action.evidence.model import FILE, Actor, Function
 from fastci_action.select.calls import actors_past_cap, callers_of, may_be_called_unnamed, naming
+from fastci_action.select.classes import member_of
 from fastci_action.select.effects import (
     Attribute,
     Effect,
@@ -117,7 +118,10 @@ class SideEffects:
         # A test's changes to another package, such as os.environ, are its own to undo.
         at_import = any(actor.kind == "import" for actor in actors)
         for effect in writes_of(modules, path, statement):
-            if at_import or not isinstance(effect, LibraryState):
+            if isinstance(effect, Attribute) and _writes_own_class(place, statement):
+                method = Place(place.parents[1], place.parents[:1])
+                yield member_of(self._graph, modules, path, method, effect.name)
+            elif at_import or not isinstance(effect, LibraryState):
                 yield effect
         if _mutates_an_argument(modules, path, statement):
             yield from _objects_read(modules, path, statement)
@@ -143,6 +147,16 @@ def _mutates_an_argument(modules: Modules, path: str, statement: Statement) -> b
     calls = statement.calls if set(statement.reads) - set(statement.calls) else ()
     callees = (each for call in calls for each in modules.definitions(path, tuple(call.split("."))))
     return any("@" in each.writes for callee in callees for each in callee.place.statement.walk())
+
+
+def _writes_own_class(place: Place, statement: Statement) -> bool:
+    """In a method, as `type(self).count += 1` does. Elsewhere `cls` may be any class."""
+    kinds = [each.kind for each in place.parents]
+    if kinds[:2] != ["class", "def"] or {"class", "def"}.intersection(kinds[2:]):
+        return False
+    is_of_self = statement.mentions("self") and not statement.mentions("cls")
+    is_own = is_of_self or "classmethod" in place.parents[1].decorators
+    return is_own and all(each.startswith("cls.") for each in statement.writes)
 
 
 def _objects_read(modules: Modules, path: str, statement: Statement) -> Iterator[Name]:

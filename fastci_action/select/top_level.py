@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from fastci_action.select.calls import is_used_by_library
-from fastci_action.select.classes import listing_subclasses, of_new_ancestors, subclasses_with
+from fastci_action.select.classes import member_of, of_new_ancestors, subclasses_with
 from fastci_action.select.effects import (
     Attribute,
     Effect,
     LibraryState,
-    Method,
     Name,
     effects_at_import,
 )
@@ -20,9 +18,6 @@ from fastci_action.select.modules import Modules
 from fastci_action.source.outline import Place
 
 _SEEDS = re.compile(r"seed|set_?(rng_)?state", re.IGNORECASE)
-_PLAIN_OR_CACHED = re.compile(
-    r"classmethod|staticmethod|property|(.*\.)?((lru_)?cache|cached_property)"
-)
 
 
 def consequences(graph: Graph, modules: Modules, path: str, place: Place) -> Iterator[Effect]:
@@ -48,42 +43,14 @@ def consequences(graph: Graph, modules: Modules, path: str, place: Place) -> Ite
         statement.name.startswith("test") or (is_private and not statement.decorators)
     ):
         yield Attribute(statement.name)
-    elif method := _known_only_to_project(graph, path, place):
-        yield method
     else:  # a library may look it up, so whoever has the class can notice
         yield Name(path, owner.name)
         yield from effects_at_import(modules, path, Place(owner))  # such as being registered
         # `__subclasses__` gives the class to those that do not name it.
-        if statement.kind != "def" or statement.is_special:
+        if statement.kind != "def" or (statement.is_special and modules is graph.new):
             yield subclasses_with(modules, path, owner)
         else:
-            yield _method(graph, modules, path, place)
-
-
-def _method(graph: Graph, modules: Modules, path: str, method: Place) -> Method | Attribute:
-    owner, name = method.owner, method.statement.name
-    if not owner or owner.kind != "class" or method.parents != (owner,):
-        return Attribute(name)
-    is_listed = any(listing_subclasses(graph, subclasses_with(modules, path, owner).ancestors))
-    return Method(path, owner.name, name, is_listed)
-
-
-def _known_only_to_project(graph: Graph, path: str, method: Place) -> Effect | None:
-    """A library may begin to call a new method, so it must be one that the class had."""
-    definition, owner = method.statement, method.owner
-    if definition.kind != "def" or definition.is_special or method.parents != (owner,):
-        return None
-    outline = graph.old.outlines.get(path)
-    recorded = [e for e in outline.functions.values() if e.name == method.name] if outline else []
-    if len(recorded) != 1 or not recorded[0].owner or is_used_by_library(graph, path, recorded[0]):
-        return None
-    # An abstract method or a protocol asks for it, and a decorator may act on the class.
-    namesakes = (p for each in graph.old.outlines.values() for p in each.functions.values())
-    for place in (method, *(p for p in namesakes if p.statement.name == definition.name)):
-        is_protocol = place.owner and place.owner.mentions("Protocol")
-        if is_protocol or not all(map(_PLAIN_OR_CACHED.fullmatch, place.statement.decorators)):
-            return None
-    return _method(graph, graph.old, path, recorded[0])
+            yield member_of(graph, modules, path, place, statement.name)
 
 
 def of_signature(graph: Graph, modules: Modules, path: str, place: Place) -> Iterator[Effect]:
@@ -94,7 +61,7 @@ def of_signature(graph: Graph, modules: Modules, path: str, place: Place) -> Ite
     """
     name, owner = place.statement.name, place.owner
     if owner and not name.startswith("__"):
-        yield _method(graph, modules, path, place)
+        yield member_of(graph, modules, path, place, name)
     else:
         yield Name(path, owner.name if owner else name, is_passed_on=False)
     yield from map(
