@@ -1,4 +1,4 @@
-"""Selects the tests that a change can break. docs/selection.md gives the rules and their limits."""
+"""Selects the tests that a change can break. docs/internals/selection.md gives the rules."""
 
 import sys
 from collections import Counter, defaultdict
