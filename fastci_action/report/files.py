@@ -1,5 +1,6 @@
 """Writes results where the user asked for them, and reads a report back."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import msgspec
 from fastci_action.report.model import FORMAT, Report
 from fastci_action.support.redaction import MASK, redacted
 from fastci_action.support.versioned_json import read_stored
+
+# The plugin puts a variable's name in place of its value, and redaction a mask in place of others.
+_MASKED = re.compile(rf"\$\{{\w+\}}|{re.escape(MASK)}")
 
 
 def write_report(
@@ -48,8 +52,8 @@ def id_list(tests: Iterable[str]) -> str:
 
 def runnable(test: str) -> str:
     """With a secret masked in it, an id names no test. The function or file around it does."""
-    before, mask, _ = test.partition(MASK)
-    if not mask:
+    before = _MASKED.split(test)[0]
+    if before == test:
         return test
     return before.partition("[")[0] if "[" in before else before.rpartition("::")[0] or test
 

@@ -56,6 +56,7 @@ def test_a_failure_has_its_line_and_a_command_that_runs_it_alone(checkout, monke
     ("test", "suite", "command"),
     [
         ({}, {}, "python -m pytest t.py::a"),
+        ({"id": "t.py::a[1-${HF_TOKEN}]"}, {}, "python -m pytest t.py::a"),  # no id of pytest's
         ({"simulated": True}, {}, f"{SIM} python -m pytest t.py::a"),
         ({"base_peak_gpu_bytes": 512}, {}, f"{SIM} python -m pytest t.py::a"),  # failed earlier now
         ({"base_peak_gpu_bytes": 512, "without_gpus": True}, {}, "python -m pytest t.py::a"),
