@@ -36,6 +36,7 @@ from fastci_action.source.roles import is_test_code
 
 _COLLECTED = re.compile(r"(.*/)?test_[^/]*|.*_test\.py")
 _SETS_UP_PACKAGE = re.compile(r"(setup|teardown)_module|(setUp|tearDown)Module")
+_MOST_TRIALS = 16  # each is a selection of its own
 _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
 
 
@@ -244,36 +245,41 @@ class Flow:
 
     def _member(self, effect: Member, cause: Cause) -> None:
         """A call that did not get in, or a look at all attributes, needs the class at hand."""
-        readers, name = self.graph.readers, effect.name
+        readers, name, owner = self.graph.readers, effect.name, Name(effect.path, effect.owner)
         named = readers.of_attribute(name)
         for path, place in named:
             is_in_string = name not in place.statement.attributes
             if is_in_string or (effect.is_listed and name not in place.statement.only_called):
                 self.reach_readers([(path, place)], cause)
+        if not (users := self._users_of(owner, cause)):
+            self.mark([owner], cause)
+            return
         self.reach_readers(readers.passing_to_library(effect.path, effect.owner), cause)
-        users = self._users_of(Name(effect.path, effect.owner), cause)
         for path, place in (*named, *readers.reflective):
             statement = place.statement
-            if not users or (place.runs_at_import and (path, statement) in users._marked):
+            is_marked = users.impact.everything or (path, statement) in users._marked
+            if place.runs_at_import and is_marked:
                 self.reach_readers([(path, place)], cause)
             else:
                 step = cause.then(f"{path}:{statement.first} reads it")
                 reason = Reason("depends", f"depends on {cause}", step)
-                self.reach_lines(path, statement.header_lines, place, reason, users._has_reached)
+                self.reach_lines(path, statement.reading_lines, place, reason, users._has_reached)
 
     def _users_of(self, name: Name, cause: Cause) -> "Flow | None":
-        """What any change to it would reach. None if that is everything, or is being found out."""
-        if self._is_trial:
-            return None
+        """What any change to it would reach, unless it does not pay to find that out."""
         if name not in self._users:
-            self._users[name] = trial = Flow(self.graph, is_trial=True)
-            trial.mark([name], cause)
-            trial.finish()
-        return None if self._users[name].impact.everything else self._users[name]
+            if self._is_trial or name in self._marked or len(self._users) == _MOST_TRIALS:
+                return None
+            self._users[name] = Flow(self.graph, is_trial=True)
+            self._users[name].mark([name], cause)
+            self._users[name].finish()
+        return self._users[name]
 
     def _has_reached(self, actor: Actor) -> bool:
-        return actor in self._reached or (
-            actor.kind == "test" and actor.name in self.impact.reasons
+        return (
+            bool(self.impact.everything)
+            or actor in self._reached
+            or (actor.kind == "test" and actor.name in self.impact.reasons)
         )
 
     def _instance(self, effect: Instance, cause: Cause) -> None:
