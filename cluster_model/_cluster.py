@@ -99,6 +99,12 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._exit.close()
 
+    @property
+    def environment_without_gpus(self) -> dict[str, str]:
+        """For a command that is to see the machine as it is. Its jobs on gloo are diagnosed."""
+        names = (name for name in self.environment if name.startswith("FASTCI_"))
+        return {name: self.environment[name] for name in names} | {"FASTCI_GPUS": "0"}
+
     def events(self) -> list[Event]:
         """Everything so far, in order. It cuts off any rank, so call it between commands."""
         self._server.drain()

@@ -37,8 +37,8 @@ class Run:
 class Simulator:
     """Runs Python with the given arguments, in a fork that has imported torch already."""
 
-    def __init__(self, zygote, output):
-        self._zygote, self._output = zygote, output
+    def __init__(self, zygote, output, variables):
+        self._zygote, self._output, self.variables = zygote, output, variables
 
     def __call__(self, *arguments, root=JOBS, gpus=4, fork_ranks=True, options=None, **variables):
         with Cluster(gpus, root, fork_ranks=fork_ranks, **options or {}) as cluster:
@@ -75,7 +75,7 @@ def simulate(tmp_path_factory):
         own.update(first.environment)
     command, pipe = [sys.executable, JOBS.with_name("zygote.py")], subprocess.PIPE
     with subprocess.Popen(command, env=own, stdin=pipe, stdout=pipe, bufsize=0) as zygote:
-        yield Simulator(zygote, tmp_path_factory.mktemp("simulate") / "output")
+        yield Simulator(zygote, tmp_path_factory.mktemp("simulate") / "output", own)
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,14 @@
 """Ranks as users start them."""
 
+import runpy
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
 
-from cluster_model import Collective, DeviceUse
+from cluster_model import Cluster, Collective, DeviceUse
 
 HEADER = """\
 import os, sys, time, torch, torch.distributed as dist
@@ -113,3 +119,29 @@ sys.exit(any([node.join() or node.exitcode for node in nodes]))
     assert run.status == 0, run.output
     assert [each.ranks for each in run.of(Collective)] == [(0, 1)]
     assert {each.device for each in run.of(DeviceUse)} == {0, 8}
+
+
+def test_without_gpus_torch_is_as_it_was_and_gloo_is_still_diagnosed(simulate, tmp_path):
+    body = """\
+def worker(rank):
+    dist.init_process_group(None, f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+    dist.barrier()
+    if rank:
+        dist.all_reduce(torch.ones(1))
+print("sees", torch.cuda.is_available(), dist.is_nccl_available(), torch.version.cuda, flush=True)
+torch.multiprocessing.start_processes(worker, nprocs=2, start_method="fork")
+"""
+    write_job(tmp_path, body)
+    with Cluster(2, tmp_path) as cluster:
+        variables = simulate.variables | cluster.environment_without_gpus
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+        command = [sys.executable, "job.py"]
+        ended = subprocess.run(
+            command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=300
+        )
+        found = [each.diagnosis for each in cluster.events()]
+    assert [(each.kind, each.ranks, each.location) for each in found] == [
+        ("hang", (0,), "job.py:8")
+    ]
+    cuda = runpy.run_path(Path(find_spec("torch").origin).with_name("version.py"))["cuda"]
+    assert ended.stdout == f"sees False {bool(cuda)} {cuda}\n"

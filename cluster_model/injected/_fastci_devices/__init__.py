@@ -14,25 +14,36 @@ def before_torch() -> None:
 
 
 def install() -> None:
-    """Simulate `torch.cuda` and the "nccl" backend. Call it after `import torch`."""
+    """Simulate `torch.cuda` and "nccl", or with no GPUs only watch gloo. Import torch first."""
     global _installed
     if _installed:
         return
     _installed = True
+    from _fastci_devices import settings
+    from _fastci_devices.distributed import gloo, lifecycle, stores
+
+    if settings.GPUS:
+        _simulate_gpus()
+    for part in (gloo, stores, lifecycle):
+        part.install()
+
+
+def _simulate_gpus() -> None:
     from _fastci_devices.cuda import memory, peers, runtime, streams
-    from _fastci_devices.distributed import gloo, lifecycle, nccl, stores, world
+    from _fastci_devices.distributed import nccl, world
     from _fastci_devices.kernels import jiterator, operators
 
     runtime.install(synchronize=world.finish_all)
-    for part in (memory, operators, jiterator, peers, streams, nccl, gloo, stores, lifecycle):
+    for part in (memory, operators, jiterator, peers, streams, nccl):
         part.install()
 
 
 def guard_extensions(cpp_extension: object) -> None:
     """Call it after `import torch.utils.cpp_extension`, which is too slow to do unasked."""
-    from _fastci_devices import torch_private
+    from _fastci_devices import settings, torch_private
 
-    torch_private.refuse_cuda_sources(cpp_extension)
+    if settings.GPUS:
+        torch_private.refuse_cuda_sources(cpp_extension)
 
 
 def reread_settings() -> None:

@@ -50,6 +50,7 @@ def install() -> None:
     )
     native.serve("gloo_wait(int work, int milliseconds) -> ()", _wait)
     native.serve("gloo_future(int work) -> ()", _note_future)
+    native.library.fastci_watch_gloo()
     torch_private.wrap_distributed("_new_process_group_helper", _awaiting_members)
     _torch._C.Future.wait = _awaiting_futures(_torch._C.Future.wait)
 

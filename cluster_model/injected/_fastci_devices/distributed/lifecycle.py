@@ -17,7 +17,7 @@ from urllib.parse import parse_qs, urlparse
 
 import torch.distributed as dist
 
-from _fastci_devices import torch_private
+from _fastci_devices import settings, torch_private
 from _fastci_devices.distributed import world
 from _fastci_devices.distributed.world import World
 from _fastci_devices.hub import connection, frames, launchers
@@ -104,7 +104,7 @@ def _joining(init: Callable[..., None]) -> Callable[..., None]:
 
 def _watched_backend(backend: str | None, device: object) -> str | None:
     if torch_private.uses_nccl(backend, device):
-        return "nccl"
+        return "nccl" if settings.GPUS else None
     return "gloo" if backend is None or "gloo" in str(backend).lower() else None
 
 

@@ -53,8 +53,9 @@ void fastci_install() {
   WarningUtils::WarningHandlerGuard no_override_warnings(&quiet);
   take_over_kernels();
   take_over_allreduce();
-  watch_gloo();
 }
+
+void fastci_watch_gloo() { watch_gloo(); }
 
 void fastci_refuse_launch() {
   TORCH_CHECK_NOT_IMPLEMENTED(false, "This needs a real GPU: an extension launches a kernel of its own");
