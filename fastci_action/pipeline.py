@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from fastci_action.change import analyse_change
 from fastci_action.change.revision import statements_of, to_recount
+from fastci_action.change.sets import may_rely_on_hashes
 from fastci_action.confirm import history
 from fastci_action.confirm.escapes import escapes
 from fastci_action.confirm.failures import confirm_failures
@@ -77,6 +78,8 @@ def _plan(
     options = RunOptions(
         analysis.recordings,
         tracing=Tracing("lines", changed=sorted({*analysis.diffs, *change.lines})),
+        shares_starts=bool(project.suite.launcher)
+        and not may_rely_on_hashes(analysis, project.root),
         deadline=deadline,
         fail_fast=settings.fail_fast,
     )

@@ -101,7 +101,9 @@ def _confirm_quickest(
     # The order that failed one test may have spared another.
     last = max(place for place, case in enumerate(peers) if case.id in first or case.id in earlier)
     with pool.progress.stage("Running the suite that far, in pytest's order", last + 1):
-        whole = run_tests(pool, peers[: last + 1], replace(as_pytest, may_fork=False))
+        whole = run_tests(
+            pool, peers[: last + 1], replace(as_pytest, may_fork=False, shares_starts=False)
+        )
     of_order = repeated.intersection(whole.passes)
     hidden = [t for t in whole.failures if t not in first or first[t].outcome == "passed"]
     findings |= dict.fromkeys(repeated, Finding("change"))

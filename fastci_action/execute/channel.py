@@ -27,10 +27,6 @@ class Forkable(Struct, tag=True):
     ranks: int
 
 
-class Unforkable(Struct, tag=True):
-    pass
-
-
 class Forked(Struct, tag=True):
     pid: int
 
@@ -39,7 +35,7 @@ class Exited(Struct, tag=True):
     status: int
 
 
-_decoder = msgspec.json.Decoder(AsksForTests | AtBarrier | Forkable | Unforkable | Forked | Exited)
+_decoder = msgspec.json.Decoder(AsksForTests | AtBarrier | Forkable | Forked | Exited)
 
 
 class Channel(ExitStack):
@@ -111,8 +107,6 @@ class Channel(ExitStack):
                         _send(self._at_barrier.popitem()[0], _line(are_in_step))
             case Forkable():
                 self._checkpoints[connection] = message.ranks
-            case Unforkable():
-                _send(connection, _line(None))
             case Forked():
                 self.forks[connection] = message.pid
             case Exited():

@@ -30,6 +30,7 @@ class RunOptions:
     changed_tests: Container[str] = ()  # the recording says little of how they run now
     also_collected: Collection[str] | None = ()  # files, besides the tests'; None for all
     known_broken: Container[str] = ()  # files that are an error already, or fine the other way
+    shares_starts: bool = False  # a launcher's ranks need not each have a hash seed of their own
     # How each pytest runs
     tracing: Tracing = Tracing("lines")
     is_recording: bool = False
@@ -56,6 +57,7 @@ class RunOptions:
             self.changed_tests,
             self.also_collected,
             self.known_broken,
+            self.shares_starts,
             self.tracing,
         )
 

@@ -84,7 +84,12 @@ class WorkerPool(ExitStack):
 
     def _launch(self, options: RunOptions, simulated: bool) -> Launch:
         tunes_gc = options.tunes_gc and self.project.settings.hasten
-        return Launch(simulated, options.tracing, options.variables, tunes_gc, options.shuffles)
+        may_share = self._can_fork and options.shares_starts and self.project.suite.launcher
+        has_one_seed = self.project.environment.get("PYTHONHASHSEED", "").isdecimal()
+        starts = (1 if has_one_seed else max(machine.cores(), 2)) if may_share else 0
+        return Launch(
+            simulated, options.tracing, options.variables, tunes_gc, options.shuffles, starts
+        )
 
     def _take_waiting(self, launch: Launch) -> Worker | None:
         with self._lock:

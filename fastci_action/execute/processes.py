@@ -29,6 +29,7 @@ class Launch:
     variables: Mapping[str, str]
     tunes_gc: bool
     shuffles: bool
+    starts: int  # that a launcher's ranks share, or 0 for one each
 
 
 class Started(ExitStack):
@@ -54,6 +55,7 @@ class Started(ExitStack):
             "FASTCI_COPIES": json.dumps(project.interpreter.copies),
             **(hub.environment if hub else {}),
             **({"FASTCI_LAUNCHER": "parent"} if project.suite.launcher else {}),
+            **({"FASTCI_STARTS": str(launch.starts)} if launch.starts else {}),
             **launch.variables,
         }
         plugins = ["_fastci.plugin.hooks", *[cluster_model.PYTEST_PLUGIN] * bool(hub)]

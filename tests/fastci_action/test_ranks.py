@@ -3,7 +3,6 @@
 import pytest
 
 TORCHRUN = "torchrun --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
-SET_DEBUG = "os.environ['TORCH_DISTRIBUTED_DEBUG'] = 'INFO'"
 LIBRARY = """\
     import torch, torch.distributed as dist
     def total(rank):
@@ -65,31 +64,6 @@ def test_pytest_under_torchrun(checkout):
     assert (found["kind"], found["ranks"], found["location"]) == ("hang", [1], "lib.py:6")
     assert tests["test_total"]["base_peak_gpu_bytes"] >= 256 * 8
     assert tests["test_total"]["base_communication"]["collectives"] == 1
-
-
-@pytest.mark.parametrize(
-    ("conftest", "is_fork"),
-    [
-        ("import torch", True),
-        (f"import os; {SET_DEBUG}; import torch", False),
-        (f"import os, pytest\n@pytest.fixture(autouse=True)\ndef debug(): {SET_DEBUG}", False),
-    ],
-    ids=["plain", "a variable before torch", "torch only in a test"],
-)
-def test_a_pytest_is_forked_unless_torch_could_miss_a_variable(
-    checkout, monkeypatch, conftest, is_fork
-):
-    monkeypatch.setenv("PYTHONHASHSEED", "0")  # or each rank would need a process of its own
-    tests = f"""\
-        import sys
-        def test_it():
-            import torch
-            assert ("_fastci.forkserver.server" in sys.modules) == {is_fork}
-            assert torch.distributed.get_debug_level().name == {"OFF" if is_fork else "INFO"!r}
-        """
-    options = ["--launcher", TORCHRUN.replace("=2", "=3"), "--cluster=sim", "--no-reduce"]
-    ended = checkout.record({"conftest.py": conftest, "test_m.py": tests}, *options)
-    assert "1 passed" in ended.output
 
 
 def test_ranks_that_run_the_command_line_again(checkout):

@@ -60,11 +60,15 @@ def recount_devices() -> None:
     runtime.count_devices()
 
 
-def resume(launch: int) -> None:
-    """In a fork that goes on as the process that it was copied from, in a new `launch`."""
+def join_launch(number: int) -> None:
+    """In ranks that have no parent in common."""
     from _fastci_devices import settings
 
-    settings.parent = -launch  # its ranks have no parent in common
+    settings.parent = -number
+
+
+def forget_fork() -> None:
+    """In a fork that goes on as the process that it was copied from."""
     if _installed:
         from _fastci_devices.cuda import runtime
 

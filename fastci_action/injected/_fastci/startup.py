@@ -10,13 +10,18 @@ from _fastci.runtime.import_hooks import after_import
 
 
 def start() -> None:
+    descriptor = os.environ.pop("FASTCI_SHARED_START", "")
     child_env.keep_variables()
     if "FASTCI_HUB" in os.environ:
         _simulate_gpus()
-    if "FASTCI_FORK_RANKS" in os.environ:
+    if "FASTCI_FORK_RANKS" in os.environ or os.environ.get("FASTCI_LAUNCHER") == "parent":
         after_import("torch", forkserver.install)
     if "FASTCI_LOGS" in os.environ:
         _start_recording()
+    if descriptor:
+        from _fastci.forkserver import shared_start
+
+        shared_start.start(int(descriptor))
     _run_hidden_sitecustomize()
 
 
@@ -26,6 +31,7 @@ def _simulate_gpus() -> None:
     after_import("torch", lambda _: _fastci_devices.install())
     after_import("torch.utils.cpp_extension", _fastci_devices.guard_extensions)
     forkserver.after_fork.append(_fastci_devices.reread_settings)
+    forkserver.after_cloning.append(_fastci_devices.forget_fork)
     forkserver.after_torch_import.append(_fastci_devices.recount_devices)
 
 

@@ -1,7 +1,9 @@
-"""Starts a launcher's ranks as forks of a server that has already imported torch.
+"""Starts ranks as forks of a process that has already made their imports.
 
-`client` takes over the launcher's calls, `pool` keeps its servers, and `server` is what they run.
-What keeps state from the import of torch, as simulated GPUs do, adds its hooks to the lists here.
+`client` takes over the launcher's calls. For a script, `pool` keeps servers that have imported
+torch, and `server` is what they run. For pytest, `pytest_ranks` starts a few, and each is several
+ranks for as long as it can: see `shared_start`. What keeps state from the import of torch, as
+simulated GPUs do, adds its hooks to the lists here.
 """
 
 from __future__ import annotations
@@ -12,14 +14,14 @@ if TYPE_CHECKING:
 
 after_fork: list[Callable[[], None]] = []  # the rank has its own variables and folder
 after_torch_import: list[Callable[[], None]] = []  # its program has asked for torch
-is_rank = False  # this process is such a fork
+after_cloning: list[Callable[[], None]] = []  # it goes on as the process that it was copied from
+after_leading: list[Callable[[], None]] = []  # such a clone has a log of its own
+own_descriptors: set[int] = set()  # sockets that a clone opens again for itself
+is_rank = False  # this process is a fork of a server
+split_ranks: Callable[[], object] = bool  # ends a shared start, if this is one
 
 
 def install(_torch: object) -> None:
     from _fastci.forkserver import client
 
     client.install()
-
-
-def before_tests() -> None:
-    """pytest has collected. A forked rank replaces this, and may start again as a new process."""

@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from _fastci import forkserver
+from _fastci.forkserver import pytest_ranks
 from _fastci.forkserver.pool import Launch, Pool, seeds_for
 
 _MOST_DESCRIPTORS = 200  # a message on a Unix socket holds 253
@@ -35,7 +36,12 @@ def install() -> None:
 def _start(*arguments: Any) -> Any:
     # A rank's own children are loaders and writers, too few to pay for a server.
     launch = None if forkserver.is_rank else _launch_of(*arguments)
-    if not launch or not _imports_torch_first(_argument_of("_launch", "process_obj")):
+    if launch and launch.command[1 + len(launch.flags) :][:2] == ["-m", "pytest"]:
+        is_ours = launch.environment.get("FASTCI_LAUNCHER") == "parent"
+        return (is_ours and pytest_ranks.fork_rank(launch)) or _fork_exec(*arguments)
+    if not launch or "FASTCI_FORK_RANKS" not in os.environ:
+        return _fork_exec(*arguments)
+    if not _imports_torch_first(_argument_of("_launch", "process_obj")):
         return _fork_exec(*arguments)
     is_worker = "-c" in launch.command[: 2 + len(launch.flags)]
     expected = (
@@ -77,10 +83,9 @@ def _launch_of(
     flags = list(itertools.takewhile(re.compile("-[uBOs]+").fullmatch, command[1:]))
     entry, argument, *_ = (*command[1 + len(flags) :], "", "")
     is_worker = re.match(r".*from multiprocessing\.(spawn|forkserver) import", argument)
-    # Only FastCI's plugin can make a pytest start again before its tests, should that be needed.
-    is_fit = not argument.startswith("pytest") or environment.get("FASTCI_LAUNCHER") == "parent"
-    is_program = is_fit if entry == "-m" else entry.endswith(".py")
-    if not (is_worker if entry == "-c" else is_program and _is_one_of_many(environment)):
+    is_program = not argument.startswith("pytest") if entry == "-m" else entry.endswith(".py")
+    is_rank = (entry, argument) == ("-m", "pytest") or (is_program and _is_one_of_many(environment))
+    if not (is_worker if entry == "-c" else is_rank):
         return None
     if variables == [] or len(kept) > _MOST_DESCRIPTORS:
         return None

@@ -89,7 +89,7 @@ class Pool:
             if len({uses[pid] for pid, _ in self._servers}) == 1:
                 self._rotate()  # or ranks 0, 8 and 16, which often form a group, would be alike
         server, channel = min(self._servers, key=lambda each: uses[each[0]])
-        if pid := _ask(channel, launch):
+        if pid := ask(channel, marshal.dumps(tuple(launch)), *launch.descriptors.values()):
             self._note(pid, server)
         return pid
 
@@ -142,13 +142,12 @@ def _start_server(launch: Launch) -> tuple[int, socket.socket]:
         return os.posix_spawn(sys.executable, command, environment, file_actions=actions), ours
 
 
-def _ask(channel: socket.socket, launch: Launch) -> int | None:
+def ask(channel: socket.socket, request: bytes, *descriptors: int) -> int | None:
     """The rank answers with its id. If the server declines, nobody does."""
     answer, theirs = socket.socketpair()
     with answer, _adopting_orphans():
         with theirs:
-            descriptors = [theirs.fileno(), *launch.descriptors.values()]
-            socket.send_fds(channel, [marshal.dumps(tuple(launch))], descriptors)
+            socket.send_fds(channel, [request], [theirs.fileno(), *descriptors])
         return int(answer.recv(32) or 0) or None
 
 

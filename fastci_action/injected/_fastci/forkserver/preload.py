@@ -55,7 +55,6 @@ class Preloaded:
     def __init__(self, names: list[str]) -> None:
         """`names` start with torch, and each imports those before it."""
         self.before_torch: Callable[[], None] = lambda: None
-        self._at_torch_import: dict[str, str] | None = None
         before, given = set(sys.modules), dict(os.environ)
         self._imports = [_Import.run(name) for name in names]
         reads = {read for each in self._imports for read in each.reads}
@@ -77,13 +76,6 @@ class Preloaded:
 
     def fits(self, environment: Mapping[str, str]) -> bool:
         return all(environment.get(name) == value for name, value in self._variables.items())
-
-    def is_outdated(self) -> bool:
-        """Whether torch is yet to be imported, or a variable that was read has been set since."""
-        if self._at_torch_import is None:
-            return True
-        is_changed = any(os.environ.get(n) != self._at_torch_import.get(n) for n in self._variables)
-        return is_changed and not self._torch.distributed.is_initialized()
 
     def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         if name not in self._hidden:
@@ -107,7 +99,6 @@ class Preloaded:
             )
         self._show({name}, {})
         if name == "torch":
-            self._at_torch_import = dict(os.environ)
             self._torch.default_generator.seed()
             for hook in forkserver.after_torch_import:
                 hook()
@@ -133,8 +124,6 @@ class Preloaded:
         for variable, value in exported.items():
             os.environ.setdefault(variable, value)
         self._seen.update({read: os.environ.get(read.variable) for read in reads})
-        if self._at_torch_import is not None:
-            self._at_torch_import.update(exported)
         early_reads.repeat(stale)
 
 

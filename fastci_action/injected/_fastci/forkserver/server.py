@@ -21,7 +21,6 @@ from _fastci import forkserver
 from _fastci.forkserver.pool import READ_AT_START, Launch
 from _fastci.forkserver.preload import Preloaded
 
-_SET_BY_PLUGIN = {"FASTCI_LAUNCHER", "FASTCI_SESSION"}  # for the rank's own children
 _LARGEST_REQUEST = 1 << 20
 _POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, 10  # a destructor may wait for another rank's
 _socket, _sleep = socket.socket, time.sleep  # a test may leave them mocked
@@ -132,7 +131,7 @@ def _run(launch: Launch, preloaded: Preloaded) -> None:
     sys.audit("fastci.new_program")
     # A worker's parent ran the same modules, so the variables that they set were in the request.
     if entry != "-c":
-        _allow_new_start(launch, preloaded, is_pytest=[entry, *arguments[:1]] == ["-m", "pytest"])
+        _allow_new_start(launch, preloaded)
     if entry == "-c":
         exec(arguments[0], vars(program))
     elif entry == "-m":
@@ -143,26 +142,13 @@ def _run(launch: Launch, preloaded: Preloaded) -> None:
         exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(program))
 
 
-def _allow_new_start(launch: Launch, preloaded: Preloaded, is_pytest: bool) -> None:
+def _allow_new_start(launch: Launch, preloaded: Preloaded) -> None:
     """The program may set a variable for torch to read as it loads, and it is loaded already."""
-    captured = {number: os.dup(number) for number in range(3) if is_pytest}
-
-    def start_again() -> None:
-        for number, original in captured.items():
-            os.dup2(original, number)
-        os.chdir(launch.folder)
-        os.execve(sys.executable, launch.command, launch.environment)
 
     def before_torch() -> None:
         changed = {name for name, _ in os.environ.items() ^ launch.environment.items()}
-        changed -= _SET_BY_PLUGIN
         if any(map(READ_AT_START.match, changed)) or not preloaded.fits(os.environ):
-            start_again()
-
-    def before_tests() -> None:
-        if preloaded.is_outdated():  # once a test has run, it is too late
-            start_again()
+            os.chdir(launch.folder)
+            os.execve(sys.executable, launch.command, launch.environment)
 
     preloaded.before_torch = before_torch
-    if is_pytest:
-        forkserver.before_tests = before_tests

@@ -9,8 +9,7 @@ from typing import Any
 import pytest
 
 from _fastci import forkserver
-from _fastci.plugin import channel, descriptions, other_plugins
-from _fastci.plugin.checkpoint import Checkpoint
+from _fastci.plugin import channel, checkpoint, descriptions, other_plugins
 from _fastci.plugin.commands import commands_of
 from _fastci.plugin.context import Context, log, path_of
 from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
@@ -30,7 +29,6 @@ class Collection:
         self._passed_over: list[pytest.Collector] = []
         self._imported = ""  # the file of tests that collection has just come to
         self._logged: list[tuple[str, dict[str, str]]] = []
-        self._checkpoint = Checkpoint() if context.launch["keeps_checkpoint"] else None
 
     def _want(self, files: list[str] | None) -> None:
         self._files = None if files is None else set(files)
@@ -70,16 +68,12 @@ class Collection:
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
         context, config = self._context, session.config
-        checkpoint = None if hasattr(config, "workerinput") else self._checkpoint
-        resumed = checkpoint.take() if checkpoint else None
-        if resumed:
-            self._resume(session, items, resumed["files"])
+        forkserver.split_ranks()
+        keeps_checkpoint = context.launch["keeps_checkpoint"] and not hasattr(config, "workerinput")
+        if keeps_checkpoint and (asked := checkpoint.take()):
+            self._resume(session, items, asked["files"])
         items += commands_of(session, context.launch["commands"])
         yield
-        if not resumed:
-            forkserver.before_tests()
-        if checkpoint and not resumed:
-            checkpoint.announce()
         recorder.work_for(SESSION)
         secrets = Names(os.environ)
         cases = [case_of(item, path_of(item), secrets) for item in items]

@@ -9,6 +9,7 @@ import signal
 from pathlib import Path
 from typing import Any
 
+from _fastci import forkserver
 from _fastci.plugin import channel
 from _fastci.plugin.gpu_memory import PeakCounter
 from _fastci.plugin.reduction import Reducer
@@ -36,6 +37,7 @@ class Context:
         if "FASTCI_HUB" in os.environ:
             self.gpu_memory = PeakCounter(f"{stem}.meter")
         self.subprocess_ranks = channel.listen(f"{stem}.ranks")
+        forkserver.own_descriptors.add(self.subprocess_ranks)
         stack = real.open(f"{stem}.stack", os.O_WRONLY | os.O_CREAT, 0o600)
         faulthandler.register(signal.SIGPROF, stack)  # FastCI asks, once a test's time is up
 

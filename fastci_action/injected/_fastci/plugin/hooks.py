@@ -8,9 +8,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
+from _fastci import forkserver
 from _fastci.plugin import coverage_floor, other_plugins, secret_ids
 from _fastci.plugin.collection import PYTEST_COV, Collection
 from _fastci.plugin.context import Context, log
@@ -26,13 +28,16 @@ from _fastci.trace.recorder import current as recorder
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, args: list[str]
+) -> Generator[None, Any, None]:
     if os.environ.get("FASTCI_LAUNCHER") == "parent":
         child_env.export("FASTCI_LAUNCHER", "ancestor")
         recorder.lead()
     options = coverage_floor.take_over(early_config.known_args_namespace, args)
     early_config.stash[PYTEST_COV] = options
-    yield
+    if (yield).excinfo:
+        forkserver.split_ranks()  # each must end as pytest now does
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,6 +60,7 @@ def pytest_configure(config: pytest.Config) -> None:
         register(SubprocessRank(context))
         return
     context.lead()
+    forkserver.after_leading.append(context.lead)
     if context.tracing == "evidence":
         context.watcher = Watcher(recorder)
     register(Collection(context))

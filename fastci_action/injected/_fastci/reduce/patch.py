@@ -27,6 +27,7 @@ class KnobPatch:
             if self._reduced(size.written, size.value) != size.value
         ]
         codes = {_place(code): code for code in _codes_in(self._compile())}
+        gc.unfreeze()  # or what a shared start has imported would be left out
         for function in gc.get_referrers(namespace):
             if type(function) is FunctionType and function.__globals__ is namespace:
                 self._swaps += self._swaps_for(function, codes)

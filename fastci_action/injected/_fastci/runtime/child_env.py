@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # As this process was started. A test may since have cleared `os.environ`.
 _variables = {name: value for name, value in os.environ.items() if name.startswith("FASTCI_")}
+_variables.pop("FASTCI_SHARED_START", None)  # a descriptor of this process alone
 
 
 def export(name: str, value: str) -> None:

@@ -1,0 +1,92 @@
+"""Ranks that are clones of one pytest see what new interpreters would."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from fastci_action.project import machine
+
+# It starts ranks as torchrun does, and takes no import of torch to do so.
+LAUNCHER = f"""\
+    #!{sys.executable}
+    import os, subprocess, sys
+    from _fastci import forkserver
+    forkserver.install(None)
+    common = dict(os.environ, TORCHELASTIC_RUN_ID="1", LOCAL_WORLD_SIZE="4")
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-u", *sys.argv[1:]],
+            env=dict(common, RANK=str(rank), LOCAL_RANK=str(rank)),
+            start_new_session=True,
+        )
+        for rank in range(4)
+    ]
+    sys.exit(max([each.wait() for each in ranks]))
+    """
+CONFTEST = """\
+    import os, random, subprocess, sys, tempfile, threading, time, uuid
+    open("../starts", "a").write(".")
+    reading = open("conftest.py", "rb", buffering=0)
+    SEEN = eval(open("../expression").read())
+    if open("../broken").read() == os.environ.get("LOCAL_RANK" * bool(os.path.getsize("../broken"))):
+        raise ImportError("only here")
+    """
+TEST = """\
+    import json, os, random, conftest, lib
+    def test_it(capfd):
+        rank = os.environ["RANK"]
+        print(rank)
+        assert (capfd.readouterr().out, conftest.reading.read(6)) == (f"{rank}\\n", b"import")
+        seen = [conftest.SEEN, hash("text"), random.random(), os.getppid()]
+        json.dump(seen, open(f"../rank{rank}", "w"))
+        assert lib.names()
+    """
+
+
+@pytest.fixture
+def launch(checkout, monkeypatch):
+    """Runs a pull request whose conftest works out an expression as it is imported."""
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    outside = checkout.root.parent
+    checkout.write({"../launcher": LAUNCHER, "../expression": "0", "../broken": ""})
+    os.chmod(outside / "launcher", 0o700)
+    options = ["--launcher", str(outside / "launcher"), "--no-reduce"]
+    files = {"conftest.py": CONFTEST, "test_m.py": TEST, "lib.py": "def names():\n    return 'a'\n"}
+    checkout.record(files, *options)
+    checkout.edit("lib.py", "'a'", "'b'")
+
+    def run(expression, status=0):
+        checkout.write({"../expression": expression, "../starts": ""})
+        ended = checkout.run(*options)
+        assert ended.status == status, ended.output
+        seen = [json.loads((outside / f"rank{rank}").read_text()) for rank in range(4)]
+        return len((outside / "starts").read_text()), *map(list, zip(*seen, strict=True))
+
+    return run
+
+
+def test_ranks_share_their_start_but_not_what_is_their_own(launch):
+    starts, _, hashes, drawn, parents = launch("0")
+    assert (starts, len(set(drawn)), len(set(parents))) == (2, 4, 1)
+    assert hashes[0] == hashes[3] != hashes[1] == hashes[2]  # a group is 0 and 1, or 0 and 2
+    assert len(set(launch("random.seed(1)")[3])) == 1
+    for expression in ("os.getenv('LOCAL_RANK')", "dict(os.environ)['RANK']"):
+        assert launch(expression)[:2] == (2, list("0123")), expression
+    assert launch("subprocess.getoutput('echo $RANK')")[1] == list("0123")
+    for expression in ("os.getpid()", "tempfile.mkdtemp(dir='..')"):
+        assert len(set(launch(expression)[1])) == 4, expression
+    thread = "threading.Thread(target=time.sleep, args=[99], daemon=True).start()"
+    assert launch(f"{thread} or threading.active_count()")[:2] == (2, [2] * 4)
+
+
+def test_each_rank_starts_for_itself_where_sharing_could_hide_a_fault(checkout, launch):
+    assert launch("os.pipe() and 0")[0] == 4
+    checkout.write({"../broken": "2"})
+    launch("0", status=1)
+    checkout.write({"../broken": ""})
+    checkout.edit("lib.py", "'b'", "list({'b', 'c'})")
+    starts, _, hashes, *_ = launch("0")
+    assert (starts, len(set(hashes))) == (4, 4)
