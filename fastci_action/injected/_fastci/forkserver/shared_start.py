@@ -14,6 +14,7 @@ import random
 import socket
 import sys
 from collections.abc import Callable, Iterator
+from threading import Thread
 from types import FrameType
 from typing import Any
 
@@ -24,15 +25,14 @@ from _fastci.runtime.real_os import real
 from _fastci.trace import audit, tracing
 from _fastci.trace.recorder import current as recorder
 
-_THREADS = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 # These concern the ranks only if the project asks for them, and not a library for itself.
 _OF_ONE_PROCESS = (
     *("os.fork", "os.posix_spawn", "os.system", "socket.bind", "socket.connect"),
     *("subprocess.Popen", "tempfile.mkdtemp", "tempfile.mkstemp"),
 )
-_UNIQUE = {
-    (module, name): getattr(module, name)
-    for module, name in ((os, "getpid"), (os, "urandom"), (random, "_urandom"))
+_WATCHED = {
+    (owner, name): getattr(owner, name)
+    for owner, name in ((os, "getpid"), (os, "urandom"), (random, "_urandom"), (Thread, "start"))
 }
 _HIDDEN = {name.encode() for name in OF_A_RANK}
 _environment: Any = os.environb
@@ -69,10 +69,9 @@ def start(descriptor: int) -> None:
     _channel.set_inheritable(False)
     _hold(_Variables(_environment._data))
     forkserver.split_ranks = split
-    audit.listen(_THREADS, lambda *_: split())
     audit.listen(_OF_ONE_PROCESS, lambda _event, _arguments, frame: _split_for_project(frame))
-    for (module, name), function in _UNIQUE.items():
-        setattr(module, name, _splitting(function))
+    for (owner, name), function in _WATCHED.items():
+        setattr(owner, name, _splitting(function))
 
 
 def split() -> None:
@@ -82,8 +81,9 @@ def split() -> None:
     if not channel:
         return
     _hold(dict(dict.items(_environment._data)))
-    for (module, name), function in _UNIQUE.items():
-        setattr(module, name, function)
+    for (owner, name), function in _WATCHED.items():
+        if getattr(owner, name).__module__ == __name__:  # or the project has patched it since
+            setattr(owner, name, function)
     with tracing.paused(), channel:
         was_leading, restore_generators = not recorder.is_child, random_state.save()
         recorder.work_for(recorder.actor)
@@ -129,8 +129,9 @@ def _hold(variables: dict[bytes, bytes]) -> None:
 
 def _splitting(function: Callable[..., object]) -> Callable[..., object]:
     def split_first(*arguments: object) -> object:
-        if _channel:
-            _split_for_project(sys._getframe(1))
+        if function is _WATCHED[Thread, "start"]:  # no fork can take a thread along
+            split()
+        _split_for_project(sys._getframe(1))
         return function(*arguments)
 
     return split_first
