@@ -106,6 +106,18 @@ class Leftover(Struct, frozen=True, array_like=True):
     fixture: str = ""  # the broader-scoped one that did it, or "<import> PATH", if not the test
 
 
+class Draw(Struct, frozen=True, array_like=True):
+    """What a test did to a global random generator of its process."""
+
+    generator: str
+    rank: int
+    fixture: str  # the broader-scoped one that did it, if not the test
+    effect: Literal["advanced", "seeded", "randomised", "restored"]
+    amount: int  # how far it advanced, or else a hash of the state that it left
+    inherits: bool  # it drew before it seeded
+    was_seeded: bool  # with a definite seed, before it began
+
+
 class Recording(Struct, frozen=True, omit_defaults=True):
     """One full-size run of a test."""
 
@@ -129,6 +141,7 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     scripts: tuple[str, ...] = ()  # of the project, that it runs as programs
     runs_unknown_code: bool = False  # Python that is in none of the project's files
     leftovers: tuple[Leftover, ...] = ()
+    draws: tuple[Draw, ...] = ()
     # Its parameters and literals: numbers as they are, anything else as a hash. None if unknown.
     inputs: dict[str, int | float | str] | None = None
     passes_on_cpu: bool = False  # it runs on simulated GPUs, and needs none to pass

@@ -167,5 +167,6 @@ def _merged(ranks: list[events.Finished]) -> events.Finished:
         seconds=max(rank.seconds for rank in ranks),
         peak_gpu_bytes=max(rank.peak_gpu_bytes for rank in ranks),
         leftovers=tuple(each for rank in ranks for each in rank.leftovers),
+        draws=tuple(each for rank in ranks for each in rank.draws),
         fixtures=tuple(sorted({fixture for rank in ranks for fixture in rank.fixtures})),
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from fastci_action.evidence.model import Actor, Case, Leftover, Outcome, PytestCov
+from fastci_action.evidence.model import Actor, Case, Draw, Leftover, Outcome, PytestCov
 
 
 class Collected(Struct, tag=True):
@@ -48,6 +48,7 @@ class Finished(Struct, tag=True):
     delegating: tuple[int, ...] = ()  # the lines of a test function that checks nothing itself
     knobs: dict[str, int] = {}
     leftovers: tuple[Leftover, ...] = ()
+    draws: tuple[Draw, ...] = ()
     inputs: dict[str, int | float | str] | None = None
     peak_gpu_bytes: int = 0
     in_teardown: bool = False  # is where it first failed

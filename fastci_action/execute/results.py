@@ -47,6 +47,7 @@ class Result:
             activity.pattern,
             self.test.peak_gpu_bytes,
             leftovers=self.test.leftovers,
+            draws=self.test.draws,
             inputs=self.test.inputs,
         )
 

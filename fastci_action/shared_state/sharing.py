@@ -9,6 +9,7 @@ from fastci_action.evidence.model import Actor, Case
 from fastci_action.execute.results import Result, Results
 from fastci_action.select import Reason
 from fastci_action.select.model import Cause
+from fastci_action.shared_state.generators import Generators
 from fastci_action.shared_state.readers import StateReaders
 from fastci_action.shared_state.timeline import (
     FILE,
@@ -30,6 +31,7 @@ class Sharing:
         self._recordings = analysis.recordings
         self._timeline = Timeline(cases, analysis.recordings, resident)
         self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
+        self._generators, self._diffs = Generators(self._place, self._recordings), analysis.diffs
         self._sought: set[Cause] = set()
         self._preparing: set[str] = set()  # those that run only for what they leave
         self._readers = StateReaders(analysis.graph) if analysis.graph else None
@@ -38,10 +40,11 @@ class Sharing:
         """Adds the tests that those selected share state with. Returns all that share any."""
         if not self._readers:
             return frozenset(selected)
-        for test, reason in [*self._bereft(), *self._readers_of_files(selected)]:
+        chained = self._generators.before_run(self._diffs.values())
+        for test, reason in [*self._bereft(), *self._readers_of_files(selected), *chained.items()]:
             selected.setdefault(test, [reason])
         running = {test: each for test, each in selected.items() if each[0].kind != "stuck"}
-        bound: set[str] = set()
+        bound = set(chained)
         for writer, (test, state) in self._needs(running).items():
             if writer not in selected:
                 running[writer] = selected[writer] = [_leaves(state, test)]
@@ -174,6 +177,8 @@ class Sharing:
             for test in self._timeline.writers_of(state) if not state.is_cache else ():
                 if self._place[test] < self._place[culprit]:
                     found.setdefault(test, Reason("unsure", f"it changes {state} before {culprit}"))
+        chained = self._generators.follow_up(results.of, {*reduced, *self._preparing})
+        found = {test: reason for test, reason in chained.items() if self._can_run(test)} | found
         affected = {test for test, reason in found.items() if reason.kind == "depends"}
         found = dict(self._for_edits_not_reached(results, selected)) | found
         found = self.predecessors({test: selected.get(test, ()) for test in found}) | found

@@ -399,3 +399,50 @@ def test_watching_runs_no_code_of_the_projects_and_keeps_nothing_alive(checkout)
             assert buffer() is None
         """
     assert "3 passed" in checkout.record({"lib.py": library, "test_m.py": tests}).output
+
+
+DRAWING = """\
+import random, numpy
+def start(): random.seed(1)
+def noise(): return [random.random() for _ in range(2)]
+def weights(): return numpy.random.rand(3)
+def one(): return 1
+"""
+DRAWING_TESTS = """\
+import lib, numpy, random
+def test_unseeded(): random.random()
+def test_seeds(): lib.start()
+def test_noise(): lib.noise(), lib.one()
+def test_bystander(): pass
+def test_inherits(): assert random.randrange(1000) == 782
+def test_seeds_again(): random.seed(2), random.random()
+def test_beyond(): random.random()
+def test_weights(): lib.weights()
+def test_inherits_from_import(): assert round(numpy.random.rand(), 4) == 0.5449
+"""
+
+
+def test_those_that_inherit_a_seeded_generator_run_when_the_draws_before_them_change(checkout):
+    seeding = "import numpy\nnumpy.random.seed(0)"
+    files = {"lib.py": DRAWING, "test_a.py": seeding, "test_m.py": DRAWING_TESTS}
+    checkout.record({"pyproject.toml": "[tool.fastci]\nconfirm = false", **files})
+    chain = {"test_seeds", "test_noise", "test_inherits"}
+    of_numpy = {"test_weights", "test_inherits_from_import"}
+    for path, old, new, selected, broken in [
+        ("lib.py", "return 1", "return 2", {"test_noise"}, set()),
+        ("lib.py", "range(2)", "range(3)", chain, {"test_inherits"}),
+        ("lib.py", "seed(1)", "seed(3)", chain, {"test_inherits"}),
+        ("lib.py", "rand(3)", "rand(4)", of_numpy, {"test_inherits_from_import"}),
+        ("test_m.py", "def test_noise", "def gone", chain - {"test_noise"}, {"test_inherits"}),
+        (
+            "lib.py",
+            "def one",
+            "W = numpy.random.rand()\ndef one",
+            of_numpy,
+            of_numpy - {"test_weights"},
+        ),
+    ]:
+        checkout.edit(path, old, new)
+        ended = checkout.run()
+        assert (ended.decided("run"), failed(ended)) == (selected, broken), new
+        checkout.git("checkout", ".")

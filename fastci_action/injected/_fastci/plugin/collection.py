@@ -54,7 +54,7 @@ class Collection:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         watcher = self._context.watcher
         if watcher and self._imported:
-            if any(not str(name).endswith("()") for _, name, *_ in watcher.leftovers()):
+            if watcher.has_changed_state():
                 self._log("Stateful", path=self._imported)
             self._imported = ""
         if report.failed:
@@ -112,7 +112,7 @@ class Collection:
         items[:] = wanted
         if items and context.tracing != "nothing":
             watcher = context.watcher = context.watcher or Watcher(recorder)
-            watcher.leftovers()
+            watcher.has_changed_state()
             watcher.watch_imports()
             watcher.watch_parameters((path_of(each), parameters_of(each)) for each in siblings)
 

@@ -124,6 +124,7 @@ class Execution(_OneTestAtATime):
             fixtures=sorted(self._fixtures.requested),
             costly_fixtures=sorted(together),
             leftovers=context.watcher.leftovers() if context.watcher else [],
+            draws=context.watcher.draws() if context.watcher else [],
             inputs=_inputs_of(item) if find_knobs else None,  # both are for a recording
             delegating=descriptions.lines_that_only_delegate(item),
             knobs=context.reducer.knobs_of(item, *find_knobs) if is_heavy else {},

@@ -16,6 +16,7 @@ from zlib import crc32
 
 from _fastci.secrets.credentials import is_named_as_secret
 from _fastci.state import process_state
+from _fastci.state.generators import Generators
 from _fastci.state.snapshots import (
     Attributes,
     Items,
@@ -45,6 +46,7 @@ _TEMPORARY = re.compile(
 _OF_ONE_RUN = re.compile(r"(?<![a-z])(port|pid)(?![a-z])", re.IGNORECASE)
 _DAY = 86_400
 _SHORTEST_SECRET = 6
+_generators = Generators()
 
 
 class Watcher:
@@ -68,6 +70,7 @@ class Watcher:
         self._variables, self._settings = process_state.variables(), process_state.settings()
         with tracing.paused(), self._guarded():
             self._watch_new_modules()
+            _generators.attribute_to("<import>")
 
     def watch_imports(self) -> None:
         """What an import does is its own, since whichever test comes first sets it off."""
@@ -109,6 +112,16 @@ class Watcher:
         found, self._ready = self._ready, []
         return found
 
+    def draws(self) -> list[list[object]]:
+        """As far as `leftovers` has looked, each as a `Draw`. An import's are nobody's."""
+        return [each for each in _generators.take() if not str(each[2]).startswith("<import>")]
+
+    def has_changed_state(self) -> bool:
+        """Since this was last asked, and in more than a cache or a generator with no seed."""
+        names = [str(name) for _, name, *_ in self.leftovers()]
+        is_seeded = any("seeded" in each or each[-1] for each in self.draws())
+        return is_seeded or not all(name.endswith("()") for name in names)
+
     def _finish(self, owner: str) -> None:
         changes = self._booked.pop(owner, {}).items()
         self._ready += ([*slot, old, new, owner] for slot, (old, new) in changes if old != new)
@@ -116,6 +129,7 @@ class Watcher:
     def _book(self, owner: str = "") -> None:
         booked = self._booked.setdefault(owner or self._owners[-1], {})
         with tracing.paused(), self._guarded():
+            _generators.attribute_to(owner or self._owners[-1])
             for slot, (before, after) in self._take().items():
                 booked[slot] = booked.get(slot, (before,))[0], after
 
