@@ -10,7 +10,7 @@ from fastci_action.publish.trial_merge import at_head
 from fastci_action.report.files import read_report, write_json
 from fastci_action.report.merge import failing, read_merged
 from fastci_action.report.model import Report
-from fastci_action.report.wording import plural
+from fastci_action.support.text import plural
 
 _NOT_ALL = "The workflow failed although these reports pass, so a suite may have left no report."
 

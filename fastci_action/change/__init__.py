@@ -17,6 +17,7 @@ from fastci_action.project.context import Project
 from fastci_action.project.repository import Change
 from fastci_action.select import Graph, Impact, Reason, Revision, impact_of
 from fastci_action.source.diff import Diff
+from fastci_action.support.text import plural
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def _compare(project: Project, evidence: Evidence, change: Change | None) -> Cha
                 target[path] = digest
         if besides := since_recording - change.before.keys():
             notes.append(
-                f"{len(besides)} file(s) differ between the evidence and the base, such as "
+                f"The evidence and the base differ in {plural(len(besides), 'file')}, such as "
                 f"{min(besides)}. The tests that they affect run too."
             )
 

@@ -8,9 +8,8 @@ from c4.dumps import Unreadable, diagnose_folder
 from fastci_action.errors import UserError
 from fastci_action.report.diagnosis import describe
 from fastci_action.report.files import write_json
-from fastci_action.report.wording import plural
 from fastci_action.support.redaction import redacted
-from fastci_action.support.text import printable
+from fastci_action.support.text import plural, printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:

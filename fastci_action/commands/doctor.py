@@ -20,8 +20,7 @@ from fastci_action.plan.notes import STALE_DAYS
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.report.terminal import Terminal
-from fastci_action.report.wording import plural
-from fastci_action.support.text import printable
+from fastci_action.support.text import plural, printable
 
 _STYLES = {"ok": "", "note": "yellow", "problem": "red"}
 _ASK_TORCH = """import torch

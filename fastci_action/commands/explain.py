@@ -16,11 +16,10 @@ from fastci_action.pipeline import plan_change
 from fastci_action.plan import Plan
 from fastci_action.project.context import Project
 from fastci_action.project.settings import load_settings
-from fastci_action.report import wording
 from fastci_action.report.terminal import Terminal
 from fastci_action.select import Graph, Reason, Revision, impact_of
 from fastci_action.source.diff import Diff, Edit
-from fastci_action.support.text import printable
+from fastci_action.support.text import plural, printable
 
 _MOST_REASONS = 3
 _MOST_TESTS = 50
@@ -96,7 +95,7 @@ def _explain_place(project: Project, file: str, line: int | None) -> list[str]:
     impact = impact_of(Graph(found.evidence, revision))
     if impact.everything:
         return [f"A change to {where} selects every test", *_paths([impact.everything])]
-    lines = [f"A change to {where} selects {wording.plural(len(impact.reasons), 'test')}"]
+    lines = [f"A change to {where} selects {plural(len(impact.reasons), 'test')}"]
     for test in sorted(impact.reasons)[:_MOST_TESTS]:
         lines += [test, *_paths(impact.reasons[test])]
     if not impact.reasons:
@@ -141,11 +140,9 @@ def _paths(reasons: Sequence[Reason]) -> list[str]:
             ]
         lines.append(f"    → the test: {reason.text}" if reason.cause else f"  {reason.text}")
     if len(reasons) > _MOST_REASONS:
-        lines.append(f"  and {wording.plural(len(reasons) - _MOST_REASONS, 'more reason')}")
+        lines.append(f"  and {plural(len(reasons) - _MOST_REASONS, 'more reason')}")
     return lines
 
 
 def _more(tests: int) -> list[str]:
-    return (
-        [f"and {wording.plural(tests - _MOST_TESTS, 'more test')}"] if tests > _MOST_TESTS else []
-    )
+    return [f"and {plural(tests - _MOST_TESTS, 'more test')}"] if tests > _MOST_TESTS else []

@@ -84,7 +84,7 @@ def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
     counts = {
         **outcomes,
         "on simulated GPUs": sum(each.activity.gpus > 0 for each in results),
-        "with a smaller workload for pull requests": len(recorded.calibrations),
+        "reduced for pull requests": len(recorded.calibrations),
         "escaped": len(recorded.escaped),
         "unaffected": len(tests) - len(results) - pending,
         "left for the next recording": pending,

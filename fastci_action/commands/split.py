@@ -14,6 +14,7 @@ from fastci_action.report import wording
 from fastci_action.report.files import write_json
 from fastci_action.shards.model import Split
 from fastci_action.shards.splitting import Work, shards_needed, split
+from fastci_action.support.text import plural
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -60,7 +61,7 @@ def work_of(project: Project, base: str | None, is_everything: bool) -> Work:
 
 def split_and_show(work: Work, most: int, seconds: float) -> Split:
     made = split(work, shards_needed(work, most, seconds))
-    tests, shards = wording.plural(len(work.cases), "test"), len(made.seconds)
+    tests, shards = plural(len(work.cases), "test"), len(made.seconds)
     times = ", ".join(map(wording.duration, made.seconds))
-    print(f"FastCI split {tests} into {wording.plural(shards, 'shard')}, predicted to take {times}")
+    print(f"FastCI split {tests} into {plural(shards, 'shard')}, predicted to take {times}")
     return made

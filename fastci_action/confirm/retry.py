@@ -17,6 +17,7 @@ from fastci_action.execute.results import Result, Results
 from fastci_action.execute.run import is_simulated, run_tests
 from fastci_action.project.context import Project
 from fastci_action.shared_state.timeline import State
+from fastci_action.support.text import plural
 
 # For further failures, and again for earlier tests. The first failure's own file always runs.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
@@ -86,7 +87,7 @@ def _confirm_quickest(
     # Alone on the machine, and with every file of the suite imported.
     as_pytest = replace(options, simulated=mode, also_collected=None)
 
-    title = f"Confirming {len(chosen)} failure(s), after the tests recorded before"
+    title = f"Confirming {plural(len(chosen), 'failure')}, after the tests recorded before"
     with pool.progress.stage(title):
         retry = run_tests(pool, in_order, _unreported(as_pytest))
         confirmed = set(chosen).difference(retry.passes)

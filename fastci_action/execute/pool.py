@@ -114,7 +114,7 @@ class WorkerPool(ExitStack):
         keeps_checkpoint = self._can_fork and options.may_fork and not options.variables
         with self._lock:
             logs = self._logs() / str(next(self._numbers))
-            hub = self._take_hub() if simulated else None
+            hub = self._take_hub() if self.project.suite.simulated_gpus else None
             launch = self._launch(options, simulated)
             worker = Worker(self.project, launch, request, logs, hub, keeps_checkpoint)
             return self.enter_context(worker)

@@ -53,12 +53,13 @@ class Started(ExitStack):
             **({"FASTCI_TUNE_GC": "1"} if launch.tunes_gc else {}),
             "FASTCI_ROOT": str(project.root),
             "FASTCI_COPIES": json.dumps(project.interpreter.copies),
-            **(hub.environment if hub else {}),
+            **(hub.environment if hub and launch.simulated else {}),
+            **(hub.environment_without_gpus if hub and not launch.simulated else {}),
             **({"FASTCI_LAUNCHER": "parent"} if project.suite.launcher else {}),
             **({"FASTCI_STARTS": str(launch.starts)} if launch.starts else {}),
             **launch.variables,
         }
-        plugins = ["_fastci.plugin.hooks", *[cluster_model.PYTEST_PLUGIN] * bool(hub)]
+        plugins = ["_fastci.plugin.hooks", *[cluster_model.PYTEST_PLUGIN] * launch.simulated]
         pytest = [*project.python_command, "-m", "pytest", "--color=no"]
         pytest += [word for plugin in plugins for word in ("-p", plugin)]
         with (logs / "output").open("ab") as output:

@@ -30,7 +30,7 @@ from fastci_action.project.context import Project
 from fastci_action.support.redaction import redacted
 
 _POLL_SECONDS = 0.02
-_STACK_SECONDS = 0.3
+_STACK_SECONDS, _MOST_WAITS = 0.3, 7
 _OUTPUT_KEPT = 4000
 _OF_PYTEST = re.compile(r"/(_?pytest|pluggy|_fastci)/|<frozen ")
 _fork_numbers = count(1)
@@ -198,10 +198,13 @@ class Worker(ExitStack):
     def _stacks(self) -> str:
         """Where pytest's own processes are, with the innermost frame last as in a traceback."""
         files = sorted(self._logs.glob("*.stack"))
-        for file in files:
-            if cleanup.is_alive(file.with_suffix(".jsonl")):
-                os.kill(cleanup.process_of(file), signal.SIGPROF)
-        time.sleep(_STACK_SECONDS)
+        sizes = {f: f.stat().st_size for f in files if cleanup.is_alive(f.with_suffix(".jsonl"))}
+        for file in sizes:
+            os.kill(cleanup.process_of(file), signal.SIGPROF)
+        for _ in range(_MOST_WAITS):
+            time.sleep(_STACK_SECONDS)
+            if all(file.stat().st_size > size for file, size in sizes.items()):
+                break
         dumps = (file.read_text(errors="replace").rpartition("first):\n")[2] for file in files)
         frames = (line for dump in dict.fromkeys(dumps) for line in reversed(dump.splitlines()))
         return "".join(f"\n{line}" for line in frames if not _OF_PYTEST.search(line))

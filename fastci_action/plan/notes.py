@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 from fastci_action.change import ChangeAnalysis
 from fastci_action.evidence.model import Evidence
 from fastci_action.plan.selection import Selection, tests_gone
+from fastci_action.support.text import plural
 
 STALE_DAYS = 7
 
@@ -25,4 +26,4 @@ def notes_on(
     if analysis.impact.everything:
         yield f"Every test runs: {analysis.impact.everything.text}."
     if is_collected and (gone := tests_gone(selection.cases, analysis)):
-        yield f"{len(gone)} recorded test(s) no longer exist, such as {gone[0].id}."
+        yield f"The suite has lost {plural(len(gone), 'recorded test')}, such as {gone[0].id}."

@@ -18,6 +18,7 @@ from fastci_action.project.machine import cores, has_gpus
 from fastci_action.project.repository import Repository
 from fastci_action.project.settings import LONGEST_TEST_SECONDS, Settings
 
+_OFF = "pass --cluster off"
 NAMES_GPUS = re.compile(rb"cuda|gpu|nccl|accelerator", re.IGNORECASE)
 
 
@@ -79,9 +80,8 @@ class Project(ExitStack):
             try:
                 cluster_model.prepare(self.interpreter.path, self.environment)
             except cluster_model.SimulationUnavailable as error:
-                raise UserError(
-                    f"{error} To run without simulated GPUs, pass --cluster off."
-                ) from error
+                advice = "" if _OFF in str(error) else f" To run without simulated GPUs, {_OFF}."
+                raise UserError(f"{error}{advice}") from error
         self._is_prepared = True
 
     def cluster(self) -> "cluster_model.Cluster":

@@ -10,7 +10,7 @@ from fastci_action.report import wording
 from fastci_action.report.markdown import SUMMARY_LIMIT, render
 from fastci_action.report.model import Report
 from fastci_action.report.sections import Sections, file_and_line
-from fastci_action.support.text import printable
+from fastci_action.support.text import plural, printable
 
 # The runner keeps 10 of each level for a whole action. One warning may be about the comment.
 _MOST = {"error": 10, "warning": 9, "notice": 10}
@@ -48,10 +48,10 @@ def _errors(report: Report, sections: Sections) -> Iterator[str]:
     for group in sections.groups[: _MOST["error"] // 2]:
         if group.suspect and group.suspect.location != group.tests[0].location:
             message = "\n".join(entry.id for entry in group.tests)
-            title = f"{wording.plural(len(group.tests), 'failing test')} reached this change"
+            title = f"{plural(len(group.tests), 'failing test')} reached this change"
             yield annotation("error", title, message, group.suspect.location)
     for first, *others in sections.by_error:
-        more = f"{wording.plural(len(others), 'more test')} failed in this way." * bool(others)
+        more = f"{plural(len(others), 'more test')} failed in this way." * bool(others)
         message = "\n\n".join(filter(None, [wording.failure(first)[:2000], more, first.command]))
         title = f"{first.id} {wording.result(first)}"
         yield annotation("error", title, message, first.location or "")

@@ -26,10 +26,10 @@ from fastci_action.record.pace import measure_pace
 from fastci_action.record.run import PENDING, RecordRun
 from fastci_action.record.sources import Sources
 from fastci_action.record.without_gpus import record_without_gpus
-from fastci_action.report.wording import plural
 from fastci_action.select import select
 from fastci_action.shards.model import Shard, Share
 from fastci_action.shards.splitting import UNKNOWN_SECONDS, Work, share_of
+from fastci_action.support.text import plural
 
 __all__ = ["PENDING", "Recorded", "record", "work_to_record"]
 

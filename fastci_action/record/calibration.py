@@ -12,6 +12,7 @@ from fastci_action.execute.options import RunOptions
 from fastci_action.execute.pool import WorkerPool
 from fastci_action.execute.results import Results
 from fastci_action.execute.run import run_tests
+from fastci_action.support.text import plural
 
 _LEAST_BUDGET_SECONDS = 120
 _SLACK_SECONDS = 60  # for pytest's start-up, beyond a test's own time
@@ -43,7 +44,7 @@ def calibrate(
                 left -= recordings[test].seconds
         if not trial:
             break
-        with pool.progress.stage(f"Trying {len(trial)} test(s) at a smaller size"):
+        with pool.progress.stage(f"Trying {plural(len(trial), 'test')} at a reduced size"):
             results = _run_small(pool, trial, replace(options, deadline=deadline))
         for test in trial.keys() & results.of.keys():
             small = results.of[test].recording(recordings[test].case)
@@ -54,7 +55,7 @@ def calibrate(
                 values[test] = now.values
     if not accepted:
         return {}
-    with pool.progress.stage(f"Running {len(accepted)} smaller test(s) again, for their values"):
+    with pool.progress.stage(f"Running {plural(len(accepted), 'reduced test')} again"):
         again = _run_small(pool, {t: each.workload for t, each in accepted.items()}, options)
     found = {}
     for test in filter(accepted.__contains__, again.passes):

@@ -15,9 +15,9 @@ from fastci_action.execute.pool import WorkerPool
 from fastci_action.execute.results import Results
 from fastci_action.execute.run import run_tests
 from fastci_action.project.context import NAMES_GPUS
-from fastci_action.report.wording import plural
 from fastci_action.source.lines import Lines, lines_of
 from fastci_action.source.roles import is_test_code
+from fastci_action.support.text import plural
 
 # A line that may go another way without a GPU, although it runs either way.
 _ASKS = re.compile(

@@ -52,9 +52,13 @@ def steps_in(commits: str, paths: Sequence[str]) -> list[Step]:
 class Checkout(ExitStack):
     """While it is open, it is the working directory, and tests import the project from it."""
 
-    def __init__(self, name: str, besides: Path) -> None:
-        """It replaces what a killed replay of that `name` left. `besides` is the store."""
+    def __init__(self, name: str, besides: Path, copies: bool = True) -> None:
+        """It replaces what a killed replay of that `name` left. `besides` is the store.
+
+        Unless it `copies` the ignored files, it links them, and tests write to the user's.
+        """
         super().__init__()
+        self._copies = copies
         self._prefix, self._store = f"fastci-replay-{name}-", besides
         users = Repository(Path.cwd()).root
         self._folder = Path.cwd().relative_to(users)
@@ -93,7 +97,8 @@ class Checkout(ExitStack):
                 self._add_tree(users / path, ours / path, stack)
         ignored = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
         for path in repository.ls_files(*ignored).split("\0")[:-1]:
-            _check_size(users / path, min(_MOST_COPIED, shutil.disk_usage(ours).free // 2))
+            if self._copies:
+                _check_size(users / path, min(_MOST_COPIED, shutil.disk_usage(ours).free // 2))
             self._lend(users / path, ours / path)
 
     def _remove_trees(self, repository: git.Git) -> None:
@@ -107,15 +112,15 @@ class Checkout(ExitStack):
         if source.name in _CACHES or source.is_relative_to(self._store) or os.path.lexists(target):
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink():  # which may be relative
+        if source.is_symlink() or (source.is_file() and not self._copies):  # which may be relative
             target.symlink_to(source.resolve())
         elif source.is_file():
             shutil.copy2(source, target)
         elif source.is_dir():
             target.mkdir()  # no link, which a pattern such as `data/` would not ignore
-            is_environment = _is_environment(source)
+            is_linked = _is_environment(source) or not self._copies
             for each in source.iterdir():
-                if is_environment:
+                if is_linked:
                     (target / each.name).symlink_to(each)
                 else:
                     self._lend(each, target / each.name)

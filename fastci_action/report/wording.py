@@ -9,6 +9,7 @@ from itertools import groupby
 from fastci_action.evidence.model import Calibration
 from fastci_action.execute import tracebacks
 from fastci_action.report.model import Coverage, Entry, FileDelta, Report, Suspect
+from fastci_action.support.text import plural
 
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
 _WHY_DEFERRED = ("over the budget", "after a failure")
@@ -21,10 +22,6 @@ _STANDINGS = {
 def plain(text: str) -> str:
     """Keeps lines and tabs, but no colour, nor anything else that XML forbids."""
     return _CONTROLS.sub("", text)
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def verdict(report: Report) -> str:

@@ -45,7 +45,7 @@ def copy_of(commit: str, store: Path) -> Iterator[None]:
 
     for name in git_locations():  # or git would check it out into the index of the commit
         del os.environ[name]
-    with Checkout(f"hook-{Path.cwd().stat().st_ino}", besides=store) as checkout:
+    with Checkout(f"hook-{Path.cwd().stat().st_ino}", store, copies=False) as checkout:
         checkout.visit(commit)
         yield
 

@@ -94,4 +94,4 @@ def test_starting_pytest_counts_against_the_calibration_budget(checkout):
     assert "smaller" not in checkout.record(files).output
     checkout.edit("pyproject.toml", "1.9", "120")
     checkout.commit()
-    assert "Trying 1 test(s) at a smaller size" in checkout.fastci("record").output
+    assert "Trying 1 test at a reduced size" in checkout.fastci("record").output

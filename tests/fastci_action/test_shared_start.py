@@ -75,7 +75,7 @@ def test_ranks_share_their_start_but_not_what_is_their_own(launch):
     assert len(set(launch("random.seed(1)")[3])) == 1
     for expression in ("os.getenv('LOCAL_RANK')", "dict(os.environ)['RANK']"):
         assert launch(expression)[:2] == (2, list("0123")), expression
-    assert launch("subprocess.getoutput('echo $RANK')")[1] == list("0123")
+    assert launch("subprocess.getoutput('echo $RANK')")[:2] == (2, list("0123"))
     for expression in ("os.getpid()", "tempfile.mkdtemp(dir='..')"):
         assert len(set(launch(expression)[1])) == 4, expression
     thread = "threading.Thread(target=time.sleep, args=[99], daemon=True).start()"

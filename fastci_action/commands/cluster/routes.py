@@ -11,7 +11,7 @@ from cluster_model.topology import Design
 from fastci_action.commands.cluster._network import add_hashing, cluster_of, hashings
 from fastci_action.commands.cluster._text import count, number, show
 from fastci_action.errors import UserError
-from fastci_action.report.wording import plural
+from fastci_action.support.text import plural
 
 _MOST_POINTS = 600
 

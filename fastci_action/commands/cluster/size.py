@@ -8,7 +8,7 @@ from cluster_model.topology import Design
 from fastci_action.commands.cluster._network import cluster_of
 from fastci_action.commands.cluster._text import number, show
 from fastci_action.errors import UserError
-from fastci_action.report.wording import plural
+from fastci_action.support.text import plural
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from dataclasses import fields
 from cluster_model.training import Training, Workload
 from fastci_action.commands.cluster._network import add_hashing, cluster_of, hashings
 from fastci_action.commands.cluster._text import count, number, show
-from fastci_action.report.wording import plural
+from fastci_action.support.text import plural
 
 _COLUMNS = {
     "ring_ecmp": "Ring, ECMP",

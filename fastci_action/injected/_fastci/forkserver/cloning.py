@@ -15,13 +15,12 @@ from _fastci.runtime.real_os import content, real
 
 
 def can_be_cloned() -> bool:
-    """Nothing that a fork would lose may have been started."""
+    """Nothing that a fork would lose may have been started. Simulated GPUs are only memory."""
     distributed: Any = sys.modules.get("torch.distributed.distributed_c10d")
     has_group = distributed and getattr(distributed, "is_initialized", bool)()
-    has_gpu = getattr(sys.modules.get("torch.cuda"), "_initialized", False)
     threading: Any = sys.modules.get("threading")
     has_threads = threading and threading.active_count() > 1
-    return not (has_group or has_gpu or has_threads or _has_children() or _has_native_threads())
+    return not (has_group or has_threads or _has_children() or _has_native_threads())
 
 
 def fork_an_orphan(prepare: Callable[[], object] = bool) -> bool:

@@ -11,9 +11,11 @@ import gc
 import marshal
 import os
 import random
+import re
 import socket
+import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, KeysView
 from threading import Thread
 from types import FrameType
 from typing import Any
@@ -27,13 +29,22 @@ from _fastci.trace.recorder import current as recorder
 
 # These concern the ranks only if the project asks for them, and not a library for itself.
 _OF_ONE_PROCESS = (
-    *("os.fork", "os.posix_spawn", "os.system", "socket.bind", "socket.connect"),
-    *("subprocess.Popen", "tempfile.mkdtemp", "tempfile.mkstemp"),
+    "os.fork",
+    "socket.bind",
+    "socket.connect",
+    "tempfile.mkdtemp",
+    "tempfile.mkstemp",
 )
 _WATCHED = {
     (owner, name): getattr(owner, name)
-    for owner, name in ((os, "getpid"), (os, "urandom"), (random, "_urandom"), (Thread, "start"))
+    for owner, name in (
+        *((os, "getpid"), (os, "urandom"), (random, "_urandom")),
+        *((Thread, "start"), (subprocess.Popen, "__init__"), (os, "system")),
+    )
 }
+# Of a command. One such as git or nvcc gives every rank the same answer.
+_MAY_ASK_FOR_RANK = re.compile(r"RANK|python|\.(py|sh)\b|\benv\b")
+_MACHINERY = ("_fastci", "_fastci_devices", "_pytest")
 _HIDDEN = {name.encode() for name in OF_A_RANK}
 _environment: Any = os.environb
 _channel: socket.socket | None = None
@@ -49,11 +60,13 @@ class _Variables(dict[bytes, bytes]):
         return bytes(_environment[name])
 
     def __iter__(self) -> Iterator[bytes]:
-        caller = _caller(sys._getframe(1))
-        if caller and _package(caller) == "_fastci":  # as for a child process
-            _split_for_project(caller)
-        elif caller and _package(caller) not in ("_fastci_devices", "_pytest"):
-            split()
+        """A library may scan them for a prefix of its own, but not keep a copy."""
+        asking = sys._getframe(2)
+        if (caller := _caller(asking)) and asking.f_code is KeysView.__iter__.__code__:
+            if _package(caller) not in _MACHINERY:
+                split()
+        else:
+            _split_for_project(asking)
         return iter(dict.keys(_environment._data))
 
     def __setitem__(self, name: bytes, value: bytes) -> None:
@@ -71,7 +84,7 @@ def start(descriptor: int) -> None:
     forkserver.split_ranks = split
     audit.listen(_OF_ONE_PROCESS, lambda _event, _arguments, frame: _split_for_project(frame))
     for (owner, name), function in _WATCHED.items():
-        setattr(owner, name, _splitting(function))
+        setattr(owner, name, _splitting(name, function))
 
 
 def split() -> None:
@@ -127,27 +140,28 @@ def _hold(variables: dict[bytes, bytes]) -> None:
     _environment._data = vars(os.environ)["_data"] = variables
 
 
-def _splitting(function: Callable[..., object]) -> Callable[..., object]:
-    def split_first(*arguments: object) -> object:
-        if function is _WATCHED[Thread, "start"]:  # no fork can take a thread along
+def _splitting(name: str, function: Callable[..., object]) -> Callable[..., object]:
+    def split_first(*arguments: object, **options: object) -> object:
+        if name == "start":  # no fork can take a thread along
             split()
-        _split_for_project(sys._getframe(1))
-        return function(*arguments)
+        elif name not in ("__init__", "system") or _MAY_ASK_FOR_RANK.search(
+            ascii((arguments[name == "__init__" :], options.get("args")))
+        ):
+            _split_for_project(sys._getframe(1))
+        return function(*arguments, **options)
 
     return split_first
 
 
 def _split_for_project(frame: FrameType | None) -> None:
-    caller = _caller(frame, besides="_fastci.runtime.child_env") if _channel else None
+    caller = _caller(frame) if _channel else None
     if caller and recorder.paths.relative(caller.f_globals.get("__file__") or "/"):
         split()
 
 
-def _caller(frame: FrameType | None, besides: str = "") -> FrameType | None:
+def _caller(frame: FrameType | None) -> FrameType | None:
     """Outside the standard library, unless that is importing one of its own modules."""
-    while frame and (
-        _package(frame) in sys.stdlib_module_names or frame.f_globals.get("__name__") == besides
-    ):
+    while frame and _package(frame) in sys.stdlib_module_names:
         frame = None if frame.f_code.co_name == "<module>" else frame.f_back
     return frame
 
