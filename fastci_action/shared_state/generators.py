@@ -17,7 +17,7 @@ from fastci_action.source.diff import Diff
 Draws = Mapping[str, Sequence[Draw]]  # by test, in pytest's order
 
 _DRAWS = re.compile(r"rand|choice|shuffle|sample|uniform|normal|bernoulli|multinomial")
-_ENDS_CHAIN = ("seeded", "randomised")
+_IMPORTS = ""  # in place of a test, before the first
 
 
 class Generators:
@@ -33,34 +33,35 @@ class Generators:
     def before_run(self, diffs: Iterable[Diff]) -> dict[str, Reason]:
         """The chains that lose a test, and the first ones if an import may draw otherwise."""
         found: dict[str, Reason] = {}
-        for gone in (test for test in self._recorded if test not in self._tests):
-            for name in {each.generator for each in self._recorded[gone]}:
-                reason = Reason("unsure", f"{gone} is gone, which moved the generator of {name}")
-                found |= dict.fromkeys(_chain(self._recorded, name, gone), reason)
-        if _may_draw_at_import(diffs):
-            for name in {each.generator for draws in self._recorded.values() for each in draws}:
-                reason = Reason("unsure", f"an import may now move the generator of {name}")
-                found |= dict.fromkeys(_chain({"": (), **self._recorded}, name, ""), reason)
+        draws = {_IMPORTS: (), **self._recorded}
+        may_draw = bool(self._recorded) and _may_draw_at_import(diffs)
+        for name in sorted({each.generator for own in draws.values() for each in own}):
+            drawing = (test for test in draws if any(d.generator == name for d in draws[test]))
+            moved = {test for test in drawing if test not in self._tests} | {*[_IMPORTS] * may_draw}
+            for first, chain in _chains(draws, name, moved):
+                cause = "an import may draw otherwise" if first == _IMPORTS else f"{first} is gone"
+                text = f"it draws from the generator of {name}, and {cause}"
+                found |= dict.fromkeys(chain, Reason("unsure", text))
         return {test: reason for test, reason in found.items() if test in self._tests}
 
     def follow_up(
         self, results: Mapping[str, Result], skipped: Container[str]
     ) -> dict[str, Reason]:
         """The chains through tests that drew otherwise than on the base, but for the `skipped`."""
-        now = {
-            test: results[test].test.draws if test in results else self._recorded.get(test, ())
-            for test in self._tests
-        }
+        recorded = {test: self._recorded.get(test, ()) for test in self._tests}
+        now = recorded | {test: results[test].test.draws for test in recorded.keys() & results}
+        departures = set(self._departures(results)) - self._followed
+        self._followed |= departures
         found: dict[str, Reason] = {}
-        for test, name in sorted(set(self._departures(results)) - self._followed):
-            if test in skipped or test not in now:
-                continue
-            as_recorded = now | {test: self._recorded.get(test, ())}  # it may have lost a seeding
-            chain = _chain(now, name, test) or _chain(as_recorded, name, test)
-            self._followed.update((each, name) for each in (test, *chain))
-            if chain and not _ran_as_one(chain, name, results):
-                text = f"it draws from the generator of {name}, which {test} now moves otherwise"
-                found |= dict.fromkeys(chain, Reason("depends", text))
+        for name in sorted({name for _, name in departures}):
+            moved = {test for test, each in departures if each == name and test not in skipped}
+            order = _RunOrder(results, name)
+            # A test that has lost its seeding begins a chain only as it was recorded.
+            for first, chain in (*_chains(recorded, name, moved), *_chains(now, name, moved)):
+                self._followed.update((test, name) for test in chain)
+                if not order.has(chain):
+                    text = f"it draws from the generator of {name}, which {first} moves otherwise"
+                    found |= dict.fromkeys(chain, Reason("depends", text))
         return found
 
     def _departures(self, results: Mapping[str, Result]) -> Iterator[tuple[str, str]]:
@@ -87,39 +88,56 @@ def _is_same(one: Draw, other: Draw) -> bool:
     return effects == {"restored"} or (is_alike and one.amount == other.amount)
 
 
-def _chain(draws: Draws, generator: str, test: str) -> list[str]:
-    """From the seeding before `test` to the last one whose numbers it moves. Empty if none is."""
-    own = {t: [d for d in each if d.generator == generator] for t, each in draws.items()}
-    tests = [each for each in own if own[each] or each == test]
-    place = tests.index(test)
-
-    def last_effect(each: str) -> str:
-        return next((d.effect for d in reversed(own[each]) if d.effect in _ENDS_CHAIN), "")
-
-    end = next((n for n in range(place + 1, len(tests)) if last_effect(tests[n])), len(tests) - 1)
-    heirs = [n for n in range(place + 1, end + 1) if any(each.inherits for each in own[tests[n]])]
-    if not heirs:
-        return []
-    start = next((n for n in range(place, 0, -1) if last_effect(tests[n])), 0)
-    origin = last_effect(tests[start])
-    is_seeded = origin == "seeded" or (not origin and own[tests[heirs[0]]][0].was_seeded)
-    return tests[start : heirs[-1] + 1] if is_seeded else []
+def _seeding(draws: Sequence[Draw], generator: str) -> str:
+    """The last of its effects that does not go on from the state that it found."""
+    own = (each.effect for each in reversed(draws) if each.generator == generator)
+    return next((effect for effect in own if effect in ("seeded", "randomised")), "")
 
 
-def _ran_as_one(chain: Sequence[str], generator: str, results: Mapping[str, Result]) -> bool:
-    """In one process and in their order, with no other test that draws before their end."""
-    if not all(test in results for test in chain):
-        return False
-    for earlier, later in pairwise(results[test] for test in chain):
-        if earlier.process != later.process or earlier.started_at > later.started_at:
+def _chains(draws: Draws, generator: str, moved: Container[str]) -> Iterator[tuple[str, list[str]]]:
+    """From a seeding to the last test that inherits it, with its first that is `moved`."""
+    chain: list[str] = []
+    seeding, first, end = "", None, 0
+    for test, all_own in draws.items():
+        own = [each for each in all_own if each.generator == generator]
+        if not own and test not in moved:
+            continue
+        chain.append(test)
+        is_seeded = seeding == "seeded" or (not seeding and bool(own) and own[0].was_seeded)
+        if first is not None and is_seeded and any(each.inherits for each in own):
+            end = len(chain)
+        if again := _seeding(own, generator):
+            if first is not None and end:
+                yield first, chain[:end]
+            chain, seeding, first, end = [test], again, None, 0
+        if first is None and test in moved:
+            first = test
+    if first is not None and end:
+        yield first, chain[:end]
+
+
+class _RunOrder:
+    """Of the tests that have run, and those among them that drew from one generator."""
+
+    def __init__(self, results: Mapping[str, Result], generator: str) -> None:
+        self._results, self._generator = results, generator
+        self._drawing: dict[str, list[str]] = defaultdict(list)  # by process
+        self._drew_before: dict[str, int] = {}
+        for test in sorted(results, key=lambda each: results[each].started_at):
+            drawing = self._drawing[results[test].process]
+            self._drew_before[test] = len(drawing)
+            drawing += [test] * any(d.generator == generator for d in results[test].test.draws)
+
+    def has(self, chain: Sequence[str]) -> bool:
+        """Whether they ran in one process and in their order, and no other test moved them."""
+        if not all(test in self._results for test in chain):
             return False
-    last = results[chain[-1]]
-    return not any(
-        draw.generator == generator
-        for test, each in results.items()
-        if each.process == last.process and each.started_at < last.started_at and test not in chain
-        for draw in each.test.draws
-    )
+        ran = [self._results[test] for test in chain]
+        if any(a.process != b.process or a.started_at > b.started_at for a, b in pairwise(ran)):
+            return False
+        start = self._drew_before[chain[0]] if _seeding(ran[0].test.draws, self._generator) else 0
+        drawing = self._drawing[ran[0].process][start : self._drew_before[chain[-1]]]
+        return set(chain).issuperset(drawing)
 
 
 def _may_draw_at_import(diffs: Iterable[Diff]) -> bool:
