@@ -1,6 +1,9 @@
 import runpy
+import subprocess
+import sys
 import threading
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -16,3 +19,13 @@ def api(checkout, monkeypatch):
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture(scope="session")
+def forked_python():
+    """An interpreter whose `-m pytest` is a fork, at half the cost."""
+    with TemporaryDirectory() as folder:  # pytest's own are too long a path for a socket
+        command = [sys.executable, Path(__file__).parent / "selection/fork_server.py", folder]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield f"{folder}/python"

@@ -26,7 +26,7 @@ PASSED = Report(verdict="passed", base="", head="a" * 40, tests=())
 
 
 @pytest.fixture
-def action(checkout, api, tmp_path, monkeypatch, capfd):
+def action(checkout, api, forked_python, tmp_path, monkeypatch, capfd):
     """Runs the steps for an event. Returns the status, the outputs and the log."""
     # No test here needs a failure retried, or a smaller workload.
     checkout.write({"pyproject.toml": "[tool.fastci]\nconfirm = false\nreduce = false\n"})
@@ -34,6 +34,7 @@ def action(checkout, api, tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(poster, "send", lambda _, text: comments.post(current_thread(), text))
 
     def run(event, payload, ref="refs/heads/main", cwd=checkout.root, **inputs):
+        inputs.setdefault("python", forked_python)
         (tmp_path / "event.json").write_text(json.dumps(payload))
         (tmp_path / "outputs").write_text("")
         runner = {
