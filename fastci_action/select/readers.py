@@ -182,7 +182,7 @@ class Readers:
                 for importer, place in self._imports.get(full[:length], ()):
                     alias = (place.statement.name, *rest)
                     if not place.statement.binds:  # in a function, which may use any of it
-                        yield importer, place
+                        yield from [(importer, place)] * (not rest or _is_used(place))
                     elif len(rest) > 1:  # not passed on again, or a cycle would never end
                         yield from self._within(importer, alias)
                     else:
@@ -207,6 +207,12 @@ class Readers:
             if outline and ("__getattr__" in outline.bindings or package in self._of_own_module):
                 yield package, name
             folder = dirname(folder)
+
+
+def _is_used(local_import: Place) -> bool:
+    """Or else it is there for what loading the module does, which is followed apart."""
+    function, words = local_import.function, (local_import.statement.name, "eval", "exec", "locals")
+    return not function or any(word in each.names for each in function.walk() for word in words)
 
 
 def _starts_with_any(name: Dotted, prefixes: set[Dotted]) -> bool:
