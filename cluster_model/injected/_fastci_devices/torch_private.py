@@ -133,6 +133,9 @@ def replace_cuda_runtime(
         _has_cudnn=False,
         _accelerator_synchronizeDevice=synchronize,
         _host_emptyCache=nothing,
+        # Dynamo imports these with Inductor's CUDA graphs, to compile any optimiser.
+        _cuda_CUDAAllocator_AllocatorState=object,
+        _set_cached_tensors_enabled=nothing,
         _nvtx=SimpleNamespace(rangePushA=nothing, rangePop=nothing, markA=nothing),
     )
     # These were bound while torch.cuda was imported.

@@ -252,6 +252,15 @@ def a_product_in_float8_needs_a_newer_gpu():
 
 
 @scenario(backend=None)
+def an_optimiser_is_compiled():
+    weight = nn.Parameter(ones(2))
+    weight.grad = ones(2)
+    torch.compiler.cudagraph_mark_step_begin()
+    torch.compile(torch.optim.SGD([weight], lr=0.5).step, mode="reduce-overhead")()
+    assert weight.tolist() == [0.5, 0.5]
+
+
+@scenario(backend=None)
 def a_compiled_graph_is_refused_only_where_inductor_calls_aten():
     def distance(value):
         return F.mse_loss(value, torch.tensor(3.0))
