@@ -17,7 +17,7 @@ def launch(monkeypatch):
 
     pool, numbers, ranks, sources = module.Pool(), count(), [], []
 
-    def start(source, _launch=None):
+    def start(source, *_request):
         ranks.append(subprocess.Popen(["sleep", "60"]))
         sources.append(source)
         return ranks[-1].pid
@@ -34,7 +34,7 @@ def launch(monkeypatch):
         return list(sources)
 
     monkeypatch.setattr(module, "_start_server", lambda _: (number := next(numbers), number))
-    monkeypatch.setattr(module, "_ask", start)
+    monkeypatch.setattr(module, "ask", start)
     return run
 
 
