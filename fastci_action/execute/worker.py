@@ -32,7 +32,7 @@ from fastci_action.support.redaction import redacted
 _POLL_SECONDS = 0.02
 _STACK_SECONDS, _MOST_WAITS = 0.3, 7
 _OUTPUT_KEPT = 4000
-_OF_PYTEST = re.compile(r"/(_?pytest|pluggy|_fastci)/|<frozen ")
+_OF_PYTEST = re.compile(r"/(_?pytest|pluggy|unittest|_fastci)/|<frozen ")
 _fork_numbers = count(1)
 
 

@@ -51,7 +51,7 @@ class Reach:
         failures = [entry for entry in entries if entry.is_new_failure and entry.blame != "flaky"]
         if not failures:
             return {}
-        reached = {entry.id: self._of(entry.id) for entry in failures}
+        reached = {e.id: _union([self._of(e.id), self._in_frames(e)]) for e in failures}
         failing = _counted(reached.values())
         passing = _counted(self._of(entry.id) for entry in entries if entry.outcome == "passed")
         removals = {
@@ -81,6 +81,12 @@ class Reach:
 
     def _of(self, test: str) -> LinesByFile:
         return _union([self._ran(Actor("test", test)), self._selecting(test)])
+
+    def _in_frames(self, entry: Entry) -> LinesByFile:
+        """A process that was killed has left no other trace."""
+        frames, changed = _depths(entry), _spots(self._plan.change.lines)
+        found = (spot for spot in changed if (PurePosixPath(spot[0]).name, spot[1]) in frames)
+        return _union({path: 1 << line} for path, line in found)
 
     def _ran(self, actor: Actor) -> LinesByFile:
         footprint, changed = self._footprints.of.get(actor), self._plan.change.lines

@@ -237,7 +237,9 @@ def test_a_hung_test_is_stopped_by_its_recorded_time_and_shows_where(checkout, m
     checkout.record({**LIB, "test_m.py": USES + "def test_hangs(): one()\n"})
     monkeypatch.setattr(options, "_LEAST_LIMIT_SECONDS", 1)
     checkout.edit("lib.py", "return 1", "while True: pass")
-    test = checkout.run().tests["test_hangs"]
+    ended = checkout.run()
+    assert ended.report["coverage"]["uncovered"] == {}
+    test = ended.tests["test_hangs"]
     assert (test["outcome"], test["blame"], test["location"]) == ("failed", "change", "lib.py:2")
     assert "test-timeout" in test["message"]
 

@@ -6,6 +6,7 @@ import faulthandler
 import json
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,13 @@ class Context:
         self.subprocess_ranks = channel.listen(f"{stem}.ranks")
         forkserver.own_descriptors.add(self.subprocess_ranks)
         stack = real.open(f"{stem}.stack", os.O_WRONLY | os.O_CREAT, 0o600)
-        faulthandler.register(signal.SIGPROF, stack)  # FastCI asks, once a test's time is up
+        # FastCI asks once a test's time is up: for its stack, and for the lines that it has run.
+        faulthandler.unregister(signal.SIGPROF)
+        with suppress(ValueError):  # some versions of xdist run tests in another thread
+            signal.signal(signal.SIGPROF, lambda *_: recorder.work_for(recorder.actor))
+        faulthandler.register(
+            signal.SIGPROF, stack, chain=callable(signal.getsignal(signal.SIGPROF))
+        )
 
 
 def log(kind: str, **details: object) -> None:
