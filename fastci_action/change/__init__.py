@@ -55,6 +55,12 @@ class ChangeAnalysis:
             *(self.recordings[test].shared for test in remaining & self.recordings.keys())
         )
 
+    def reimported(self, footprints: Footprints) -> set[Actor]:
+        """The top levels that may now run otherwise, and that were seen to run again."""
+        paths = (p for p in self.impact.imports_at_risk if Actor("import", p) in footprints.of)
+        uses = ((p, use) for p in paths if self.evidence for use in self.evidence.uses[p])
+        return {use.actor for path, use in uses if use.actor[:2] == ("import", path)}
+
 
 def analyse_change(project: Project, change: Change | None = None) -> ChangeAnalysis:
     try:

@@ -15,10 +15,17 @@ def add_earlier(
     earlier: Evidence,
     diffs: Mapping[str, Diff],
     superseded: Container[Actor],
+    reimported: Container[Actor] = (),
 ) -> None:
-    """`superseded` are the actors whose new footprint, if they still have one, is whole."""
+    """`superseded` are the actors whose new footprint, if they still have one, is whole.
+
+    What the `reimported` did no longer counts for the floor on coverage. It still selects tests,
+    since an import may take another way in a process that was not started again.
+    """
     given_up: dict[Actor, list[tuple[str, Use]]] = defaultdict(list)
     for path, actor, use in _carried(earlier, diffs):
+        if actor in reimported and use.how in ("ran-in-pytest", "branched"):
+            continue
         if actor not in superseded:
             footprints.add_use(path, use)
         elif not path.startswith(ARCS):

@@ -51,7 +51,8 @@ class ToStore:
         tests, calibrations = recordings_after(run, run.results.of)
         if analysis.evidence and not run.starts_afresh:
             superseded = analysis.superseded_by(run.results.of, run.cases)
-            add_earlier(footprints, analysis.evidence, analysis.diffs, superseded)
+            reimported = analysis.reimported(footprints)
+            add_earlier(footprints, analysis.evidence, analysis.diffs, superseded, reimported)
         evidence = saving.evidence_of(
             self.project, self.sources, run, footprints, tests, calibrations, is_partial
         )
@@ -94,7 +95,7 @@ class ToPart:
         evidence = None if run.starts_afresh else analysis.evidence
         options = results.startup.pytest_cov or (evidence.snapshot.pytest_cov if evidence else None)
         superseded = analysis.superseded_by(run.due.union(results.of), run.cases)  # in any shard
-        carried = evidence, analysis.diffs, superseded
+        carried = evidence, analysis.diffs, superseded | analysis.reimported(results.footprints)
         return coverage_floor.floor_of(self.project, options, results.footprints, *carried)
 
     def _write(self, run: RecordRun, new_calibrations: Mapping[str, Calibration]) -> None:
@@ -105,7 +106,8 @@ class ToPart:
         tests, calibrations = recordings_after(run, {})
         carried = Footprints()
         if analysis.evidence and not run.starts_afresh:
-            add_earlier(carried, analysis.evidence, analysis.diffs, superseded=())
+            reimported = analysis.reimported(results.footprints)
+            add_earlier(carried, analysis.evidence, analysis.diffs, (), reimported)
             tests = {**analysis.recordings, **tests}  # the merge drops those that are gone
         ran = {test: each for test, each in self._own_tests(run).items() if test in results.of}
         manifest = Manifest(

@@ -48,14 +48,7 @@ def _floor(project: Project, run: Run) -> Floor | None:
 
 
 def _superseded(run: Run) -> set[Actor]:
-    plan, footprints = run.plan, run.results.footprints
-    evidence, analysis = plan.evidence, plan.analysis
+    plan = run.plan
     elsewhere = (test for test in plan.reasons if not plan.owns(test))  # their shards count them
-    superseded = analysis.superseded_by({*run.results.of, *elsewhere}, plan.cases)
-    if evidence:
-        for path in analysis.impact.imports_at_risk:
-            if Actor("import", path) in footprints.of:
-                superseded |= {
-                    use.actor for use in evidence.uses[path] if use.actor[:2] == ("import", path)
-                }
-    return superseded
+    rerun = plan.analysis.superseded_by({*run.results.of, *elsewhere}, plan.cases)
+    return rerun | plan.analysis.reimported(run.results.footprints)

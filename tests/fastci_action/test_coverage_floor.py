@@ -12,6 +12,9 @@ BRANCHES = """\
     if sys.platform:
         KIND = 1
     SIZE = 2
+    FAST = True
+    if FAST:
+        STEP = 8
     def clamp(x):
         if x < 0:
             x = 0
@@ -118,8 +121,10 @@ def test_branches_count_as_they_do_for_pytest_cov(checkout, children):
     recorded = checkout.record(files, status=1)
     assert by_pytest_cov(checkout)[0] in recorded.output
 
-    # Every line moves, a statement comes after the module's branch, and one test takes one less.
+    # Every line moves, a statement follows a branch, and the import and a test take other ones.
     checkout.edit("lib/m.py", "import asyncio,", "# A comment\n\nimport asyncio,")
+    if not children:  # or the recording keeps the line, which a child may still run
+        checkout.edit("lib/m.py", "FAST = True", "FAST = False")
     checkout.edit("lib/m.py", "SIZE = 2", "def new():\n    return 1\nSIZE = 2")
     checkout.edit("lib/m.py", "def changed(x):\n    if x:", "def changed(x):\n    if x >= 0:")
     total, missed = by_pytest_cov(checkout)
