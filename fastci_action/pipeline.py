@@ -42,32 +42,17 @@ def run_change(
     shard: Shard | Share | None = None,
     shadow: bool = False,
 ) -> Report:
-    settings = project.settings
     with WorkerPool(project, progress) as pool:
-        run = _plan(pool, base, shard, shadow)
-        run = _execute(pool, run, "Running the selected tests", run.plan.to_run)
-        run = run.then(pool.release())
-        run = confirm_without_gpus(pool, run)
-        counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
-        run = _execute_pruned(pool, run, counted)
-        run = _execute_followers(pool, run)
-        run, coverage = _hold_to_floor(pool, run, counted)
-        if not (settings.prune or settings.reduce):  # as in a merge queue
-            run = replace(run, escaped=escapes(pool, run.plan.possible, run.results, run.options))
-        if not shadow:
-            return build_report(history.remember(project, run), coverage)
-        alone = build_report(run, coverage)
-        run = history.remember(project, _execute_the_rest(pool, run))
-        return compared(alone, build_report(run, coverage_of(run, counted)))
+        return carry_out(pool, make_plan(pool, base, shard, shadow), shadow)
 
 
 def plan_change(project: Project, base: str, progress: Progress) -> Run:
     """Runs no test, so the results hold only what collection showed."""
     with WorkerPool(project, progress) as pool:
-        return _plan(pool, base).then(pool.release())
+        return make_plan(pool, base).then(pool.release())
 
 
-def _plan(
+def make_plan(
     pool: WorkerPool, base: str, shard: Shard | Share | None = None, shadow: bool = False
 ) -> Run:
     project, settings = pool.project, pool.project.settings
@@ -120,6 +105,24 @@ def _plan(
     if settings.budget is not None:
         plan = plan.within(settings.budget)
     return Run(plan, selection.options, collection.results)
+
+
+def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
+    project, settings = pool.project, pool.project.settings
+    run = _execute(pool, run, "Running the selected tests", run.plan.to_run)
+    run = run.then(pool.release())
+    run = confirm_without_gpus(pool, run)
+    counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
+    run = _execute_pruned(pool, run, counted)
+    run = _execute_followers(pool, run)
+    run, coverage = _hold_to_floor(pool, run, counted)
+    if not (settings.prune or settings.reduce):  # as in a merge queue
+        run = replace(run, escaped=escapes(pool, run.plan.possible, run.results, run.options))
+    if not shadow:
+        return build_report(history.remember(project, run), coverage)
+    alone = build_report(run, coverage)
+    run = history.remember(project, _execute_the_rest(pool, run))
+    return compared(alone, build_report(run, coverage_of(run, counted)))
 
 
 def _execute(pool: WorkerPool, run: Run, title: str, tests: set[str]) -> Run:

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,6 +19,9 @@ from fastci_action.project.settings import Settings, load_settings
 from fastci_action.select import Graph, impact_of
 from fastci_action.source.roles import is_documentation, is_test_code
 from fastci_hooks import environments, suites, trees
+
+if TYPE_CHECKING:
+    from fastci_action.report.model import Report
 
 _MOST_NAMED = 3
 # Besides those that locate the repository, git sets these for its hooks.
@@ -78,15 +82,13 @@ def _test(settings: Settings, base: str, untracked: Sequence[str], edited: Seque
         if base and _is_unread_documentation(project, project.repository.differing(base)):
             return _skip("the change affects none")
 
-        from fastci_action.commands.run import report_on
-
         trees.import_from_own_tree(project)
         drafts = (path for path in untracked if path.endswith(".py") and is_test_code(path))
         if ignored := [f"--ignore={project.root / path}" for path in drafts]:
             own = project.environment.get("PYTEST_ADDOPTS", "")
             project.environment["PYTEST_ADDOPTS"] = f"{own} {shlex.join(ignored)}"
-        report = report_on(project, base or "HEAD", is_mergeable=False, shard=None, shadow=False)
-    if report.verdict == "passed" and all(each.decision == "unaffected" for each in report.tests):
+        report = _report_on(project, base or "HEAD")
+    if not report:
         return _skip("the change affects none")
 
     from fastci_action.report.terminal import Terminal
@@ -94,6 +96,20 @@ def _test(settings: Settings, base: str, untracked: Sequence[str], edited: Seque
     note = f"Tests see these as they are on disk, not as committed: {_listed(edited)}."
     Terminal().report(replace(report, notes=(*report.notes, *[note] * bool(edited))))
     return int(report.verdict != "passed")
+
+
+def _report_on(project: Project, base: str) -> "Report | None":
+    """None if there is nothing to run or to import. Coverage is then not worth the wait."""
+    from fastci_action import pipeline
+    from fastci_action.execute.pool import WorkerPool
+    from fastci_action.execute.progress import Progress
+    from fastci_action.report.reproduce import for_readers
+
+    with WorkerPool(project, Progress()) as pool:
+        run = pipeline.make_plan(pool, base)
+        if not (run.plan.reasons or run.plan.was_collected):
+            return None
+        return for_readers(pipeline.carry_out(pool, run), project)
 
 
 def _is_unread_documentation(project: Project, changed: Sequence[str]) -> bool:
