@@ -29,6 +29,7 @@ TIME_OUTS = [
     "cluster_model: STALL_TIMEOUT",
     "fastci_action/execute: _STRANDED_SECONDS",
     "cluster_model/injected: _LINGER_SECONDS",
+    "fastci_action/injected/_fastci/forkserver: _LONGEST_WAIT_SECONDS",
     "cluster_model/_faults: _HUNG_STEPS _HUNG_SECONDS",
     "cluster_model/_world: _TIMEOUT_SECONDS",
     "fastci_action/execute: _GRACE_SECONDS",
@@ -100,7 +101,7 @@ def test_links_lead_to_pages_and_headings_and_reach_every_page():
 
 def test_the_tutorial_prints_what_it_shows(checkout):
     def timeless(text):
-        text = re.sub(r"(?m)^Took .*", lambda line: re.sub(r"\d+\.\d", "N", line[0]), text)
+        text = re.sub(r"(?m)^Took .*", lambda line: re.sub(r"[\d.]+ (s|min)", "T", line[0]), text)
         return re.sub(r"(?m) +$|(?<=full suite): .*", "", text).strip()
 
     tutorial, ran = text_of("tutorial.md"), []
