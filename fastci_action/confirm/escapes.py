@@ -16,5 +16,5 @@ def escapes(
     pruned = frozenset(t for t in results.failures if reductions.stand_ins.get(t) in passed)
     reduced = (t for t in results.failures if t in reductions.workloads and t not in pruned)
     cases = [options.recordings[test].case for test in reduced]
-    options = replace(options.for_retry(), is_shown=False, is_trial=True)
+    options = replace(options.for_retry(), is_shown=False)
     return pruned.union(run_tests(pool, cases, options, reductions.workloads).passes)

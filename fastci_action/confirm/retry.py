@@ -15,6 +15,7 @@ from fastci_action.execute.options import RunOptions, Tracing
 from fastci_action.execute.pool import WorkerPool
 from fastci_action.execute.results import Result, Results
 from fastci_action.execute.run import is_simulated, run_tests
+from fastci_action.execute.tracebacks import first_line
 from fastci_action.project.context import Project
 from fastci_action.shared_state.timeline import State
 from fastci_action.support.text import plural
@@ -22,6 +23,7 @@ from fastci_action.support.text import plural
 # For further failures, and again for earlier tests. The first failure's own file always runs.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 _ALLOWANCE_SHARE = 0.1  # of the suite
+_NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
 _COLLISION = re.compile(r"address already in use|EADDRINUSE", re.IGNORECASE)
 
 
@@ -69,14 +71,14 @@ def _confirm_quickest(
     first, recordings = results.of, options.recordings
     known = {test: _known(first[test], recordings) for test in failures}
     findings = {test: Finding(blame) for test, blame in known.items() if blame}
-    doubted = sorted((t for t in failures if not known[t]), key=lambda t: first[t].test.seconds)
+    doubted = [test for test in failures if not known[test]]
+    doubted.sort(key=lambda test: (first[test].is_forked, first[test].test.seconds))
     if not doubted or not pool.project.settings.confirm:
         return results, findings
-    # A fork has the hash seed of the first attempt, and so may repeat a failure that is flaky.
-    may_fork = "flaky" not in pool.project.settings.allow_failures
-    options = replace(options.for_retry(), may_fork=may_fork)
-    mode = first[doubted[0]].simulated
-    lengths = {test: first[test].test.seconds for test in doubted if first[test].simulated == mode}
+    options = options.for_retry()
+    mode, is_forked = first[doubted[0]].simulated, first[doubted[0]].is_forked
+    alike = (t for t in doubted if (first[t].simulated, first[t].is_forked) == (mode, is_forked))
+    lengths = {test: first[test].test.seconds for test in alike}
     chosen = [doubted[0], *_within(list(lengths)[1:], lengths, recordings)]
     peers = [c for c in cases if c.id in lengths or _runs_so(c, mode, pool.project, options)]
     earlier = _predecessors(chosen, peers, recordings, first)
@@ -89,7 +91,7 @@ def _confirm_quickest(
 
     title = f"Confirming {plural(len(chosen), 'failure')}, after the tests recorded before"
     with pool.progress.stage(title):
-        retry = run_tests(pool, in_order, _unreported(as_pytest))
+        retry = _retry(pool, in_order, [first[test] for test in chosen], _unreported(as_pytest))
         confirmed = set(chosen).difference(retry.passes)
         suspects = set(chosen) - confirmed if confirmed else set(lengths)
         repeated, replay = _replay(pool, suspects, cases, results, options)
@@ -111,6 +113,29 @@ def _confirm_quickest(
     findings |= {test: Finding("order", tuple(sorted(earlier - {test}))) for test in of_order}
     findings |= {test: Finding(_known(whole.of[test], recordings) or "change") for test in hidden}
     return results.with_retry(whole, accepted=[*of_order, *hidden]), findings
+
+
+def _retry(
+    pool: WorkerPool, cases: Sequence[Case], failures: Sequence[Result], options: RunOptions
+) -> Results:
+    """A fork confirms only what a new interpreter has shown, and only by failing in its words.
+
+    It has that one's hash seed, and so may repeat a failure that is flaky.
+    """
+    is_flaky_allowed = "flaky" in pool.project.settings.allow_failures
+    may_fork = not is_flaky_allowed and not any(each.is_forked for each in failures)
+    retry = run_tests(pool, cases, replace(options, may_fork=may_fork))
+    pairs = ((each, retry.of.get(each.test.id)) for each in failures)
+    if not any(each.is_forked for each in retry.attempts) or all(
+        again and (again.outcome == "passed" or _words(again) == _words(first))
+        for first, again in pairs
+    ):
+        return retry
+    return retry.then(run_tests(pool, cases, replace(options, may_fork=False)))
+
+
+def _words(result: Result) -> str:
+    return _NUMBER.sub("", first_line(result.test.message))
 
 
 def _known(result: Result, recordings: Mapping[str, Recording]) -> Blame | None:
@@ -158,7 +183,9 @@ def _replay(
 
     def replay(job: packing.Job, _slots: list[str], stop: Event) -> None:
         first = firsts[job]
-        same = replace(options, simulated=first.simulated, variables=first.variables)
+        same = replace(
+            options, simulated=first.simulated, variables=first.variables, may_fork=first.is_forked
+        )
         retry = run_tests(pool, job.cases, replace(_unreported(same), cancelled=stop))
         replays.append(retry)
         own = {each.test.id for each in failures if each.process == first.process}

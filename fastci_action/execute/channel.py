@@ -3,11 +3,15 @@
 import json
 import selectors
 import socket
+import time
+from collections.abc import Sequence, Sized
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+
+_ANSWER_SECONDS = 30  # of a checkpoint, which has only to fork or to wait
 
 
 class AsksForTests(Struct, tag=True):
@@ -27,6 +31,12 @@ class Forkable(Struct, tag=True):
     ranks: int
 
 
+class Willing(Struct, tag=True):
+    """Whether a fork of this checkpoint would now be as good as a new pytest."""
+
+    is_so: bool
+
+
 class Forked(Struct, tag=True):
     pid: int
 
@@ -35,12 +45,13 @@ class Exited(Struct, tag=True):
     status: int
 
 
-_decoder = msgspec.json.Decoder(AsksForTests | AtBarrier | Forkable | Forked | Exited)
+_decoder = msgspec.json.Decoder(Willing | AsksForTests | AtBarrier | Forkable | Forked | Exited)
 
 
 class Channel(ExitStack):
     def __init__(self, path: Path) -> None:
         super().__init__()
+        self.willing: dict[socket.socket, bool] = {}
         self.forks: dict[socket.socket, int] = {}  # each checkpoint's, by its id
         self.statuses: dict[socket.socket, int] = {}  # of those, in the order that they ended
         self._request: bytes | None = None
@@ -66,10 +77,25 @@ class Channel(ExitStack):
         self._request = None if request is None else _line(request)
         self._answer()
 
-    def fork(self, order: object) -> None:
+    def can_fork(self, files: Sequence[str] | None) -> bool:
+        self.willing = {}
+        self._tell_checkpoints({"files": files}, self.willing)
+        return 0 < self.ranks_to_fork == sum(self.willing.values())
+
+    def fork(self, files: Sequence[str] | None, number: int) -> None:
         self.forks, self.statuses, self._at_barrier = {}, {}, {}
+        self._tell_checkpoints({"files": files, "number": number}, self.forks)
+
+    def wait_for(self, answers: Sized, seconds: float = _ANSWER_SECONDS) -> None:
+        """Until each checkpoint has given one."""
+        deadline = time.monotonic() + seconds
+        while len(answers) < self.ranks_to_fork and time.monotonic() < deadline:
+            self.serve(deadline - time.monotonic())
+
+    def _tell_checkpoints(self, order: object, answers: Sized) -> None:
         for checkpoint in self._checkpoints:
             _send(checkpoint, _line(order))
+        self.wait_for(answers)
 
     def serve(self, seconds: float) -> None:
         """Returns early once it has had something to do."""
@@ -107,6 +133,8 @@ class Channel(ExitStack):
                         _send(self._at_barrier.popitem()[0], _line(are_in_step))
             case Forkable():
                 self._checkpoints[connection] = message.ranks
+            case Willing():
+                self.willing[connection] = message.is_so
             case Forked():
                 self.forks[connection] = message.pid
             case Exited():

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -37,16 +37,27 @@ def watchdog(target: int | None, folders: Iterable[Path]) -> Iterator[None]:
 
 
 def stop_group(process: subprocess.Popen[bytes]) -> None:
-    """Asks first, so that a launcher can stop ranks that it put in groups of their own."""
-    deadline = time.monotonic() + (_GRACE_SECONDS if process.poll() is None else 0)
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGTERM)
-        while time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-            process.poll()
-            os.killpg(process.pid, 0)
-        os.killpg(process.pid, signal.SIGKILL)
+    stop_groups([process.pid], process.poll() is not None, process.poll)
     process.wait()
+
+
+def stop_groups(groups: Collection[int], has_ended: bool, reap: Callable[[], object]) -> None:
+    """Asks first, so that a launcher can stop ranks that it put in groups of their own."""
+    deadline = time.monotonic() + (0 if has_ended else _GRACE_SECONDS)
+    left = [group for group in groups if _signal(group, signal.SIGTERM)]
+    while left and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        reap()
+        left = [group for group in left if _signal(group, 0)]
+    for group in left:
+        _signal(group, signal.SIGKILL)
+
+
+def _signal(group: int, number: int) -> bool:
+    with suppress(ProcessLookupError):
+        os.killpg(group, number)
+        return True
+    return False
 
 
 def stop_strays(logs: Path) -> None:

@@ -39,7 +39,6 @@ class RunOptions:
     variables: Mapping[str, str] = field(default_factory=dict)
     shows_tracebacks: bool = True
     may_fork: bool = True  # or else it is a new interpreter
-    is_trial: bool = False  # then a failure decides no verdict
     tunes_gc: bool = True  # if the settings allow it
     shuffles: bool = False  # if the project has a plugin for that
     is_shown: bool = True

@@ -12,7 +12,6 @@ from threading import Lock
 import cluster_model
 from fastci_action.execute import cleanup
 from fastci_action.execute.batch import Batch, Request
-from fastci_action.execute.fork_check import ForkCheck
 from fastci_action.execute.options import RunOptions, Tracing
 from fastci_action.execute.processes import Launch
 from fastci_action.execute.progress import Progress
@@ -35,7 +34,6 @@ class WorkerPool(ExitStack):
         self._idle_hubs: list[cluster_model.Cluster] = []
         self._waiting: list[Worker] = []  # each collects every file, and waits for its first batch
         self._checkpoints: dict[bool, Worker] = {}  # by whether it is simulated
-        self._check = ForkCheck()
         # A real driver cannot be used in a fork of a process that has asked it anything.
         is_forkable = sys.platform == "linux" and not machine.has_gpus()
         self._can_fork = is_forkable and project.settings.fork_ranks
@@ -53,21 +51,10 @@ class WorkerPool(ExitStack):
         if worker := self._take_waiting(launch):
             worker.ask(request)
             return self._finish(worker, options)
-        may_fork = options.may_fork and not request.waits
-        forked = self._fork(request, options, launch) if may_fork else None
-        if forked and (
-            options.is_trial or self._check.accepts(forked, request, options.recordings)
-        ):
-            return forked
-        fresh = self._finish(self._start(request, options, simulated), options)
-        vanished = set(forked.results.failures if forked else ()).intersection(fresh.results.passes)
-        if not forked or not vanished or fresh.was_interrupted:
-            return fresh
-        # Forking is to blame only for a failure that the next fork repeats. The others are flaky.
-        again = self._fork(request, replace(options, is_shown=False), launch) or fresh
-        flaky = {test: forked.results.of[test] for test in vanished - {*again.results.failures}}
-        results = fresh.results.then(Results(flaky, tuple(flaky.values())))
-        return replace(fresh, results=results, was_interrupted=again.was_interrupted)
+        if options.may_fork and not request.waits and (worker := self._checkpoint(request, launch)):
+            worker.fork(request)
+            return worker.wait(options, self.progress)
+        return self._finish(self._start(request, options, simulated), options)
 
     def release(self) -> Results:
         """Ends the first batch of those that wait, and returns what they ran besides tests."""
@@ -85,8 +72,7 @@ class WorkerPool(ExitStack):
     def _launch(self, options: RunOptions, simulated: bool) -> Launch:
         tunes_gc = options.tunes_gc and self.project.settings.hasten
         may_share = self._can_fork and options.shares_starts and self.project.suite.launcher
-        has_one_seed = self.project.environment.get("PYTHONHASHSEED", "").isdecimal()
-        starts = (1 if has_one_seed else max(machine.cores(), 2)) if may_share else 0
+        starts = max(machine.cores(), 2) if may_share else 0
         return Launch(
             simulated, options.tracing, options.variables, tunes_gc, options.shuffles, starts
         )
@@ -98,17 +84,15 @@ class WorkerPool(ExitStack):
                 self._waiting.remove(worker)
             return worker
 
-    def _fork(self, request: Request, options: RunOptions, launch: Launch) -> Batch | None:
-        """A checkpoint that traces lines will do where no tracing is needed."""
+    def _checkpoint(self, request: Request, launch: Launch) -> Worker | None:
+        """One that traces lines will do where no tracing is needed."""
         worker = self._checkpoints.get(launch.simulated)
         if not worker or launch.variables:
             return None
         if launch.tracing == Tracing("nothing") and worker.launch.tracing.depth == "lines":
             launch = replace(launch, tracing=worker.launch.tracing)
-        if worker.launch != replace(launch, shuffles=worker.launch.shuffles) or not worker.can_fork:
-            return None
-        worker.fork(request)
-        return worker.wait(options, self.progress)
+        is_alike = worker.launch == replace(launch, shuffles=worker.launch.shuffles)
+        return worker if is_alike and worker.can_fork(request) else None
 
     def _start(self, request: Request, options: RunOptions, simulated: bool) -> Worker:
         keeps_checkpoint = self._can_fork and options.may_fork and not options.variables
@@ -122,10 +106,9 @@ class WorkerPool(ExitStack):
     def _finish(self, worker: Worker, options: RunOptions) -> Batch:
         """Its first batch."""
         batch = worker.wait(options, self.progress)
-        self._check.learn_from(batch)
         if batch.is_waiting:
             self._waiting.append(worker)
-        elif worker.can_fork:
+        elif worker.has_checkpoint:
             if earlier := self._checkpoints.get(worker.launch.simulated):
                 self._close(earlier)
             self._checkpoints[worker.launch.simulated] = worker

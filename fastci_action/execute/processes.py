@@ -1,12 +1,10 @@
 """The processes of one batch: a pytest that is started, or forks of its checkpoint."""
 
 import json
-import os
 import signal
 import subprocess
-import time
-from collections.abc import Mapping, Sequence, Sized
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,8 +14,6 @@ from fastci_action.execute.channel import Channel
 from fastci_action.execute.options import Tracing
 from fastci_action.project.context import Project
 from fastci_action.project.environment import injected
-
-_ANSWER_SECONDS = 30  # of a checkpoint, which has only to fork or to wait
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Launch:
     starts: int  # that a launcher's ranks share, or 0 for one each
 
 
-class Started(ExitStack):
+class NewPytest(ExitStack):
     """Closing it stops them."""
 
     def __init__(
@@ -81,7 +77,7 @@ class Started(ExitStack):
         return self._process.poll()
 
 
-class Forked(ExitStack):
+class ForkedPytest(ExitStack):
     """Closing it stops them, and leaves the checkpoint."""
 
     def __init__(
@@ -89,8 +85,7 @@ class Forked(ExitStack):
     ) -> None:
         super().__init__()
         self._channel, self._ranks = channel, channel.ranks_to_fork
-        channel.fork({"files": files, "number": number})
-        self._await(channel.forks)
+        channel.fork(files, number)
         for pid in channel.forks.values():
             self.enter_context(cleanup.watchdog(-pid, [logs.parent]))
         self.callback(cleanup.stop_strays, logs)
@@ -105,12 +100,7 @@ class Forked(ExitStack):
         return next(filter(None, statuses), 0 if len(statuses) == self._ranks else None)
 
     def _stop(self) -> None:
-        for pid in self._channel.forks.values():
-            with suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
-        self._await(self._channel.statuses)
-
-    def _await(self, answers: Sized) -> None:
-        deadline = time.monotonic() + _ANSWER_SECONDS
-        while len(answers) < self._channel.ranks_to_fork and time.monotonic() < deadline:
-            self._channel.serve(deadline - time.monotonic())
+        channel = self._channel
+        has_ended = len(channel.statuses) == self._ranks
+        cleanup.stop_groups(channel.forks.values(), has_ended, lambda: channel.serve(0))
+        channel.wait_for(channel.statuses)

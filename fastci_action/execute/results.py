@@ -21,6 +21,7 @@ class Result:
     started_at: float = 0.0  # on the monotonic clock
     variables: Mapping[str, str] = field(default_factory=dict)  # if others ran at the same time
     process: str = ""  # the same for tests that ran in one pytest
+    is_forked: bool = False  # from a checkpoint
     timed_out: bool = False
 
     @property

@@ -23,7 +23,7 @@ from fastci_action.execute.dumps import Dumps
 from fastci_action.execute.event_log import EventLog
 from fastci_action.execute.events import Finished
 from fastci_action.execute.options import RunOptions
-from fastci_action.execute.processes import Forked, Launch, Started
+from fastci_action.execute.processes import ForkedPytest, Launch, NewPytest
 from fastci_action.execute.progress import Progress
 from fastci_action.execute.results import Result, Results, Startup
 from fastci_action.project.context import Project
@@ -65,13 +65,15 @@ class Worker(ExitStack):
         }
         (logs / "launch.json").write_text(json.dumps(for_plugin))
         self._begin(request)
-        started = Started(project, launch, logs, hub, self._dumps.environment)
-        self._processes: Started | Forked = self.enter_context(started)
+        started = NewPytest(project, launch, logs, hub, self._dumps.environment)
+        self._processes: NewPytest | ForkedPytest = self.enter_context(started)
 
     @property
-    def can_fork(self) -> bool:
-        self._channel.serve(0)  # a checkpoint may have been killed
+    def has_checkpoint(self) -> bool:
         return bool(self._channel.ranks_to_fork)
+
+    def can_fork(self, request: Request) -> bool:
+        return self._channel.can_fork(request.files)
 
     def ask(self, request: Request) -> None:
         """Of one that has collected its tests and waits."""
@@ -83,7 +85,7 @@ class Worker(ExitStack):
             file.unlink()
         os.truncate(self._logs / "output", 0)
         self._begin(request)
-        forked = Forked(self._channel, self._logs, request.files, next(_fork_numbers))
+        forked = ForkedPytest(self._channel, self._logs, request.files, next(_fork_numbers))
         self._processes = self.enter_context(forked)
 
     def _begin(self, request: Request) -> None:
@@ -147,6 +149,7 @@ class Worker(ExitStack):
                 started_at=log.started_at[each.id],
                 process=log.process_of[each.id],
                 variables=self.launch.variables,
+                is_forked=isinstance(self._processes, ForkedPytest),
                 timed_out=bool(overdue) and each in cut_short,
             )
             for each in (*log.finished.values(), *cut_short)
@@ -167,7 +170,7 @@ class Worker(ExitStack):
 
     def _batch(self, results: Mapping[str, Result]) -> Batch:
         log, footprints = self._log, self._log.take_footprints()
-        is_fork = isinstance(self._processes, Forked)
+        is_fork = isinstance(self._processes, ForkedPytest)
         if is_fork:
             footprints = joined(self._imports, footprints)
         else:

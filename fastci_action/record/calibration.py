@@ -27,9 +27,7 @@ def calibrate(
     spent = sum(each.test.seconds for each in full.of.values())
     budget = pool.project.settings.calibration_budget or max(_LEAST_BUDGET_SECONDS, spent / 2)
     deadline = min(time.monotonic() + budget, options.deadline)
-    options = replace(
-        options.for_retry(), recordings=recordings, changed_tests=(), is_shown=False, is_trial=True
-    )
+    options = replace(options.for_retry(), recordings=recordings, changed_tests=(), is_shown=False)
     heavy = [test for test in full.of if reduce.is_worth_reducing(recordings[test])]
     heavy.sort(key=lambda test: -recordings[test].seconds)
     untried = {test: reduce.trials(full.of[test].test.knobs) for test in heavy}

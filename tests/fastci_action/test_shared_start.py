@@ -26,7 +26,7 @@ LAUNCHER = f"""\
     sys.exit(max([each.wait() for each in ranks]))
     """
 CONFTEST = """\
-    import os, random, subprocess, sys, tempfile, threading, time, uuid
+    import os, random, subprocess, sys, threading, time, library
     open("../starts", "a").write(".")
     reading = open("conftest.py", "rb", buffering=0)
     SEEN = eval(open("../expression").read())
@@ -52,6 +52,9 @@ def launch(checkout, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     outside = checkout.root.parent
     checkout.write({"../launcher": LAUNCHER, "../expression": "0", "../broken": ""})
+    scan = "import os\ndef settings(): return {k.lower(): v for k, v in os.environ.items()}"
+    checkout.write({"../site/library.py": scan})
+    monkeypatch.setenv("PYTHONPATH", str(outside / "site"))
     os.chmod(outside / "launcher", 0o700)
     options = ["--launcher", str(outside / "launcher"), "--no-reduce"]
     files = {"conftest.py": CONFTEST, "test_m.py": TEST, "lib.py": "def names():\n    return 'a'\n"}
@@ -73,10 +76,10 @@ def test_ranks_share_their_start_but_not_what_is_their_own(launch):
     assert (starts, len(set(drawn)), len(set(parents))) == (2, 4, 1)
     assert hashes[0] == hashes[3] != hashes[1] == hashes[2]  # a group is 0 and 1, or 0 and 2
     assert len(set(launch("random.seed(1)")[3])) == 1
-    for expression in ("os.getenv('LOCAL_RANK')", "dict(os.environ)['RANK']"):
+    for expression in ("os.getenv('LOCAL_RANK')", "library.settings()['rank']"):
         assert launch(expression)[:2] == (2, list("0123")), expression
     assert launch("subprocess.getoutput('echo $RANK')")[:2] == (2, list("0123"))
-    for expression in ("os.getpid()", "tempfile.mkdtemp(dir='..')"):
+    for expression in ("os.getpid()", "random.Random().random()", "random.random()"):
         assert len(set(launch(expression)[1])) == 4, expression
     thread = "threading.Thread(target=time.sleep, args=[99], daemon=True).start()"
     assert launch(f"{thread} or threading.active_count()")[:2] == (2, [2] * 4)

@@ -22,7 +22,7 @@ def record(checkout, tests, conftest="", **more):
 
 
 def test_a_failure_is_confirmed_without_a_second_start(checkout):
-    earlier = "open('../imported', 'w').close()\ndef test_earlier(): pass"
+    earlier = "_ = open('../imported', 'w').close()\ndef test_earlier(): pass"
     record(checkout, "from lib import one\ndef test_one(): assert one() == 1", test_a=earlier)
     imported = checkout.root.parent / "imported"
     imported.unlink()
@@ -55,35 +55,54 @@ def test_the_tests_after_a_crash_run_without_a_second_start(checkout):
     [
         "import threading, time\nthreading.Thread(target=time.sleep, args=[99], daemon=True).start()",
         "import subprocess\nserver = subprocess.Popen(['sleep', '99'])",
+        "import socket\nreserved = socket.socket()",
+        "import fcntl\nheld = open('../lock', 'w')\nfcntl.flock(held, fcntl.LOCK_EX)",
+        "import signal\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+        "import mmap\ncounter = mmap.mmap(-1, 8)",
+        "import atexit\natexit.register(print)",
+        "def pytest_unconfigure(): print()",
     ],
-    ids=["a thread", "a child"],
+    ids=["thread", "child", "socket", "lock", "SIGCHLD", "shared memory", "atexit", "hook"],
 )
-def test_what_a_fork_would_lose_takes_a_new_start(checkout, conftest):
-    record(checkout, "from lib import one\ndef test_one(): assert one() == 1", conftest)
-    checkout.edit("lib.py", "return 1", "return 3")
+def test_what_a_fork_would_lose_or_share_takes_a_new_start(checkout, conftest):
+    checkout.commit({"conftest.py": COUNTING + conftest, "test_m.py": "def test_one(): assert 0"})
     starts, ended = starts_of_a_run(checkout)
     assert (starts, ended.tests["test_one"]["blame"]) == (2, "change")
 
 
-def test_a_test_is_not_failed_for_what_an_earlier_batch_cleaned_up(checkout):
+def test_no_test_passes_for_want_of_what_an_earlier_batch_cleaned_up(checkout):
     conftest = """\
-        import os
-        def pytest_configure(): os.makedirs("../scratch", exist_ok=True)
-        def pytest_unconfigure(): os.rmdir("../scratch")
+        import pathlib, tempfile
+        samples = tempfile.TemporaryDirectory()
+        pathlib.Path(samples.name, "sample").touch()
         """
     tests = """\
         import os
+        from conftest import samples
         from lib import one
         def test_writes(): os.environ["MODE"] = "a" * (one() - 1)
-        def test_follows(): assert os.path.isdir("../scratch")
+        def test_follows():
+            for _ in os.walk(samples.name): assert not os.environ["MODE"]
         """
     record(checkout, tests, conftest)
     checkout.edit("lib.py", "return 1", "return 2")
-    starts, ended = starts_of_a_run(checkout)
-    assert (starts, ended.status, ended.tests["test_follows"]["outcome"]) == (2, 0, "passed")
+    assert checkout.run().tests["test_follows"]["outcome"] == "failed"
 
 
-@pytest.mark.parametrize(("seeding", "kinds"), [("random.seed(1)", 1), ("", 2)])
+def test_a_retry_imports_files_in_pytests_order_where_that_may_matter(checkout):
+    tests = """\
+        import mimetypes
+        from lib import one
+        KIND = mimetypes.guess_type("a.weights")[0]
+        def test_kind(): assert one() and KIND == "x/weights"
+        """
+    record(checkout, tests, test_a="import mimetypes\nmimetypes.add_type('x/weights', '.weights')")
+    checkout.edit("lib.py", "return 1", "return 2")
+    ended = checkout.run()
+    assert (ended.status, ended.tests["test_kind"]["outcome"]) == (0, "passed"), ended.output
+
+
+@pytest.mark.parametrize(("seeding", "kinds"), [("random.seed(1)", 1), ("random.random()", 2)])
 def test_a_retry_draws_the_numbers_that_a_new_pytest_would(checkout, seeding, kinds):
     tests = """\
         import os, random

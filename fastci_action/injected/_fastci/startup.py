@@ -1,12 +1,19 @@
 """What happens as a process of the project starts. Keep it light: every child pays for it."""
 
+from __future__ import annotations
+
 import os
 import sys
 from importlib.machinery import PathFinder
 
 from _fastci import forkserver
 from _fastci.runtime import child_env
-from _fastci.runtime.import_hooks import after_import
+from _fastci.runtime.import_hooks import after_import, around_import
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
 
 
 def start() -> None:
@@ -28,6 +35,11 @@ def start() -> None:
 def _simulate_gpus() -> None:
     import _fastci_devices
 
+    def around_torch(execute: Callable[[ModuleType], None], torch: ModuleType) -> None:
+        _fastci_devices.before_torch()
+        execute(torch)
+
+    around_import("torch", around_torch)
     after_import("torch", lambda _: _fastci_devices.install())
     after_import("torch.utils.cpp_extension", _fastci_devices.guard_extensions)
     forkserver.after_fork.append(_fastci_devices.reread_settings)

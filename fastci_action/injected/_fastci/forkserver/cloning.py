@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import signal
 import stat
 import sys
 import tempfile
@@ -11,16 +12,43 @@ import warnings
 from collections.abc import Callable, Container
 from typing import Any
 
-from _fastci.runtime.real_os import content, real
+from _fastci import forkserver
+from _fastci.runtime.real_os import content, real, resolved
+
+Files = dict[int, os.stat_result]  # by descriptor
+_LOGS = resolved(os.environ["FASTCI_LOGS"])
 
 
-def can_be_cloned() -> bool:
-    """Nothing that a fork would lose may have been started. Simulated GPUs are only memory."""
+def clonable_files(own: Container[int] = ()) -> Files | None:
+    """The open files, or None if a clone would lose something, or share it with this process.
+
+    Simulated GPUs are only memory. `own` are descriptors that the caller takes care of.
+    """
     distributed: Any = sys.modules.get("torch.distributed.distributed_c10d")
-    has_group = distributed and getattr(distributed, "is_initialized", bool)()
     threading: Any = sys.modules.get("threading")
-    has_threads = threading and threading.active_count() > 1
-    return not (has_group or has_threads or _has_children() or _has_native_threads())
+    if (
+        (distributed and getattr(distributed, "is_initialized", bool)())
+        or (threading and threading.active_count() > 1)
+        or signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL
+        or _has_children()
+        or _has_shared_memory()
+        or _has_native_threads()
+    ):
+        return None
+    files = {}
+    for descriptor in map(int, real.listdir("/proc/self/fd")):
+        details = content(f"/proc/self/fdinfo/{descriptor}", 1 << 12)
+        if descriptor in own or descriptor in forkserver.own_descriptors or not details:
+            continue
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode):
+            is_log = real.readlink(f"/proc/self/fd/{descriptor}").startswith(_LOGS)
+            if b"lock:" in details and not is_log:
+                return None
+            files[descriptor] = status
+        elif descriptor > 2 and not (stat.S_ISCHR(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+            return None  # a pipe or a socket
+    return files
 
 
 def fork_an_orphan(prepare: Callable[[], object] = bool) -> bool:
@@ -37,22 +65,8 @@ def fork_an_orphan(prepare: Callable[[], object] = bool) -> bool:
     return True
 
 
-def open_files(besides: Container[int]) -> dict[int, os.stat_result] | None:
-    """By descriptor. None if there is a pipe or a socket, which clones cannot each have."""
-    files = {}
-    for descriptor in map(int, real.listdir("/proc/self/fd")):
-        if descriptor in besides or not os.path.lexists(f"/proc/self/fd/{descriptor}"):
-            continue
-        status = os.fstat(descriptor)
-        if stat.S_ISREG(status.st_mode):
-            files[descriptor] = status
-        elif not (stat.S_ISCHR(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-            return None
-    return files
-
-
-def reopen(files: dict[int, os.stat_result]) -> None:
-    """Clones that run at once must not share positions, nor such files as pytest captures in."""
+def reopen(files: Files) -> None:
+    """Clones must not share positions, nor such files as pytest captures in."""
     copies: dict[int, int] = {}
     for descriptor, status in files.items():
         path = f"/proc/self/fd/{descriptor}"
@@ -80,6 +94,12 @@ def _has_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def _has_shared_memory() -> bool:
+    """Such as a lock or a value of `multiprocessing`."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        return any(" rw-s " in line and _LOGS not in line for line in maps)
 
 
 def _has_native_threads() -> bool:

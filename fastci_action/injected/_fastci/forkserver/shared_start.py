@@ -15,7 +15,7 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, KeysView
+from collections.abc import Callable, Iterator
 from threading import Thread
 from types import FrameType
 from typing import Any
@@ -35,19 +35,12 @@ _OF_ONE_PROCESS = (
     "tempfile.mkdtemp",
     "tempfile.mkstemp",
 )
-_WATCHED = {
-    (owner, name): getattr(owner, name)
-    for owner, name in (
-        *((os, "getpid"), (os, "urandom"), (random, "_urandom")),
-        *((Thread, "start"), (subprocess.Popen, "__init__"), (os, "system")),
-    )
-}
-# Of a command. One such as git or nvcc gives every rank the same answer.
-_MAY_ASK_FOR_RANK = re.compile(r"RANK|python|\.(py|sh)\b|\benv\b")
-_MACHINERY = ("_fastci", "_fastci_devices", "_pytest")
+# These go through the variables only for names of their own, or to hand them to a child.
+_SCANNERS = ("_fastci", "_fastci_devices", "_pytest", "torch", "tqdm")
 _HIDDEN = {name.encode() for name in OF_A_RANK}
 _environment: Any = os.environb
 _channel: socket.socket | None = None
+_watched: list[tuple[object, str, object]] = []
 
 
 class _Variables(dict[bytes, bytes]):
@@ -60,13 +53,8 @@ class _Variables(dict[bytes, bytes]):
         return bytes(_environment[name])
 
     def __iter__(self) -> Iterator[bytes]:
-        """A library may scan them for a prefix of its own, but not keep a copy."""
-        asking = sys._getframe(2)
-        if (caller := _caller(asking)) and asking.f_code is KeysView.__iter__.__code__:
-            if _package(caller) not in _MACHINERY:
-                split()
-        else:
-            _split_for_project(asking)
+        if (caller := _caller(sys._getframe(1))) and _package(caller) not in _SCANNERS:
+            split()
         return iter(dict.keys(_environment._data))
 
     def __setitem__(self, name: bytes, value: bytes) -> None:
@@ -83,8 +71,12 @@ def start(descriptor: int) -> None:
     _hold(_Variables(_environment._data))
     forkserver.split_ranks = split
     audit.listen(_OF_ONE_PROCESS, lambda _event, _arguments, frame: _split_for_project(frame))
-    for (owner, name), function in _WATCHED.items():
-        setattr(owner, name, _splitting(name, function))
+    _watch(Thread, "start", lambda _: split())  # no fork can take a thread along
+    for owner, name in ((os, "getpid"), (os, "urandom"), (random, "_urandom")):
+        _watch(owner, name, _split_for_project)
+    _watch(random.Random, "seed", _split_for_project, lambda _, a=None, *__, **___: a is None)
+    _watch(os, "system", _split_for_project, _may_ask_for_rank)
+    _watch(subprocess.Popen, "__init__", _split_for_project, _may_start_one_that_asks)
 
 
 def split() -> None:
@@ -94,14 +86,14 @@ def split() -> None:
     if not channel:
         return
     _hold(dict(dict.items(_environment._data)))
-    for (owner, name), function in _WATCHED.items():
+    for owner, name, function in _watched:
         if getattr(owner, name).__module__ == __name__:  # or the project has patched it since
             setattr(owner, name, function)
     with tracing.paused(), channel:
         was_leading, restore_generators = not recorder.is_child, random_state.save()
         recorder.work_for(recorder.actor)
-        files = cloning.open_files(besides={channel.fileno(), *forkserver.own_descriptors})
-        if files is None or not cloning.can_be_cloned():
+        files = cloning.clonable_files(own={channel.fileno()})
+        if files is None or random_state.has_drawn_unseeded():
             _become_rank(*_next_request(channel))  # and the launcher starts the others itself
             return
         gc.freeze()  # or a collection in a rank would copy every page
@@ -140,17 +132,31 @@ def _hold(variables: dict[bytes, bytes]) -> None:
     _environment._data = vars(os.environ)["_data"] = variables
 
 
-def _splitting(name: str, function: Callable[..., object]) -> Callable[..., object]:
-    def split_first(*arguments: object, **options: object) -> object:
-        if name == "start":  # no fork can take a thread along
-            split()
-        elif name not in ("__init__", "system") or _MAY_ASK_FOR_RANK.search(
-            ascii((arguments[name == "__init__" :], options.get("args")))
-        ):
-            _split_for_project(sys._getframe(1))
+def _watch(
+    owner: object,
+    name: str,
+    action: Callable[[FrameType], None],
+    applies_to: Callable[..., object] = lambda *_, **__: True,
+) -> None:
+    """Until the split. The action is given the caller, if it `applies_to` the arguments."""
+    function = getattr(owner, name)
+
+    def watched(*arguments: object, **options: object) -> object:
+        if applies_to(*arguments, **options):
+            action(sys._getframe(1))
         return function(*arguments, **options)
 
-    return split_first
+    _watched.append((owner, name, function))
+    setattr(owner, name, watched)
+
+
+def _may_ask_for_rank(command: object) -> bool:
+    """One such as git or nvcc gives every rank the same answer."""
+    return bool(re.search(r"RANK|python|\.(py|sh)\b|\benv\b", ascii(command)))
+
+
+def _may_start_one_that_asks(_popen: object, args: object = (), *_: object, **__: object) -> bool:
+    return _may_ask_for_rank(args)
 
 
 def _split_for_project(frame: FrameType | None) -> None:

@@ -13,12 +13,14 @@ from _fastci.plugin import channel, checkpoint, descriptions, other_plugins
 from _fastci.plugin.commands import commands_of
 from _fastci.plugin.context import Context, log, path_of
 from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
+from _fastci.plugin.startup_effects import StartupEffects, acts_as_it_is_imported
 from _fastci.secrets.masking import Names
 from _fastci.state.leftovers import Watcher
 from _fastci.trace.recorder import SESSION
 from _fastci.trace.recorder import current as recorder
 
 PYTEST_COV = pytest.StashKey["dict[str, object] | None"]()
+STARTUP_EFFECTS = pytest.StashKey[StartupEffects]()  # if a checkpoint is wanted
 
 
 class Collection:
@@ -69,9 +71,11 @@ class Collection:
     ) -> Generator[None]:
         context, config = self._context, session.config
         forkserver.split_ranks()
-        keeps_checkpoint = context.launch["keeps_checkpoint"] and not hasattr(config, "workerinput")
-        if keeps_checkpoint and (asked := checkpoint.take()):
-            self._resume(session, items, asked["files"])
+        if effects := config.stash.get(STARTUP_EFFECTS, None):
+            effects.stop()
+            is_worker = hasattr(config, "workerinput")
+            if not is_worker and (asked := checkpoint.take(effects, self._can_collect_late)):
+                self._resume(session, items, asked["files"])
         items += commands_of(session, context.launch["commands"])
         yield
         recorder.work_for(SESSION)
@@ -85,13 +89,21 @@ class Collection:
             config.option.tbstyle = "no"
         self._keep_wanted(config, items)
 
+    def _can_collect_late(self, files: list[str] | None) -> bool:
+        """pytest would have imported some of those before the files that are loaded already."""
+        late = [each for each in self._passed_over if files is None or path_of(each) in files]
+        last = max(
+            map(self._places.__getitem__, self._places.keys() & (self._files or ())), default=0
+        )
+        early = (each for each in late if self._places[path_of(each)] < last)
+        return not any(acts_as_it_is_imported(each.path) for each in early)
+
     def _resume(
         self, session: pytest.Session, items: list[pytest.Item], files: list[str] | None
     ) -> None:
         """In a fork of the checkpoint, which may need files that the first batch did not."""
         recorder.lead()
         self._context.lead()
-        other_plugins.drop_captured_output(session.config)
         for kind, details in self._logged:
             log(kind, **details)
         self._want(files)

@@ -25,8 +25,8 @@ HEAVY_SECONDS = 0.5
 class Context:
     def __init__(self) -> None:
         self.logs, self.tracing = os.environ["FASTCI_LOGS"], os.environ["FASTCI_TRACING"]
-        self.launch: dict[str, Any] = json.loads(Path(self.logs, "launch.json").read_bytes())
-        self.request: dict[str, Any] = {}  # a `Request` of execute/worker.py, after collection
+        self.launch = launch()
+        self.request: dict[str, Any] = {}  # a `Request` of execute/batch.py, after collection
         self.reducer = Reducer(recorder)
         self.watcher: Watcher | None = None
         self.gpu_memory: PeakCounter | None = None
@@ -47,6 +47,11 @@ class Context:
         faulthandler.register(
             signal.SIGPROF, stack, chain=callable(signal.getsignal(signal.SIGPROF))
         )
+
+
+def launch() -> dict[str, Any]:
+    """What FastCI has decided before pytest started."""
+    return dict(json.loads(Path(os.environ["FASTCI_LOGS"], "launch.json").read_bytes()))
 
 
 def log(kind: str, **details: object) -> None:

@@ -14,11 +14,12 @@ import pytest
 
 from _fastci import forkserver
 from _fastci.plugin import coverage_floor, other_plugins, secret_ids
-from _fastci.plugin.collection import PYTEST_COV, Collection
-from _fastci.plugin.context import Context, log
+from _fastci.plugin.collection import PYTEST_COV, STARTUP_EFFECTS, Collection
+from _fastci.plugin.context import Context, launch, log
 from _fastci.plugin.execution import Execution, SubprocessRank
 from _fastci.plugin.fixtures import SharedFixtures
 from _fastci.plugin.reduction import MARKER
+from _fastci.plugin.startup_effects import StartupEffects
 from _fastci.plugin.tracebacks import Tracebacks
 from _fastci.runtime import child_env, gc_tuning
 from _fastci.state.leftovers import Watcher
@@ -36,6 +37,8 @@ def pytest_load_initial_conftests(
         recorder.lead()
     options = coverage_floor.take_over(early_config.known_args_namespace, args)
     early_config.stash[PYTEST_COV] = options
+    if not recorder.is_child and launch()["keeps_checkpoint"]:
+        early_config.stash[STARTUP_EFFECTS] = StartupEffects(early_config)
     if (yield).excinfo:
         forkserver.split_ranks()  # each must end as pytest now does
 

@@ -30,9 +30,3 @@ def mention_uncollected(file: pytest.Collector) -> None:
 def has_its_place(item: pytest.Item) -> bool:
     """Whether a mark, as pytest-order's, says when it is to run."""
     return any(mark.name in _ORDER_MARKS for mark in item.iter_markers())
-
-
-def drop_captured_output(config: pytest.Config) -> None:
-    """A fork shares the files of the capture with a process that may have died as it printed."""
-    if capture := config.pluginmanager.getplugin("capturemanager"):
-        capture.read_global_capture()
