@@ -33,7 +33,7 @@ def members(numbers: tuple[int, ...]) -> str:
 
 
 def listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def at(location: str | None) -> str:

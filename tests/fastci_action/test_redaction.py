@@ -206,4 +206,6 @@ def test_no_output_of_any_command_has_a_secret(checkout, monkeypatch, tmp_path):
     shown += [checkout.fastci("record").output, checkout.plan().output]
     assert not leaks(given + loaded + in_file[-200:], "".join(shown))
     assert "401 for ***" in ran.comment
-    assert ran.tests["test_compares[***]"]["command"].endswith("test_a.py::test_compares")
+    assert ran.tests["test_compares[${SERVICE_TOKEN}]"]["command"].endswith(
+        "test_a.py::test_compares"
+    )

@@ -16,7 +16,7 @@ from typing import Any
 import pytest
 
 from _fastci.runtime.real_os import real
-from _fastci.trace import audit
+from _fastci.trace import audit, log
 from _fastci.trace.recorder import current as recorder
 
 _TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
@@ -64,8 +64,9 @@ class StartupEffects:
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
         """Any temporary file, and what the project writes. A library's cache may well change."""
-        if not self._is_on or (event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY):
-            return
+        flags = arguments[2] if event == "open" else os.O_WRONLY
+        if not self._is_on or flags & os.O_ACCMODE == os.O_RDONLY or flags & os.O_APPEND:
+            return  # a log grows under a new pytest too
         target = arguments[_WRITES.get(event, 0)]
         if isinstance(target, (str, bytes, os.PathLike)) and (
             event in _TEMPORARY or _is_for_project(caller)
@@ -107,7 +108,7 @@ def _is_own(frame: FrameType) -> bool:
 def _is_for_project(frame: FrameType | None) -> bool:
     """Called by its code, and not by the import of a module on the way."""
     while frame and not _is_own(frame):
-        if "importlib" in frame.f_code.co_filename:
+        if "importlib" in frame.f_code.co_filename or frame.f_globals is vars(log):
             return False
         frame = frame.f_back
     return bool(frame)
