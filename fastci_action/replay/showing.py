@@ -28,7 +28,10 @@ def _verdict(what: str, pair: Comparison | None) -> str:
 def summary(replay: Replay) -> list[str]:
     totals = replay.totals
     assert totals
-    stages = (f"{stage} {_percent(share)}" for stage, share in totals.stage_shares.items())
+    stages = (
+        f"{stage.replace('shrink', 'reduce')} {_percent(share)}"
+        for stage, share in totals.stage_shares.items()
+    )
     ratio = totals.first_failure_ratio
     return [
         f"Latency saved: {_percent(totals.latency_saved)} ({duration(totals.fastci_seconds)} "

@@ -11,7 +11,7 @@ from fastci_action.project import machine
 # It starts ranks as torchrun does, and takes no import of torch to do so.
 LAUNCHER = f"""\
     #!{sys.executable}
-    import os, subprocess, sys
+    import os, subprocess, sys, time
     from _fastci import forkserver
     forkserver.install(None)
     common = dict(os.environ, TORCHELASTIC_RUN_ID="1", LOCAL_WORLD_SIZE="4")
@@ -23,7 +23,9 @@ LAUNCHER = f"""\
         )
         for rank in range(4)
     ]
-    sys.exit(max([each.wait() for each in ranks]))
+    while None in (statuses := [each.poll() for each in ranks]) and not any(statuses):
+        time.sleep(0.01)
+    sys.exit(any(statuses))
     """
 CONFTEST = """\
     import os, random, subprocess, sys, threading, time, library
