@@ -32,6 +32,10 @@ def main() -> None:
     )
     parser.add_argument("--pytest-args", type=shlex.split, default=[])
     parser.add_argument("--cluster", default="auto")
+    parser.add_argument(
+        "--launcher", help="the suite then runs on 8 simulated GPUs, without testmon"
+    )
+    parser.add_argument("--record-args", type=shlex.split, default=[])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
 
@@ -46,12 +50,16 @@ def main() -> None:
             "--",
             *arguments.pytest_args,
         ]
+        if launcher := arguments.launcher:
+            pytest[:1] = ["fastci", "sim", "--gpus=8", "--", *shlex.split(launcher)]
+            suite.insert(0, f"--launcher={launcher}")
         run = ["fastci", "run", "--base", "HEAD", "--json", str(report), *suite]
 
         print("The full suite")
         full = statistics.median(timed("pytest", pytest) for _ in range(arguments.repeats))
-        timed("testmon records", [*pytest, "--testmon"], full)
-        timed("fastci record", ["fastci", "record", *suite], full)
+        if not launcher:
+            timed("testmon records", [*pytest, "--testmon"], full)
+        timed("fastci record", ["fastci", "record", *arguments.record_args, *suite], full)
         recorded = {file: file.read_bytes() for file in Path(scratch).glob("testmon*")}
 
         for name, old, new in arguments.edit:
@@ -64,7 +72,8 @@ def main() -> None:
                 for _ in range(arguments.repeats):
                     for each, content in recorded.items():  # testmon learns from every run
                         each.write_bytes(content)
-                    timed("testmon", [*pytest, "--testmon"], full)
+                    if not launcher:
+                        timed("testmon", [*pytest, "--testmon"], full)
                     timed("fastci run", run, full)
             finally:
                 file.write_text(original)
