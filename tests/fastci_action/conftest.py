@@ -1,3 +1,4 @@
+import os
 import runpy
 import subprocess
 import sys
@@ -29,3 +30,9 @@ def forked_python():
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
             assert server.stdout.readline() == b"ready\n"
             yield f"{folder}/python"
+
+
+@pytest.fixture
+def quick_pytest(checkout, forked_python, monkeypatch):
+    """For tests that are not about how pytest's process starts, forks or ends."""
+    monkeypatch.setenv("PATH", str(Path(forked_python).parent), prepend=os.pathsep)

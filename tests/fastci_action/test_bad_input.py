@@ -5,6 +5,8 @@ from contextlib import closing
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
+
 
 def assert_refused(ended, *words):
     assert ended.status == 2

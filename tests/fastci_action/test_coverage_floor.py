@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
 WITH_COV = "[pytest]\naddopts = -p pytest_cov.plugin --cov=lib {}\n"
 # Most have a branch that is not taken, though the lines at both its ends run.
 BRANCHES = """\

@@ -1,7 +1,10 @@
 """Wherever a test keeps its sizes, they are found, turned and put back."""
 
+import pytest
+
 from fastci_action import reduce
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
 LIB = """\
 import sys, time
 def fit(count):

@@ -2,6 +2,7 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
 LIB = {"lib/__init__.py": "", "lib/m.py": "def one():\n    return 1\ndef two():\n    return 2\n"}
 USES = "import pytest\nfrom lib.m import *\n"
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from packaging.specifiers import SpecifierSet
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
 CACHED = {
     "lib/m.py": """\
         import functools

@@ -1,5 +1,8 @@
 """Faults reported against other selectors, and their kin. More are in selection/reported.txt."""
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("quick_pytest")
 CLOSE = {"lib.py": "def close(): return True\n"}
 
 

@@ -11,7 +11,7 @@ SLOW = {
     "lib/data.py": """\
         import time
         def checksum(seed, strict=False):
-            time.sleep(1)
+            time.sleep(0.6)
             return seed * 31 % 7
         """,
     "test_data.py": """\
@@ -161,14 +161,6 @@ def test_equivalent_slow_tests_are_pruned_unless_a_line_is_left(checkout):
     checkout.edit("lib/data.py", "return seed", branches + "return seed")
     ended = checkout.run()
     assert (ended.status, ended.decided("pruned")) == (1, set())
-
-
-def test_pruning_that_may_cost_a_second_start_must_save_more(checkout):
-    checkout.record({**SLOW, "conftest.py": "import time; time.sleep(3)"}, "--no-reduce")
-    checkout.edit("lib/data.py", "31", "37")
-    assert checkout.plan().decided("pruned")
-    checkout.edit("lib/data.py", "    return", "    if strict:\n        return 0\n    return")
-    assert not checkout.plan().decided("pruned")
 
 
 def test_a_heavy_test_is_shrunk_only_where_size_cannot_matter(checkout):

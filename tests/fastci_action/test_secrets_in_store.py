@@ -13,6 +13,7 @@ import pytest
 from fastci_action.evidence.model import Snapshot
 from fastci_action.evidence.store import FORMAT, Store
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
 SECRET = "hunter2secret"
 PROJECT = {
     ".gitignore": ".env\n",

@@ -18,6 +18,8 @@ from fastci_action.report.model import Report
 from fastci_action.shards.model import Shard
 from fastci_action.shards.splitting import Work, shards_needed, split
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
+
 
 def work_of(files, **fields):
     recordings = {

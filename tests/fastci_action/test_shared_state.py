@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quick_pytest")
 LIB = """\
 import argparse, contextvars, decimal, functools, importlib, itertools, json, logging, os, threading, time
 from unittest import mock
