@@ -54,7 +54,7 @@ def launch(checkout, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     outside = checkout.root.parent
     checkout.write({"../launcher": LAUNCHER, "../expression": "0", "../broken": ""})
-    scan = "import os\ndef settings(): return {k.lower(): v for k, v in os.environ.items()}"
+    scan = "import os\ndef settings(): return {k.lower(): v for k, v in os.environ.items()}\nsettings()"
     checkout.write({"../site/library.py": scan})
     monkeypatch.setenv("PYTHONPATH", str(outside / "site"))
     os.chmod(outside / "launcher", 0o700)

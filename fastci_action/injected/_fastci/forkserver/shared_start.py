@@ -15,7 +15,7 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, KeysView
 from threading import Thread
 from types import FrameType
 from typing import Any
@@ -35,8 +35,8 @@ _OF_ONE_PROCESS = (
     "tempfile.mkdtemp",
     "tempfile.mkstemp",
 )
-# These go through the variables only for names of their own, or to hand them to a child.
-_SCANNERS = ("_fastci", "_fastci_devices", "_pytest", "torch", "tqdm")
+# These copy the variables only to hand them to a child, or to put them back at once.
+_HARMLESS = ("_fastci", "_fastci_devices", "_pytest", "torch")
 _HIDDEN = {name.encode() for name in OF_A_RANK}
 _environment: Any = os.environb
 _channel: socket.socket | None = None
@@ -53,7 +53,10 @@ class _Variables(dict[bytes, bytes]):
         return bytes(_environment[name])
 
     def __iter__(self) -> Iterator[bytes]:
-        if (caller := _caller(sys._getframe(1))) and _package(caller) not in _SCANNERS:
+        """As it loads, a library may look through them for names of its own, but keep no copy."""
+        asking = sys._getframe(2)
+        is_search = asking.f_code is not KeysView.__iter__.__code__ and _is_loading_library(asking)
+        if not is_search and (caller := _caller(asking)) and _package(caller) not in _HARMLESS:
             split()
         return iter(dict.keys(_environment._data))
 
@@ -161,8 +164,18 @@ def _may_start_one_that_asks(_popen: object, args: object = (), *_: object, **__
 
 def _split_for_project(frame: FrameType | None) -> None:
     caller = _caller(frame) if _channel else None
-    if caller and recorder.paths.relative(caller.f_globals.get("__file__") or "/"):
+    if caller and _is_own(caller):
         split()
+
+
+def _is_loading_library(frame: FrameType | None) -> bool:
+    while frame and not _is_own(frame) and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return bool(frame and not _is_own(frame) and _package(frame) != "__main__")
+
+
+def _is_own(frame: FrameType) -> bool:
+    return bool(recorder.paths.relative(frame.f_globals.get("__file__") or "/"))
 
 
 def _caller(frame: FrameType | None) -> FrameType | None:
