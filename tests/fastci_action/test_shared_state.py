@@ -447,3 +447,15 @@ def test_those_that_inherit_a_seeded_generator_run_when_the_draws_before_them_ch
         ended = checkout.run()
         assert (ended.decided("run"), failed(ended)) == (selected, broken), new
         checkout.git("checkout", ".")
+
+
+def test_what_pytest_does_to_the_path_for_a_package_is_no_state(checkout):
+    files = {
+        "lib.py": "def one():\n    return 1\n",
+        "a/__init__.py": "",
+        "a/test_a.py": "from lib import one\ndef test_first(): one()\ndef test_other(): pass",
+        "b/test_b.py": "def test_later(): pass",
+    }
+    checkout.record(files)
+    checkout.edit("lib.py", "1", "2")
+    assert checkout.run().decided("run") == {"test_first"}

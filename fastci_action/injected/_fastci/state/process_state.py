@@ -43,7 +43,8 @@ def settings() -> Node:
     found = Node(
         {
             "sys.argv": label_of(tuple(vars(sys).get("argv", ()))),
-            "sys.path": tuple(str(each) for each in sys.path if "-packages" not in str(each)),
+            # Not their order: pytest puts a package's root first again, for its first test.
+            "sys.path": tuple(sorted({str(e) for e in sys.path if "-packages" not in str(e)})),
             "sys.modules": any(map(is_mock, set(map(type, list(sys.modules.values()))))),
             "the recursion limit": _recursion_limit(),
             "the working folder": None,
