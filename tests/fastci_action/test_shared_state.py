@@ -449,13 +449,17 @@ def test_those_that_inherit_a_seeded_generator_run_when_the_draws_before_them_ch
         checkout.git("checkout", ".")
 
 
-def test_what_pytest_does_to_the_path_for_a_package_is_no_state(checkout):
+def test_a_file_of_classes_whose_import_sets_state_is_always_collected(checkout):
     files = {
-        "lib.py": "def one():\n    return 1\n",
+        "lib.py": "import os\ndef mode():\n    return os.environ.get('MODE', 'safe')\n",
         "a/__init__.py": "",
-        "a/test_a.py": "from lib import one\ndef test_first(): one()\ndef test_other(): pass",
-        "b/test_b.py": "def test_later(): pass",
+        "a/test_a.py": "from lib import mode\ndef test_first(): assert mode() != 'FAST'",
+        "b/test_b.py": "import os\nos.environ['MODE'] = 'fast'\nclass TestB:\n  def test_b(_): pass",
     }
     checkout.record(files)
-    checkout.edit("lib.py", "1", "2")
-    assert checkout.run().decided("run") == {"test_first"}
+    checkout.edit("lib.py", "'safe')", "'safe').upper()")
+    ended = checkout.run()
+    assert (ended.decided("run"), ended.tests["test_first"]["outcome"]) == (
+        {"test_first"},
+        "failed",
+    )

@@ -41,6 +41,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
+        self._check_last_import()  # a file's classes are collected before its own report
         path = path_of(collector)
         self._places.setdefault(path, len(self._places))
         if report := passed_over(collector, self._files is None or path in self._files):
@@ -54,11 +55,7 @@ class Collection:
             recorder.note("probed", f"<searched> {collector.path.suffix}")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        watcher = self._context.watcher
-        if watcher and self._imported:
-            if watcher.has_changed_state():
-                self._log("Stateful", path=self._imported)
-            self._imported = ""
+        self._check_last_import()
         if report.failed:
             [output] = descriptions.without_secrets(report.longreprtext)
             self._log("Broken", id=report.nodeid, output=output[-MOST_OUTPUT:])
@@ -88,6 +85,11 @@ class Collection:
         if not context.request["shows_tracebacks"]:
             config.option.tbstyle = "no"
         self._keep_wanted(config, items)
+
+    def _check_last_import(self) -> None:
+        watcher, path, self._imported = self._context.watcher, self._imported, ""
+        if watcher and path and watcher.has_changed_state():
+            self._log("Stateful", path=path)
 
     def _can_collect_late(self, files: list[str] | None) -> bool:
         """pytest would have imported some of those before the files that are loaded already."""
