@@ -453,7 +453,7 @@ def test_a_file_of_classes_whose_import_sets_state_is_always_collected(checkout)
     files = {
         "lib.py": "import os\ndef mode():\n    return os.environ.get('MODE', 'safe')\n",
         "a/__init__.py": "",
-        "a/test_a.py": "from lib import mode\ndef test_first(): assert mode() != 'FAST'",
+        "a/test_a.py": "from lib import mode\ndef test_0(): pass\ndef test_first(): assert mode() != 'FAST'",
         "b/test_b.py": "import os\nos.environ['MODE'] = 'fast'\nclass TestB:\n  def test_b(_): pass",
     }
     checkout.record(files)
