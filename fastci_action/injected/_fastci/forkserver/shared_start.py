@@ -164,18 +164,14 @@ def _may_start_one_that_asks(_popen: object, args: object = (), *_: object, **__
 
 def _split_for_project(frame: FrameType | None) -> None:
     caller = _caller(frame) if _channel else None
-    if caller and _is_own(caller):
+    if caller and recorder.owns(caller):
         split()
 
 
 def _is_loading_library(frame: FrameType | None) -> bool:
-    while frame and not _is_own(frame) and frame.f_code.co_name != "<module>":
+    while frame and not recorder.owns(frame) and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    return bool(frame and not _is_own(frame) and _package(frame) != "__main__")
-
-
-def _is_own(frame: FrameType) -> bool:
-    return bool(recorder.paths.relative(frame.f_globals.get("__file__") or "/"))
+    return bool(frame and not recorder.owns(frame) and _package(frame) != "__main__")
 
 
 def _caller(frame: FrameType | None) -> FrameType | None:

@@ -6,14 +6,12 @@
 from __future__ import annotations
 
 import _socket
-import fcntl
 import json
 import os
 from typing import Any
 
-from _fastci.runtime.real_os import real
+from _fastci.runtime.real_os import out_of_the_way, real
 
-_OUT_OF_THE_WAY = 200  # a test that closes descriptors and opens others must not get ours
 _new_socket, _decode = _socket.socket, json.JSONDecoder().decode
 _FASTCI = f"{os.environ['FASTCI_LOGS']}/channel"
 
@@ -33,7 +31,7 @@ def connect(path: str = _FASTCI) -> int:
     try:
         connection.settimeout(None)  # the project may have set a default
         connection.connect(path)
-        return _put_away(connection)
+        return out_of_the_way(connection.fileno())
     finally:
         connection.close()
 
@@ -43,7 +41,7 @@ def listen(path: str) -> int:
     try:
         listener.bind(path)
         listener.listen(_socket.SOMAXCONN)
-        return _put_away(listener)
+        return out_of_the_way(listener.fileno())
     finally:
         listener.close()
 
@@ -84,7 +82,3 @@ def receive(descriptor: int, timeout: float | None = None) -> Any:
     finally:
         connection.detach()
     return _decode(line.decode())
-
-
-def _put_away(connection: Any) -> int:
-    return int(real.fcntl(connection.fileno(), fcntl.F_DUPFD_CLOEXEC, _OUT_OF_THE_WAY))

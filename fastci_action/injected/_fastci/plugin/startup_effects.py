@@ -57,7 +57,7 @@ class StartupEffects:
 
     def _noting_clean_up(self, register: Any) -> Any:
         def register_and_note(*arguments: object, **options: object) -> object:
-            self._has_clean_up |= self._is_on and _is_own(sys._getframe(1))
+            self._has_clean_up |= self._is_on and recorder.owns(sys._getframe(1))
             return register(*arguments, **options)
 
         return register_and_note
@@ -101,13 +101,9 @@ def _stamp(path: str) -> object:
     return None
 
 
-def _is_own(frame: FrameType) -> bool:
-    return bool(recorder.paths.relative(frame.f_globals.get("__file__") or "/"))
-
-
 def _is_for_project(frame: FrameType | None) -> bool:
     """Called by its code, and not by the import of a module on the way."""
-    while frame and not _is_own(frame):
+    while frame and not recorder.owns(frame):
         if "importlib" in frame.f_code.co_filename or frame.f_globals is vars(log):
             return False
         frame = frame.f_back

@@ -18,6 +18,7 @@ real = SimpleNamespace(
     flock=fcntl.flock,
     encode=json.JSONEncoder().encode,
 )
+_HIGH_DESCRIPTOR = 200
 _MOST_LINKS = 40  # as the kernel's
 
 
@@ -62,3 +63,8 @@ def is_locked(path: str) -> bool:
     finally:
         real.close(descriptor)
     return False
+
+
+def out_of_the_way(descriptor: int) -> int:
+    """A copy of it. A test that closes descriptors and opens others must not get ours."""
+    return int(real.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR))

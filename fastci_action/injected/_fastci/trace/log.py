@@ -12,9 +12,7 @@ import fcntl
 import os
 from contextlib import suppress
 
-from _fastci.runtime.real_os import is_locked, real
-
-_OUT_OF_THE_WAY = 200  # a test that closes descriptors and opens others must not get ours
+from _fastci.runtime.real_os import is_locked, out_of_the_way, real
 
 
 class Log:
@@ -39,7 +37,7 @@ class Log:
 
     def _open(self, suffix: str) -> int:
         low = real.open(self._stem + suffix, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        descriptor: int = real.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _OUT_OF_THE_WAY)
+        descriptor = out_of_the_way(low)
         real.close(low)
         real.flock(descriptor, fcntl.LOCK_SH)  # held for as long as this process lives
         return descriptor

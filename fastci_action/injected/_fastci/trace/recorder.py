@@ -168,6 +168,10 @@ class Recorder:
 
     # What the work is
 
+    def owns(self, frame: FrameType) -> bool:
+        """Whether it runs in a module of the project's, as code given to `eval` there does."""
+        return bool(self.paths.relative(frame.f_globals.get("__file__") or "/"))
+
     def unit_of(self, code: CodeType) -> Unit | None:
         try:
             file = self._files[code.co_filename]
