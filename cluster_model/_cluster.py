@@ -12,7 +12,9 @@ from pathlib import Path
 from c4.recovery import Decision
 from cluster_model._events import Event
 from cluster_model._host.platform import SimulationUnavailable, cache_folder, require_linux
+from cluster_model._libraries import declared_libraries
 
+GPU_MODELS = "a100", "h100", "b200"
 PYTEST_PLUGIN = "_fastci_devices.marker"  # for a pytest that runs on the cluster
 STALL_TIMEOUT = 600.0  # seconds, as torch gives NCCL
 _MOST_GPUS = 127  # torch keeps a device's index in a signed byte
@@ -26,6 +28,7 @@ class Cluster:
     A world that has had an operation open and done nothing for `stall_timeout` seconds is ended.
     `topology` is a preset or a file, and with `trees` data moves along ForestColl's trees on it.
     `inject` lists faults such as "kill:rank=1,step=5". `spares` are nodes for `recover` to use.
+    `stand_ins` are the libraries that count as installed, by default those that `root` asks for.
     """
 
     folder: Path  # holds the socket and buffers, until it is left
@@ -41,12 +44,18 @@ class Cluster:
         trees: bool = False,
         inject: Sequence[str] = (),
         spares: int = 0,
+        gpu_model: str = "a100",
+        stand_ins: Sequence[str] | None = None,
     ) -> None:
         from cluster_model._hardware import Hardware
 
         require_linux()
         if not 1 <= gpus <= _MOST_GPUS:
             raise SimulationUnavailable(f"Cannot simulate {gpus} GPUs: ask for 1 to {_MOST_GPUS}.")
+        if gpu_model not in GPU_MODELS:
+            raise SimulationUnavailable(
+                f"Cannot simulate the GPU {gpu_model!r}. There are: {', '.join(GPU_MODELS)}."
+            )
         if not stall_timeout > 0:
             raise SimulationUnavailable(f"A stall cannot be ended after {stall_timeout:g} seconds.")
         if not 0 <= spares <= _MOST_SPARES:
@@ -61,9 +70,13 @@ class Cluster:
         self._root = root.resolve()
         self.environment = {
             "FASTCI_GPUS": str(gpus),
+            "FASTCI_GPU_MODEL": gpu_model,
             "FASTCI_SOURCE_ROOT": str(self._root),
             "FASTCI_DEVICE_CACHE": str(cache_folder()),
         }
+        if stand_ins is None:  # a star offers the others to code that cannot do without them
+            stand_ins = [*declared_libraries(self._root), "*"]
+        self.environment["FASTCI_STAND_INS"] = ",".join(stand_ins)
         if fork_ranks:
             self.environment["FASTCI_FORK_RANKS"] = "1"
         if trees and (executor := find_spec("forestcoll.executor")):
@@ -86,7 +99,9 @@ class Cluster:
             folder = self.folder = Path(stack.enter_context(private))
             (folder / "notes").mkdir()
             address = self.environment["FASTCI_HUB"] = str(folder / "hub")
-            self.environment |= install_tools(folder / "bin", self._gpus)
+            self.environment |= install_tools(
+                folder / "bin", self._gpus, self.environment["FASTCI_GPU_MODEL"]
+            )
             self._injector = Injector(self._hardware, folder / "notes" / "armed")
             if self._inject and (problem := self._injector.arm_for_all(self._inject)):
                 raise SimulationUnavailable(problem)

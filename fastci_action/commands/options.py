@@ -37,11 +37,18 @@ def add_suite(parser: ArgumentParser) -> None:
         help="whether to simulate GPUs (default: auto, if the project has torch and no GPU)",
     )
     parser.add_argument("--gpus", type=int, metavar="N", help="simulated GPUs (default: 8)")
+
     parser.add_argument(
         "--topology", metavar="NAME", help="a preset or a file, to time simulated collectives on"
     )
     parser.add_argument(
         "--store", type=Path, metavar="DIR", help="where evidence is kept (default: .fastci)"
+    )
+
+
+def add_gpu_model(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--gpu-model", choices=("a100", "h100", "b200"), help="of simulated GPUs (default: a100)"
     )
 
 

@@ -3,6 +3,13 @@
 The functions here are what FastCI's start-up code, fork server and pytest plugin call.
 """
 
+from __future__ import annotations
+
+TYPE_CHECKING = False  # importing `typing` would slow the start of every process
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+
 _installed = False
 
 
@@ -36,6 +43,11 @@ def _simulate_gpus() -> None:
     runtime.install(synchronize=world.finish_all)
     for part in (memory, operators, jiterator, peers, streams, nccl):
         part.install()
+
+
+def watch_imports(after_import: Callable[[str, Callable[[ModuleType], None]], None]) -> None:
+    """As a process starts. Each library is adapted only if the project imports it."""
+    after_import("torch.utils.cpp_extension", guard_extensions)
 
 
 def guard_extensions(cpp_extension: object) -> None:

@@ -1,7 +1,25 @@
-"""The GPU that is simulated, as torch, `nvidia-smi` and NVML all describe it."""
+"""The GPUs that can be simulated, as torch, `nvidia-smi` and NVML all describe them."""
 
-NAME = "Simulated A100-SXM4-80GB"
-MEMORY = 80 << 30
+from typing import NamedTuple
+
+
+class Model(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    memory: int
+    multiprocessors: int
+    shared_memory: int  # of a multiprocessor, of which a block can have all but 1 KiB
+    l2_cache: int
+    nvlinks: int
+
+
+MODELS = {
+    "a100": Model("Simulated A100-SXM4-80GB", (8, 0), 80 << 30, 108, 164 << 10, 40 << 20, 12),
+    "h100": Model("Simulated H100 80GB HBM3", (9, 0), 80 << 30, 132, 228 << 10, 50 << 20, 18),
+    "b200": Model("Simulated B200", (10, 0), 180 << 30, 148, 228 << 10, 126 << 20, 18),
+}
+NAME = MODELS["a100"].name
+MEMORY = MODELS["a100"].memory
 CUDA_VERSION = "13.0"
 CUDNN_VERSION = 91300
 DRIVER_VERSION = "580.95.05"

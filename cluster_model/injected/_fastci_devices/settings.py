@@ -2,6 +2,8 @@
 
 import os
 
+from _fastci_devices import device_properties
+
 
 def _read() -> dict[str, str]:
     # A test may have cleared `os.environ` before it imports torch.
@@ -27,6 +29,10 @@ def reread() -> None:
     variables.clear()
     variables.update(os.environ)
     parent = os.getppid()
+
+
+def gpu() -> device_properties.Model:
+    return device_properties.MODELS[variables.get("FASTCI_GPU_MODEL", "a100")]
 
 
 def session() -> str:

@@ -118,7 +118,7 @@ def replace_cuda_runtime(
         "memorySnapshot": lambda *_: {"segments": [], "device_traces": []},
         "hostMemoryStats": dict,
         "getAllocatorBackend": lambda: "native",
-        "getArchFlags": lambda: "sm_80",
+        "getArchFlags": lambda: "sm_80 sm_90 sm_100",
         "get_cudnn_benchmark_limit": lambda: 10,
         "set_cudnn_benchmark_limit": nothing,
         "ipc_collect": nothing,

@@ -114,24 +114,26 @@ def _after_fork() -> None:
 
 
 def _properties(index: int) -> SimpleNamespace:
+    model = settings.gpu()
     return SimpleNamespace(
-        name=device_properties.NAME,
-        gcnArchName=device_properties.NAME,
+        name=model.name,
+        gcnArchName=model.name,
         uuid=device_properties.uuid_of(visible()[index]).removeprefix("GPU-"),
         pci_domain_id=0,
         pci_bus_id=visible()[index] + 1,
         pci_device_id=0,
-        major=8,
-        minor=0,
-        total_memory=device_properties.MEMORY,
-        multi_processor_count=108,
+        major=model.capability[0],
+        minor=model.capability[1],
+        total_memory=model.memory,
+        multi_processor_count=model.multiprocessors,
         max_threads_per_multi_processor=2048,
+        max_threads_per_block=1024,
         regs_per_multiprocessor=65536,
         warp_size=32,
         shared_memory_per_block=48 << 10,
-        shared_memory_per_block_optin=163 << 10,
-        shared_memory_per_multiprocessor=164 << 10,
-        L2_cache_size=40 << 20,
+        shared_memory_per_block_optin=model.shared_memory - 1024,
+        shared_memory_per_multiprocessor=model.shared_memory,
+        L2_cache_size=model.l2_cache,
         is_integrated=0,
         is_multi_gpu_board=0,
     )
