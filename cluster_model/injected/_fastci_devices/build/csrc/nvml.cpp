@@ -13,6 +13,16 @@ unsigned gpus() {
   return count ? atoi(count) : 0;
 }
 
+struct Model {
+  int major = 0, minor = 0;
+  unsigned long long memory = 0;
+  char name[96] = "";
+
+  Model() {
+    if (auto text = getenv("FASTCI_NVML")) sscanf(text, "%d %d %llu %95[^\n]", &major, &minor, &memory, name);
+  }
+};
+
 template <class T, class Value>
 Status give(T* place, Value value) {
   *place = value;
@@ -53,11 +63,13 @@ Status nvmlDeviceGetHandleByUUID(const char* uuid, Device* device) {
 
 Status nvmlDeviceGetIndex(Device device, unsigned* index) { return give(index, device - 1); }
 Status nvmlDeviceGetMinorNumber(Device device, unsigned* number) { return give(number, device - 1); }
-Status nvmlDeviceGetName(Device, char* text, unsigned size) { return print(text, size, "%s", NAME); }
+Status nvmlDeviceGetName(Device, char* text, unsigned size) { return print(text, size, "%s", Model().name); }
 Status nvmlDeviceGetUUID(Device device, char* text, unsigned size) {
   return print(text, size, UUID_FORMAT, unsigned(device - 1));
 }
-Status nvmlDeviceGetCudaComputeCapability(Device, int* major, int* minor) { return give(major, 8), give(minor, 0); }
+Status nvmlDeviceGetCudaComputeCapability(Device, int* major, int* minor) {
+  return give(major, Model().major), give(minor, Model().minor);
+}
 
 struct Pci {
   char short_name[16];
@@ -81,9 +93,9 @@ struct MemoryV2 {
 struct Load {
   unsigned gpu, memory;
 };
-Status nvmlDeviceGetMemoryInfo(Device, Memory* memory) { return give(memory, Memory{MEMORY, MEMORY}); }
+Status nvmlDeviceGetMemoryInfo(Device, Memory* memory) { return give(memory, Memory{Model().memory, Model().memory}); }
 Status nvmlDeviceGetMemoryInfo_v2(Device, MemoryV2* memory) {
-  return give(memory, MemoryV2{memory->version, MEMORY, 0, MEMORY});
+  return give(memory, MemoryV2{memory->version, Model().memory, 0, Model().memory});
 }
 Status nvmlDeviceGetUtilizationRates(Device, Load* load) { return give(load, Load{}); }
 Status nvmlDeviceGetComputeRunningProcesses_v3(Device, unsigned* count, void*) { return give(count, 0); }
