@@ -8,6 +8,7 @@ from c4._graph import wait_graph
 from c4._mismatches import describe_garbling
 from c4._records import Cohort, Diagnosis, Failure, Group, Operation, Race, Rank
 from c4._rules import describe_stall, diagnose, diagnose_races
+from c4._wording import ranks as name_ranks
 
 __all__ = [
     "Cohort",
@@ -22,5 +23,6 @@ __all__ = [
     "diagnose",
     "diagnose_races",
     "disagreeing",
+    "name_ranks",
     "wait_graph",
 ]

@@ -21,7 +21,10 @@ class Cohort:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    kind: Literal["hang", "mismatch", "deadlock", "race", "crash", "slow"]
+    kind: Literal[
+        "hang", "mismatch", "deadlock", "race", "crash", "slow",
+        "uninitialised", "drift", "lost-update",
+    ]  # fmt: skip
     ranks: tuple[int, ...]  # the culprits, not their victims
     location: str | None
     message: str

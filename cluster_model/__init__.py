@@ -1,21 +1,29 @@
 """A simulated GPU cluster: devices that compute real values, and a hub that joins them."""
 
 from cluster_model._cluster import GPU_MODELS, PYTEST_PLUGIN, STALL_TIMEOUT, Cluster
-from cluster_model._events import Collective, DeviceUse, Event, Fault
+from cluster_model._events import EVERY_STEP_UP_TO, Collective, DeviceUse, Event, Fault, Finding
+from cluster_model._findings import is_accepted_at, source_line
 from cluster_model._host.platform import DEVICES_PATH, SimulationUnavailable
 from cluster_model._prepare import cache_entry, prepare
+from cluster_model._protocol import Accept, Sample
 
 __all__ = [
     "DEVICES_PATH",
+    "EVERY_STEP_UP_TO",
     "GPU_MODELS",
     "PYTEST_PLUGIN",
     "STALL_TIMEOUT",
+    "Accept",
     "Cluster",
     "Collective",
     "DeviceUse",
     "Event",
     "Fault",
+    "Finding",
+    "Sample",
     "SimulationUnavailable",
     "cache_entry",
+    "is_accepted_at",
     "prepare",
+    "source_line",
 ]

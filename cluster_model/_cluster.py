@@ -44,6 +44,7 @@ class Cluster:
         trees: bool = False,
         inject: Sequence[str] = (),
         spares: int = 0,
+        check_training: bool = True,
         gpu_model: str = "a100",
         stand_ins: Sequence[str] | None = None,
     ) -> None:
@@ -77,6 +78,8 @@ class Cluster:
         if stand_ins is None:  # a star offers the others to code that cannot do without them
             stand_ins = [*declared_libraries(self._root), "*"]
         self.environment["FASTCI_STAND_INS"] = ",".join(stand_ins)
+        if check_training:
+            self.environment["FASTCI_CHECK_TRAINING"] = "1"
         if fork_ranks:
             self.environment["FASTCI_FORK_RANKS"] = "1"
         if trees and (executor := find_spec("forestcoll.executor")):

@@ -6,6 +6,9 @@
 from dataclasses import dataclass
 
 from c4 import Diagnosis
+from cluster_model._protocol import Accept, Sample
+
+EVERY_STEP_UP_TO = 12  # has a `Sample`; of later steps, only some do
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Collective:
     ranks: tuple[int, ...]
     bytes: int  # the whole buffer, as nccl-tests counts it
     simulated_s: float
+    location: str | None = None  # of the lowest rank's call
 
 
 @dataclass(frozen=True)
@@ -38,4 +42,15 @@ class DeviceUse:
     device: int  # the cluster's index, whatever CUDA_VISIBLE_DEVICES calls it
 
 
-Event = Collective | Fault | DeviceUse
+@dataclass(frozen=True)
+class Finding:
+    """A fault of training, which stopped nothing."""
+
+    session: str
+    at: float
+    diagnosis: Diagnosis
+    needs_base: bool = False  # right programs do this too, so it counts only if it is new
+    extent: int = 0  # how many parameters it concerns, where more would be news
+
+
+Event = Collective | Fault | DeviceUse | Finding | Sample | Accept

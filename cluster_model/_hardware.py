@@ -33,6 +33,7 @@ class Completed:
     bytes: int
     root: int | None  # a GPU
     ignores_faults: bool = False
+    location: str | None = None
 
 
 class Hardware:
@@ -70,7 +71,7 @@ class Hardware:
         """They are timed late, so that no rank waits for it, but before the hardware changes."""
         for done in self._untimed:
             facts = done.session, done.at, done.operation, done.ranks, done.bytes
-            self._timed.append(Collective(*facts, self._seconds(done)))
+            self._timed.append(Collective(*facts, self._seconds(done), done.location))
         self._untimed.clear()
         return self._timed
 

@@ -144,8 +144,54 @@ class Leave(_Message):
     is_alone: bool
 
 
+class Find(_Message):
+    """The training checks have found a fault, and the rank goes on."""
+
+    test: int  # its number in the session, or 0
+    kind: Literal["race", "uninitialised", "lost-update"]
+    rank: int
+    location: str | None
+    stack: tuple[str, ...]
+    deed: str  # completes "Rank 1 ..." and "Ranks 0 and 1 ..."
+    is_whole: bool = True  # or else a later one for this line may say more
+    needs_base: bool = False
+    extent: int = 0
+
+
+class Accept(_Message):
+    """A test has ended whose marker accepts these kinds of fault and of change."""
+
+    since: float
+    kinds: tuple[str, ...]  # "*" for all
+
+
+class Sample(_Message):
+    """A moment of a training loop. Counts are since the process began this job in this test."""
+
+    process: str
+    rank: int
+    moment: Literal["backward", "step", "end"]  # each once it is over
+    step: int
+    passes: int
+    names: tuple[str, ...]  # of parameters; empty for one that no module has
+    shapes: tuple[tuple[int, ...], ...]
+    has_narrow_weights: bool
+    location: str | None
+    loss: float | None  # the sum of what this step's backward passes began from
+    loss_location: str | None
+    digits: int  # binary, of the coarsest type of float so far
+    memory: int
+    growth_location: str | None
+    peak_location: str | None
+    waits: dict[str, int]  # of the host for a GPU, by line
+    gpus: dict[int, str | None]  # with the line that first used each
+    problem: str  # why there will be no more
+    # Its blobs: of each parameter's weights before the moment, its gradient, and its weights after.
+    sketches: tuple[bytes, ...] = ()
+
+
 InWorld = Create | Issue | Wait | Resume | Touch | Pause | Leave
-Message = Use | Exit | Death | Arm | Disarm | Join | Step | InWorld
+Message = Use | Exit | Death | Arm | Disarm | Join | Step | Find | Accept | Sample | InWorld
 
 
 class Reply(msgspec.Struct):

@@ -14,6 +14,7 @@ from fastci_action.confirm.failures import confirm_failures
 from fastci_action.confirm.full_size import confirm_at_full_size
 from fastci_action.confirm.pruned import pruned_to_run
 from fastci_action.confirm.run import Run
+from fastci_action.confirm.training import compare_training
 from fastci_action.confirm.without_gpus import confirm_without_gpus
 from fastci_action.execute.collect import collect, current_tests
 from fastci_action.execute.options import RunOptions, Tracing
@@ -65,6 +66,7 @@ def make_plan(
         tracing=Tracing("lines", changed=sorted({*analysis.diffs, *change.lines})),
         shares_starts=bool(project.suite.launcher)
         and not may_rely_on_hashes(analysis, project.root),
+        repeats_seeds=True,
         deadline=deadline,
         fail_fast=settings.fail_fast,
     )
@@ -132,7 +134,8 @@ def _execute(pool: WorkerPool, run: Run, title: str, tests: set[str]) -> Run:
             run = _run_once(pool, run, tests)
         # pytest also stops for a failure that the simulation then took the blame for.
         had_stopped = run.must_stop or (run.options.fail_fast and tests & run.results.of.keys())
-        run = confirm_failures(pool, confirm_at_full_size(pool, run))
+        run = compare_training(pool, confirm_at_full_size(pool, run))
+        run = compare_training(pool, confirm_failures(pool, run))
         tests = tests - run.results.of.keys()
         if not had_stopped:
             return run

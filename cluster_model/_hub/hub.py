@@ -2,13 +2,28 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from c4 import Failure
 from c4.recovery import Decision, decide
 from cluster_model._events import DeviceUse, Event, Fault
 from cluster_model._faults.injector import Injector
+from cluster_model._findings import joined
 from cluster_model._hardware import Hardware
-from cluster_model._protocol import Arm, Death, Disarm, Exit, Join, Message, Reply, Step, Use
+from cluster_model._protocol import (
+    Accept,
+    Arm,
+    Death,
+    Disarm,
+    Exit,
+    Find,
+    Join,
+    Message,
+    Reply,
+    Sample,
+    Step,
+    Use,
+)
 from cluster_model._world.rank import Answer, Rank
 from cluster_model._world.world import World
 
@@ -17,6 +32,10 @@ class Hub:
     def __init__(self, root: Path, hardware: Hardware, injector: Injector) -> None:
         self._root, self._hardware, self._injector = root, hardware, injector
         self._uses: list[DeviceUse] = []
+        self._samples: list[Sample] = []
+        self._finds: list[Find] = []
+        self._accepts: list[Accept] = []
+        self._tables: dict[object, Any] = {}  # each rank sends the same names at each step
         self._worlds: list[World] = []
         self._recovered = 0  # how many of them `recover` has seen
         self._joined: dict[Answer, tuple[World, Rank]] = {}
@@ -28,6 +47,15 @@ class Hub:
         match message:
             case Use():
                 self._uses.append(DeviceUse(message.session, message.at, message.device))
+            case Sample():
+                message.names = self._tables.setdefault(message.names, message.names)
+                message.shapes = self._tables.setdefault(message.shapes, message.shapes)
+                message.sketches = tuple(blobs)
+                self._samples.append(message)
+            case Find():
+                self._finds.append(message)
+            case Accept():
+                self._accepts.append(message)
             case Join():
                 world = self._world_for(message)
                 self._joined[sender] = world, world.admit(message, sender)
@@ -67,6 +95,7 @@ class Hub:
     def events(self) -> list[Event]:
         faults = [fault for world in self._worlds for fault in self._faults(world)]
         events: list[Event] = [*self._uses, *self._hardware.collectives(), *faults]
+        events += [*self._samples, *self._accepts, *joined(self._finds, self._accepts, self._root)]
         return sorted(events, key=lambda event: event.at)
 
     def recover(self) -> Decision | None:

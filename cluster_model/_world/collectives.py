@@ -101,6 +101,7 @@ class PendingCollective:
             max(part.issue.bytes for part in self.parts),
             None if last.issue.root is None else gpus[last.issue.root],
             ignores_faults,
+            min(self.parts, key=lambda part: part.rank).issue.location,
         )
 
 

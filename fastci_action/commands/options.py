@@ -37,7 +37,7 @@ def add_suite(parser: ArgumentParser) -> None:
         help="whether to simulate GPUs (default: auto, if the project has torch and no GPU)",
     )
     parser.add_argument("--gpus", type=int, metavar="N", help="simulated GPUs (default: 8)")
-
+    add_gpu_model(parser)
     parser.add_argument(
         "--topology", metavar="NAME", help="a preset or a file, to time simulated collectives on"
     )

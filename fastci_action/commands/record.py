@@ -12,7 +12,7 @@ from fastci_action.execute.tracebacks import first_line
 from fastci_action.project.context import Project
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.record import PENDING, Recorded, record
-from fastci_action.report import wording
+from fastci_action.report import training, wording
 from fastci_action.report.model import Entry
 from fastci_action.report.reproduce import with_failure_details
 from fastci_action.report.terminal import Terminal
@@ -74,6 +74,7 @@ def show(project: Project, recorded: Recorded, budget: float = math.inf) -> int:
     for test in sorted(recorded.escaped):
         text = f"{test} escaped: its pull request deferred it. From now on it runs in full."
         terminal.line(printable(text), "red")
+    terminal.remarks("Faults of training, which fail only where they are new:", _faults(recorded))
     _name_the_reduced(terminal, recorded)
     for note in project.notes:
         terminal.line(note, "yellow")
@@ -110,6 +111,19 @@ def _failures(project: Project, recorded: Recorded) -> list[Entry]:
         if result.outcome == "failed"
     )
     return redacted([with_failure_details(entry, project) for entry in entries])
+
+
+def _faults(recorded: Recorded) -> list[training.Remark]:
+    entries = [
+        Entry(id=test, decision="run", reason="", known_diagnoses=found)
+        for test, result in recorded.results.items()
+        if (
+            found := tuple(
+                f.diagnosis for f in result.activity.observation.findings if not f.needs_base
+            )
+        )
+    ]
+    return training.known_faults(entries)
 
 
 def _name_the_reduced(terminal: Terminal, recorded: Recorded) -> None:

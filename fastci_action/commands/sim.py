@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import cluster_model
+from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.cleanup import watchdog
@@ -20,10 +21,13 @@ from fastci_action.report.diagnosis import describe
 from fastci_action.report.files import write_json
 from fastci_action.support.text import printable
 
+_NAMES = {"uninitialised": "uninitialised memory", "lost-update": "a lost update"}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--gpus", type=int, default=8, metavar="N", help="how many (default: 8)")
+    options.add_gpu_model(parser)
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")
     add("--python", metavar="PATH", help="the project's interpreter, whose commands come first")
     add("--topology", metavar="NAME", help="a preset or a file (default: dgx-a100)")
@@ -113,7 +117,7 @@ def _verdict(program: str, status: int, faults: list[cluster_model.Fault], has_m
         ending = f"was ended by signal {-status} ({signal.strsignal(-status)})"
     if faults:
         first = faults[0].diagnosis
-        cause = f"a {first.kind}{f' at {first.location}' * bool(first.location)}"
+        cause = f"{_NAMES.get(first.kind, f'a {first.kind}')}{f' at {first.location}' * bool(first.location)}"
         return f"the command failed with {cause}; {program} {ending}"
     if status:
         return f"the command failed: {program} {ending}"
@@ -123,10 +127,13 @@ def _verdict(program: str, status: int, faults: list[cluster_model.Fault], has_m
 
 
 def _cluster(arguments: Namespace) -> cluster_model.Cluster:
+    settings = load_settings(Path.cwd())
     return cluster_model.Cluster(
         arguments.gpus,
         Path.cwd(),
-        fork_ranks=load_settings(Path.cwd()).fork_ranks,
+        fork_ranks=settings.fork_ranks,
+        check_training=settings.check_training,
+        gpu_model=arguments.gpu_model or settings.gpu_model,
         stall_timeout=arguments.stall_timeout,
         topology=arguments.topology,
         trees=arguments.trees,
@@ -148,13 +155,13 @@ def _run(
 ) -> tuple[int, list[Mapping[str, str]]]:
     """The last exit status and, for each restart, the spare for each isolated node."""
     restarts: list[Mapping[str, str]] = []
-    told = 0
+    told: list[cluster_model.Fault] = []
     while True:
         status = _wait_for(command, environment, cluster.folder)
         faults = _faults(cluster.events())
-        for fault in faults[told:]:
+        for fault in (each for each in faults if each not in told):
             _say(describe(fault.diagnosis))
-        told = len(faults)
+        told = faults
         decision = cluster.recover() if status and spares else None
         if decision:
             _say(printable(decision.message))
@@ -164,7 +171,12 @@ def _run(
 
 
 def _faults(events: list[cluster_model.Event]) -> list[cluster_model.Fault]:
-    return [event for event in events if isinstance(event, cluster_model.Fault)]
+    """Those that stopped a job come first."""
+    findings = (each for each in events if isinstance(each, cluster_model.Finding))
+    return [
+        *(each for each in events if isinstance(each, cluster_model.Fault)),
+        *(cluster_model.Fault(f.session, f.at, f.diagnosis) for f in findings if not f.needs_base),
+    ]
 
 
 def _say(text: str) -> None:

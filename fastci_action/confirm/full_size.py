@@ -24,7 +24,7 @@ def confirm_at_full_size(pool: WorkerPool, run: Run) -> Run:
     tests = doubted.union(plan.sharing.predecessors({t: plan.reasons[t] for t in doubted}))
     with pool.progress.stage("Running at full size after all", len(tests)):
         cases = [case for case in plan.cases if case.id in tests]
-        full = run_tests(pool, cases, run.options.for_retry())
+        full = run_tests(pool, cases, replace(run.options.for_retry(), repeats_seeds=True))
     return replace(
         run,
         plan=plan.at_full_size(full.of),

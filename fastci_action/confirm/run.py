@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from fastci_action.compare.model import Comparison
 from fastci_action.confirm.retry import Finding
 from fastci_action.execute.options import RunOptions
 from fastci_action.execute.results import Results
@@ -16,6 +17,7 @@ class Run:
     options: RunOptions
     results: Results
     findings: Mapping[str, Finding] = field(default_factory=dict)
+    comparisons: Mapping[str, Comparison] = field(default_factory=dict)  # of training
     unreached: frozenset[str] = frozenset()  # for want of time, or after a failure
     escaped: frozenset[str] = frozenset()  # failures that pruning or reducing would have hidden
     miscalibrated: frozenset[str] = frozenset()  # they failed only at the reduced size

@@ -146,6 +146,8 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     inputs: dict[str, int | float | str] | None = None
     passes_on_cpu: bool = False  # it runs on simulated GPUs, and needs none to pass
     fails_on_cpu: bool = False  # for want of a GPU, where it could have skipped
+    seed: int = 0  # from which its ranks got theirs, if they set none
+    training: bytes = b""  # a packed `Training`
 
 
 class Calibration(Struct, frozen=True):
@@ -157,6 +159,7 @@ class Calibration(Struct, frozen=True):
     # For each function, as "path name": hashes of the values that it ended with at this size.
     values: dict[str, tuple[int, ...]] = {}
     unsteady: tuple[str, ...] = ()  # functions whose values differ from run to run
+    training: bytes = b""  # as in a `Recording`, at this size
 
 
 class History(Struct, frozen=True, omit_defaults=True):

@@ -1,13 +1,15 @@
 """What the simulated cluster saw, summed up for a test or a command."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec import Struct
 
 import cluster_model
 from c4 import Diagnosis
 from fastci_action.evidence.model import Communication
+from fastci_action.execute.observation import Observation
 
 _MOST_STEPS = 100
 
@@ -28,9 +30,12 @@ class Activity:
     pattern: tuple[str, ...]
     diagnoses: tuple[Diagnosis, ...]
     timeline: tuple[Step, ...] = ()  # the last collectives, which are those before a fault
+    observation: Observation = field(default_factory=Observation)
 
     @classmethod
-    def of(cls, events: Iterable[cluster_model.Event], has_failed: bool = False) -> "Activity":
+    def of(
+        cls, events: Sequence[cluster_model.Event], has_failed: bool = False, root: Path = Path()
+    ) -> "Activity":
         devices, collectives = set(), []
         diagnoses: dict[str, Diagnosis] = {}  # by its words, as a race may recur at each step
         for event in events:
@@ -38,6 +43,8 @@ class Activity:
                 devices.add(event.device)
             elif isinstance(event, cluster_model.Collective):
                 collectives.append(event)
+            elif not isinstance(event, cluster_model.Fault):
+                continue
             elif not event.injected and (has_failed or not event.survivable):
                 # Whether the job survives those two is for the job to show.
                 diagnoses.setdefault(event.diagnosis.message, event.diagnosis)
@@ -51,4 +58,5 @@ class Activity:
             Step(each.operation, each.ranks, each.bytes, each.simulated_s)
             for each in collectives[-_MOST_STEPS:]
         )
-        return cls(len(devices), communication, tuple(pattern), (*diagnoses.values(),), timeline)
+        facts = len(devices), communication, tuple(pattern), (*diagnoses.values(),), timeline
+        return cls(*facts, Observation(events, root))

@@ -18,6 +18,7 @@ class Request:
     needs_every_file: bool = False  # or else it runs no test, as plain pytest
     waits: bool = False  # after collection, for another request
     workloads: Mapping[str, Workload] = field(default_factory=dict)
+    seeds: Mapping[str, int] = field(default_factory=dict)  # any other test draws a new one
     deadline: float = math.inf  # once it has passed, pytest stops after the test in hand
     fail_fast: bool = False
     shows_tracebacks: bool = True

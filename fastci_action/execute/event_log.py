@@ -139,7 +139,7 @@ class EventLog:
         for fact in work.facts:
             self._footprints.add_fact(actor, *fact)
 
-    def activities(self, events: Iterable[cluster_model.Event]) -> dict[str, Activity]:
+    def activities(self, events: Iterable[cluster_model.Event], root: Path) -> dict[str, Activity]:
         """By the test that was running at the time, which is "" before the first."""
         by_test = defaultdict(list)
         for event in events:
@@ -148,7 +148,7 @@ class EventLog:
             by_test[started[place - 1].id if place else ""].append(event)
         passed = {test for test, each in self.finished.items() if each.outcome != "failed"}
         return {
-            test: Activity.of(each, has_failed=bool(test) and test not in passed)
+            test: Activity.of(each, has_failed=bool(test) and test not in passed, root=root)
             for test, each in by_test.items()
         }
 

@@ -51,6 +51,7 @@ class Finished(Struct, tag=True):
     draws: tuple[Draw, ...] = ()
     inputs: dict[str, int | float | str] | None = None
     peak_gpu_bytes: int = 0
+    seed: int = 0
     in_teardown: bool = False  # is where it first failed
     message: str = ""
     output: str = ""

@@ -23,11 +23,14 @@ class Result:
     process: str = ""  # the same for tests that ran in one pytest
     is_forked: bool = False  # from a checkpoint
     timed_out: bool = False
+    is_compared: bool = False  # its training, with the base's
+    has_refused_change: bool = False  # there, of a kind that the project fails on
 
     @property
     def has_cluster_fault(self) -> bool:
         """A crash is the test's own failure, seen from the cluster. The others are more."""
-        return any(found.kind != "crash" for found in self.activity.diagnoses)
+        kinds = {found.kind for found in self.activity.diagnoses}
+        return self.has_refused_change or bool(kinds - {"crash"})
 
     @property
     def is_unsupported(self) -> bool:
@@ -50,6 +53,8 @@ class Result:
             leftovers=self.test.leftovers,
             draws=self.test.draws,
             inputs=self.test.inputs,
+            seed=self.test.seed if activity.observation else 0,
+            training=activity.observation.kept(self.test.peak_gpu_bytes),
         )
 
     @property

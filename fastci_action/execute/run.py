@@ -79,7 +79,9 @@ def _request(
     reduced = {case.id: workloads[case.id] for case in cases if case.id in workloads}
     others = options.also_collected
     files = None if others is None else sorted({case.path for case in cases}.union(others))
-    return Request([case.id for case in cases], files, workloads=reduced)
+    known = filter(None, (options.recordings.get(case.id) for case in cases))
+    seeds = {each.case.id: each.seed for each in known if each.seed and options.repeats_seeds}
+    return Request([case.id for case in cases], files, workloads=reduced, seeds=seeds)
 
 
 def _run_group(

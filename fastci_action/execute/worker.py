@@ -50,6 +50,7 @@ class Worker(ExitStack):
     ) -> None:
         super().__init__()
         self.launch, self.hub, self._logs = launch, hub, logs
+        self._root = project.root
         self._has_every_file = request.files is None
         self._imports = Footprints()  # which a fork does not repeat
         logs.mkdir()
@@ -193,7 +194,7 @@ class Worker(ExitStack):
 
     def _activities(self) -> dict[str, Activity]:
         seen = self.hub.events() if self.hub else ()
-        activities = self._log.activities(each for each in seen if each.at >= self._began)
+        activities = self._log.activities((e for e in seen if e.at >= self._began), self._root)
         for test, diagnoses in self._dumps.diagnoses.items():
             activities[test] = replace(Activity.of(()), diagnoses=diagnoses)
         return activities

@@ -95,6 +95,8 @@ class Project(ExitStack):
                 # Before the test's own limit, which would show no rank's stack.
                 stall_timeout=min(cluster_model.STALL_TIMEOUT, 0.8 * longest),
                 topology=self.settings.topology,
+                check_training=self.settings.check_training,
+                gpu_model=self.settings.gpu_model,
             )
         except cluster_model.SimulationUnavailable as error:
             raise UserError(str(error)) from error

@@ -14,7 +14,14 @@ _LARGEST_FILE = 4 << 20
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 _Cluster = Literal["auto", "sim", "off"]
 _Blame = Literal["base", "flaky"]
-_CHOICES = {"cluster": get_args(_Cluster), "allow-failures": get_args(_Blame)}
+_Change = Literal["numerics", "traffic", "memory", "host-sync"]
+_GpuModel = Literal["a100", "h100", "b200"]
+_CHOICES = {
+    "cluster": get_args(_Cluster),
+    "allow-failures": get_args(_Blame),
+    "fail-on": get_args(_Change),
+    "gpu-model": get_args(_GpuModel),
+}
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
@@ -40,6 +47,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     confirm: bool = True
     allow_failures: tuple[_Blame, ...] = ()
     topology: str | None = None
+    gpu_model: _GpuModel = "a100"
+    check_training: bool = True
+    fail_on: tuple[_Change, ...] = ()
 
 
 _NAMES = Settings.__struct_encode_fields__

@@ -27,7 +27,13 @@ def calibrate(
     spent = sum(each.test.seconds for each in full.of.values())
     budget = pool.project.settings.calibration_budget or max(_LEAST_BUDGET_SECONDS, spent / 2)
     deadline = min(time.monotonic() + budget, options.deadline)
-    options = replace(options.for_retry(), recordings=recordings, changed_tests=(), is_shown=False)
+    options = replace(
+        options.for_retry(),
+        recordings=recordings,
+        changed_tests=(),
+        is_shown=False,
+        repeats_seeds=True,
+    )
     heavy = [test for test in full.of if reduce.is_worth_reducing(recordings[test])]
     heavy.sort(key=lambda test: -recordings[test].seconds)
     untried = {test: reduce.trials(full.of[test].test.knobs) for test in heavy}
@@ -49,7 +55,9 @@ def calibrate(
             was, now = (each.footprints.of[Actor("test", test)] for each in (full, results))
             if reduce.proves_the_same(recordings[test], small, was.ran, now.ran):
                 aliases = {knob: _passed_as(knob, now.aliases) for knob in trial[test]}
-                accepted[test] = Calibration(trial[test], small.seconds, aliases)
+                accepted[test] = Calibration(
+                    trial[test], small.seconds, aliases, training=small.training
+                )
                 values[test] = now.values
     if not accepted:
         return {}

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from fastci_action.compare.model import Comparison
 from fastci_action.confirm.run import Run
 from fastci_action.evidence.model import Case, Recording
 from fastci_action.execute.results import Result, Results
@@ -32,6 +33,11 @@ def _report(plan: Plan, coverage: Coverage, run: Run | None) -> Report:
     entries.sort(key=lambda entry: entry.sort_key)
     for place in [n for n, entry in enumerate(entries) if entry.timeline][_MOST_TIMELINES:]:
         entries[place] = replace(entries[place], timeline=())
+    plotted = sorted(
+        (n for n, e in enumerate(entries) if e.curve), key=lambda n: not entries[n].changes
+    )
+    for place in plotted[_MOST_TIMELINES:]:
+        entries[place] = replace(entries[place], curve=())
     errors: Sequence[str] = ()
     reached: tuple[Reached, ...] = ()
     if run:
@@ -126,6 +132,7 @@ def _entry(plan: Plan, case: Case, run: Run | None) -> Entry:
     if test not in results:
         return replace(entry, outcome="missing", message="pytest gave no result for this test")
     result = results[test]
+    comparison = run.comparisons[test] if result.is_compared else Comparison()
     return replace(
         entry,
         outcome=result.outcome,
@@ -141,6 +148,10 @@ def _entry(plan: Plan, case: Case, run: Run | None) -> Entry:
         output=result.test.output,
         # A test may let a rank crash on purpose, and pass.
         diagnoses=result.activity.diagnoses if result.outcome == "failed" else (),
+        known_diagnoses=comparison.known_faults,
+        changes=comparison.changes,
+        numerics=comparison.numerics,
+        curve=comparison.curve,
         communication=result.activity.communication,
         timeline=result.activity.timeline,
         peak_gpu_bytes=result.test.peak_gpu_bytes,

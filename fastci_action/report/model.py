@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from c4 import Diagnosis
+from fastci_action.compare.model import Difference, Numerics, Point
 from fastci_action.evidence.model import Blame, Communication, Outcome, Workload
 from fastci_action.execute.activity import Step
 from fastci_action.shards.model import Shard
@@ -54,6 +55,10 @@ class Entry(Struct, frozen=True, kw_only=True):
     suspect: Suspect | None = None
     command: str = ""  # that reproduces a failure, from the repository's root
     diagnoses: tuple[Diagnosis, ...] = ()
+    known_diagnoses: tuple[Diagnosis, ...] = ()  # faults of training that the base has too
+    changes: tuple[Difference, ...] | None = None  # None if its training was not compared
+    numerics: Numerics | None = None
+    curve: tuple[Point, ...] = ()
     workload: Workload = field(default_factory=dict)
     communication: Communication | None = None
     base_communication: Communication | None = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jinja2
 
 from fastci_action.execute.activity import Step
-from fastci_action.report import templating
+from fastci_action.report import templating, training
 from fastci_action.report.model import Report
 from fastci_action.report.sections import Sections
 
@@ -25,7 +25,7 @@ def render_page(report: Report) -> str:
 
 @cache
 def _template() -> jinja2.Template:
-    return templating.template("page.html.j2", lanes=lanes)
+    return templating.template("page.html.j2", lanes=lanes, plots=training.plots)
 
 
 def lanes(timeline: Sequence[Step]) -> dict[int, list[Bar]]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fastci_action.report import wording
+from fastci_action.report import training, wording
 from fastci_action.report.model import Entry, Report, Suspect
 
 _NOTABLE_CHANGE = 0.05  # in simulated time or memory; counts and bytes are exact
@@ -30,6 +30,11 @@ class Sections:
         self.groups, self.on_base = group_failures(report.tests)
         self.warnings = [e for e in self.ran if not e.fails_the_run and wording.warning(e)]
         self.costs = sorted(filter(_costs_differ, self.ran), key=_growth, reverse=True)
+        self.changes, self.known_faults = (
+            training.changes(self.ran),
+            training.known_faults(self.ran),
+        )
+        self.numerics = training.numerics(self.ran)
         self.deferred = [entry for entry in selected if entry.outcome == "deferred"]
         self.reduced = [entry for entry in self.ran if entry.workload]
         self.pruned = [entry for entry in report.tests if entry.decision == "pruned"]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from fastci_action.report import wording
+from fastci_action.report import training, wording
 from fastci_action.report.model import Entry, Report
 from fastci_action.report.sections import FailureGroup, group_failures
 from fastci_action.support.redaction import redacted
@@ -86,6 +86,7 @@ class Terminal:
     def report(self, report: Report) -> None:
         self.errors(report.errors)
         self.failures(report.tests)
+        self._training(report.tests)
         self._ranking(report)
         self.line()
         for note in report.notes:
@@ -99,6 +100,27 @@ class Terminal:
         if report.shadow:
             self.line(wording.shadow(report), "red" if report.shadow.missed else "")
         self.line(wording.verdict(report), f"bold {_STYLES.get(report.standing, 'yellow')}")
+
+    def _training(self, tests: Sequence[Entry]) -> None:
+        self.remarks("Training differs from the base's:", training.changes(tests))
+        self.remarks("Faults of training that are not new:", training.known_faults(tests))
+        if said := training.numerics(tests):
+            self.line()
+            self.line(said)
+
+    def remarks(self, title: str, remarks: Sequence[training.Remark]) -> None:
+        if remarks:
+            self.line()
+            self.line(title, "bold yellow")
+        for kind, location, message, (first, *alike) in remarks[: 2 * _FEW]:
+            self.line(
+                printable(f"  {kind.capitalize()} at {location or 'an unknown line'}: {message}")
+            )
+            self.line(
+                printable(f"    in {first.id}" + f" and {len(alike):,} more" * bool(alike)), "dim"
+            )
+        if left := remarks[2 * _FEW :]:
+            self.line(f"  and {len(left):,} more")
 
     def _ranking(self, report: Report) -> None:
         """Of the tests that do not fail the run. Beside failures, they matter little."""

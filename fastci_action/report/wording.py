@@ -10,6 +10,7 @@ from fastci_action.evidence.model import Calibration
 from fastci_action.execute import tracebacks
 from fastci_action.report.model import Coverage, Entry, FileDelta, Report, Suspect
 from fastci_action.support.text import plural
+from fastci_action.support.text import size as size
 
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
 _WHY_DEFERRED = ("over the budget", "after a failure")
@@ -179,14 +180,6 @@ def short_duration(seconds: float) -> str:
         if seconds * scale < 999.5:
             return f"{seconds * scale:.3g} {unit}"
     return duration(seconds)
-
-
-def size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if count < 1000:
-            return f"{count:.3g} {unit}"
-        count /= 1024
-    return f"{count:.3g} GiB"
 
 
 def duration(seconds: float) -> str:

@@ -5,6 +5,8 @@ The functions here are what FastCI's start-up code, fork server and pytest plugi
 
 from __future__ import annotations
 
+import sys
+
 TYPE_CHECKING = False  # importing `typing` would slow the start of every process
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -36,13 +38,18 @@ def install() -> None:
 
 
 def _simulate_gpus() -> None:
+    from _fastci_devices import settings
     from _fastci_devices.cuda import memory, peers, runtime, streams
     from _fastci_devices.distributed import nccl, world
     from _fastci_devices.kernels import jiterator, operators
 
-    runtime.install(synchronize=world.finish_all)
+    runtime.install(world.finish_all)
     for part in (memory, operators, jiterator, peers, streams, nccl):
         part.install()
+    if settings.CHECKS_TRAINING:
+        from _fastci_devices import training
+
+        training.install()
 
 
 def watch_imports(after_import: Callable[[str, Callable[[ModuleType], None]], None]) -> None:
@@ -85,6 +92,12 @@ def forget_fork() -> None:
         from _fastci_devices.cuda import runtime
 
         runtime.forget_fork()
+
+
+def end_test() -> None:
+    """In a pytest. The ranks that a test starts end their own part."""
+    if training := sys.modules.get("_fastci_devices.training"):
+        training.finish()
 
 
 def pause(error: BaseException | None) -> bool:

@@ -18,8 +18,6 @@ MODELS = {
     "h100": Model("Simulated H100 80GB HBM3", (9, 0), 80 << 30, 132, 228 << 10, 50 << 20, 18),
     "b200": Model("Simulated B200", (10, 0), 180 << 30, 148, 228 << 10, 126 << 20, 18),
 }
-NAME = MODELS["a100"].name
-MEMORY = MODELS["a100"].memory
 CUDA_VERSION = "13.0"
 CUDNN_VERSION = 91300
 DRIVER_VERSION = "580.95.05"

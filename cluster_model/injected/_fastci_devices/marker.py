@@ -1,20 +1,33 @@
-"""A pytest plugin for the marker `fastci_inject`. It is loaded only under simulation."""
+"""A pytest plugin for the markers `fastci_inject` and `fastci_accept`, under simulation."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Generator
 
 import pytest
 
-from _fastci_devices.hub.connection import Connection
+import _fastci_devices
+from _fastci_devices.hub.connection import Connection, clock, tell_once
 
-_NAME = "fastci_inject"
+_NAME, _ACCEPT = "fastci_inject", "fastci_accept"
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"{_NAME}(kind, *, rank=0, step=0, ...): a fault for the simulated cluster"
     )
+    config.addinivalue_line("markers", f"{_ACCEPT}(*kinds): what the training checks may find")
+
+
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None]:
+    since = clock.now()
+    yield
+    _fastci_devices.end_test()
+    if marks := list(item.iter_markers(_ACCEPT)):
+        kinds = [str(kind) for mark in marks for kind in mark.args or ["*"]]
+        tell_once("accept", since=since, kinds=kinds)
 
 
 @pytest.hookimpl(trylast=True)

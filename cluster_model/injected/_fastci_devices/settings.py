@@ -19,6 +19,7 @@ GPUS = int(variables["FASTCI_GPUS"])
 SOURCE_ROOT = variables["FASTCI_SOURCE_ROOT"]
 CACHE = variables["FASTCI_DEVICE_CACHE"]
 REAL_GPUS_HIDDEN = "FASTCI_REAL_GPUS_HIDDEN" in variables
+CHECKS_TRAINING = bool(GPUS) and "FASTCI_CHECK_TRAINING" in variables
 EXECUTOR = variables.get("FASTCI_EXECUTOR", "")  # ForestColl's, if data moves along its trees
 FOLDER = os.path.dirname(HUB)  # private, and removed with the cluster
 NOTES = f"{FOLDER}/notes"  # small files that the processes and the hub leave for each other

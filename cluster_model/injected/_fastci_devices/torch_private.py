@@ -5,6 +5,7 @@ The C++ in `csrc` is the other place that depends on the version. The self-test 
 
 from __future__ import annotations
 
+import functools
 import inspect
 import multiprocessing
 import sys
@@ -22,6 +23,7 @@ _C: Any = torch._C
 _cuda: Any = torch.cuda
 _c10d: Any = torch.distributed.distributed_c10d
 _CUDA_TYPE = 1  # c10::DeviceType::CUDA
+_PLAIN = torch.Tensor, torch.nn.Parameter
 IS_CUDA_BUILD = bool(_C._has_cuda)
 
 
@@ -69,11 +71,28 @@ def run_backward_in_calling_thread() -> None:
     """Where a line tracer sees it, and where a collective in it has the user's stack."""
 
     class Engine(_C._ImperativeEngine):  # type: ignore[misc]
-        def run_backward(self, *arguments: object, **options: object) -> object:
+        around: Callable[..., object] | None = None
+
+        def run_backward(self, *arguments: Any, **options: Any) -> object:
+            run = functools.partial(super().run_backward, *arguments, **options)
             with torch.autograd.set_multithreading_enabled(False):
-                return super().run_backward(*arguments, **options)
+                if self.around and (arguments[6:] or [options.get("accumulate_grad")])[0]:
+                    return self.around(run, arguments[0] if arguments else options["tensors"])
+                return run()
 
     torch.autograd.Variable._execution_engine = Engine()
+
+
+def around_backward(around: Callable[[Callable[[], object], tuple[object, ...]], object]) -> None:
+    """It is given each pass that fills `.grad`, and the tensors that it starts from."""
+    torch.autograd.Variable._execution_engine.around = around
+
+
+def local_address(tensor: Any) -> int:
+    """Of the TensorImpl that holds this rank's values."""
+    while type(tensor) not in _PLAIN and hasattr(tensor, "__tensor_flatten__"):
+        tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
+    return int(tensor._cdata)
 
 
 def replace_cuda_runtime(

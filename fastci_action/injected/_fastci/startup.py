@@ -41,7 +41,7 @@ def _simulate_gpus() -> None:
 
     around_import("torch", around_torch)
     after_import("torch", lambda _: _fastci_devices.install())
-    after_import("torch.utils.cpp_extension", _fastci_devices.guard_extensions)
+    _fastci_devices.watch_imports(after_import)
     forkserver.after_fork.append(_fastci_devices.reread_settings)
     forkserver.after_cloning.append(_fastci_devices.forget_fork)
     forkserver.after_torch_import.append(_fastci_devices.recount_devices)

@@ -33,12 +33,12 @@ def library_path() -> Path:
 
 
 def build_driver() -> None:
-    texts = ("NAME", "DRIVER_VERSION", "UUID_FORMAT", "BUS_FORMAT")
+    texts = ("DRIVER_VERSION", "UUID_FORMAT", "BUS_FORMAT")
     major, minor = map(int, device_properties.CUDA_VERSION.split("."))
     _built_from_csrc(
         Path(settings.CACHE, cache_key.driver_folder_name(), "libnvidia-ml.so.1"),
         *(f'-D{name}="{getattr(device_properties, name)}"' for name in texts),
-        *[f"-DMEMORY={device_properties.MEMORY}ULL", f"-DCUDA_VERSION={major * 1000 + minor * 10}"],
+        f"-DCUDA_VERSION={major * 1000 + minor * 10}",
         f"{cache_key.SOURCES}/nvml.cpp",
     )
     _built_from_csrc(launches.library_path(), "-nostdlib", f"{cache_key.SOURCES}/launches.cpp")

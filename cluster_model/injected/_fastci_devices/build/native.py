@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import torch
@@ -26,9 +27,32 @@ library.fastci_ledger.argtypes = [c_int]
 library.fastci_ledger.restype = c_void_p
 library.fastci_share.argtypes = [c_void_p, c_char_p, c_bool]
 library.fastci_share.restype = c_char_p
+library.fastci_install.argtypes = library.fastci_want_sites.argtypes = [c_int64]
+library.fastci_set_internal.argtypes = [c_bool]
+library.fastci_set_internal.restype = c_bool
+library.fastci_check_training.argtypes = library.fastci_count_host_waits.argtypes = [c_bool]
+library.fastci_take_fates.argtypes = [c_int64, c_int, c_void_p]
+library.fastci_value.argtypes = [c_void_p]
+library.fastci_value.restype = c_double
+for name in (
+    *("test", "seed_for", "peak_site", "bytes_in_use"),
+    *("site_of_survivors", "garbage_in", "follow_gradients"),
+):
+    getattr(library, f"fastci_{name}").restype = c_int64
 launches.intercept().value = ctypes.cast(library.fastci_refuse_launch, c_void_p).value
 
 _operators: Any = torch.library.Library("_fastci", "DEF")  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def internal() -> Iterator[None]:
+    """For what the simulator does to a program's tensors, which is on none of its streams."""
+    was = library.fastci_set_internal(True)
+    try:
+        with torch_private.plain_tensors():
+            yield
+    finally:
+        library.fastci_set_internal(was)
 
 
 def serve(schema: str, function: Callable[..., object]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from _fastci_devices import device_properties, settings, torch_private
+from _fastci_devices import settings, torch_private
 from _fastci_devices.build import native
 
 _FIGURES = "current", "peak", "allocated", "freed"
@@ -36,8 +36,8 @@ def install() -> None:
     torch_private.replace_allocator(
         statistics=_statistics,
         free_and_total=lambda device: (
-            device_properties.MEMORY - _ledger(device).reserved_bytes.current,
-            device_properties.MEMORY,
+            settings.gpu().memory - _ledger(device).reserved_bytes.current,
+            settings.gpu().memory,
         ),
         reset_peaks=_reset_peaks,
         reset_totals=_reset_totals,
@@ -80,7 +80,7 @@ def _reset_totals(device: int) -> None:
 
 
 def _set_fraction(fraction: float, device: int) -> None:
-    _ledger(device).withheld = int((1 - fraction) * device_properties.MEMORY)
+    _ledger(device).withheld = int((1 - fraction) * settings.gpu().memory)
 
 
 def _empty_cache() -> None:

@@ -13,24 +13,29 @@ import torch
 
 from _fastci_devices import device_properties, settings, torch_private
 from _fastci_devices.build import native
-from _fastci_devices.cuda import streams
 from _fastci_devices.hub import connection
 from _fastci_devices.kernels import inductor
 
+on_start: list[Callable[[], None]] = []
+on_use: list[Callable[[int], None]] = []  # of a GPU, for the first time in a test
 _fixed: list[int] | None = None  # CUDA reads CUDA_VISIBLE_DEVICES once, as it initialises
 _has_asked_driver = _is_bad_fork = _has_used_gpu = False
 
 
-def install(synchronize: Callable[[], None]) -> None:
+def install(finish_communication: Callable[[], None]) -> None:
+    def synchronize(*_: object) -> None:
+        finish_communication()
+        native.library.fastci_synchronize()
+
     native.serve("use(int device) -> ()", _use)
-    native.library.fastci_install()
+    native.library.fastci_install(settings.gpu().memory)
     count_devices()
     os.register_at_fork(after_in_child=_after_fork)
     torch_private.replace_cuda_runtime(
         initialise=_initialise,
         count_by_driver=_count_by_driver,
         count_by_nvml=lambda: len(visible()),
-        synchronize=lambda *_: synchronize(),
+        synchronize=synchronize,
         properties=_properties,
         is_bad_fork=lambda: _is_bad_fork,
     )
@@ -85,6 +90,8 @@ def _initialise() -> None:
     map_meter()
     generators = tuple(torch.Generator(f"cuda:{index}") for index in range(len(_fixed)))
     vars(torch.cuda)["default_generators"] = generators
+    for tell in on_start:
+        tell()
 
 
 def _use(device: int) -> None:
@@ -96,6 +103,8 @@ def _use(device: int) -> None:
             "you must use the 'spawn' start method"
         )
     connection.tell_once("use", device=visible()[device])
+    for tell in on_use:
+        tell(visible()[device])
 
 
 def _refuse_graphs(*_: object, **__: object) -> None:
@@ -202,8 +211,7 @@ class Event(torch.Event):
 
     def record(self, stream: Any = None) -> None:
         self._recorded = time.perf_counter()
-        if streams.deferred:
-            super().record(stream)
+        super().record(stream)
 
     def elapsed_time(self, other: Any) -> float:  # torch.Event's refuses a subclass
         if not (self._timed and other._timed):

@@ -34,6 +34,8 @@ class _Default:
 
 
 _default = _Default()
+after_joining: list[Callable[[], None]] = []
+before_leaving: list[Callable[[], None]] = []  # the default group, or life
 
 
 def install() -> None:
@@ -92,12 +94,15 @@ def _joining(init: Callable[..., None]) -> Callable[..., None]:
             _default.backend = _watched_backend(given.get("backend"), given.get("device_id"))
             if _default.backend:
                 _join_before_rendezvous(given)
-            return init(*arguments, **options)
+            init(*arguments, **options)
         except BaseException:
             _leave_default_world()
             raise
         finally:
             _default.is_starting = False
+        for tell in after_joining if dist.is_initialized() else ():
+            tell()
+        return None
 
     return init_process_group
 
@@ -142,6 +147,8 @@ def _place_on_network(given: dict[str, Any]) -> tuple[int, int, int] | None:
 
 
 def _leave_default_world() -> None:
+    for tell in before_leaving:
+        tell()
     leaving, _default.world = _default.world, None
     if leaving in world.joined:
         failure = frames.failure(sys.exc_info()[1] or _uncaught())
@@ -172,6 +179,8 @@ def _at_exit() -> None:
 
 
 def _end(failure: frames.Failure | None, *, linger: bool) -> None:
+    for tell in before_leaving:
+        tell()
     for joined in list(world.joined):
         joined.leave(failure, linger=linger)
     if worker := launchers.worker():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from _fastci_devices import torch_private
+from _fastci_devices.build import native
 from _fastci_devices.distributed import payload
 from _fastci_devices.distributed.communicators import Communicator
 from _fastci_devices.distributed.trees import Tree
@@ -43,13 +43,13 @@ class Work:
 
     def deliver(self, buffers: dict[int, bytes], rank: int) -> None:
         if self.tree:
-            with torch_private.plain_tensors():
+            with native.internal():
                 self.tree.finish()
             return
         arrived: dict[int, tuple[Tensor, list[bytes]]] = {}
         for source, tensor in self.receives.items():
             arrived.setdefault(id(tensor), (tensor, []))[1].append(buffers[source])
-        with torch_private.plain_tensors():
+        with native.internal():
             for tensor, parts in arrived.values():
                 # The same tensor may be given twice as an output: the last rank's data stays.
                 contents = [payload.receive(part, rank) for part in parts]

@@ -73,7 +73,7 @@ class Connection:
         )
 
 
-def tell_once(verb: str, **fields: object) -> None:
+def tell_once(verb: str, blobs: Sequence[bytes] = (), **fields: object) -> None:
     """For what is said outside a world. A process that outlives the hub goes on without it."""
     with suppress(OSError), closing(Connection()) as hub:
-        hub.tell(verb, (), **fields)
+        hub.tell(verb, blobs, **fields)

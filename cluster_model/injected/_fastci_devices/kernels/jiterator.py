@@ -63,7 +63,7 @@ def _launch(
         blank = functools.partial(torch.empty_like, tensors[0], dtype=wide)
         inputs = [blank().copy_(each.to(dtype)) for each in tensors]
         scalars = [_scalar(each) for each in options.values()]
-        outputs = [blank() for _ in range(output_count)]
+        outputs = [blank().zero_() for _ in range(output_count)]
         if count := inputs[0].numel():
             source = _source(code, name, returns_by_reference, inputs, scalars, outputs)
             addresses = [each.data_ptr() for each in (*inputs, *scalars, *outputs)]

@@ -110,7 +110,7 @@ class Execution(_OneTestAtATime):
         if descriptions.has_condition_in_a_string(item):
             recorder.note("probed", "<condition>")
         if self.context.gpu_memory:
-            self.context.gpu_memory.start_test()
+            self.context.gpu_memory.start_test(self.context.request["seeds"].get(item.nodeid, 0))
         self._fixtures.requested = set()
 
     def _log_end(self, item: pytest.Item, verdict: Verdict, seconds: float) -> None:
@@ -129,6 +129,7 @@ class Execution(_OneTestAtATime):
             delegating=descriptions.lines_that_only_delegate(item),
             knobs=context.reducer.knobs_of(item, *find_knobs) if is_heavy else {},
             peak_gpu_bytes=context.gpu_memory.peak_bytes if context.gpu_memory else 0,
+            seed=context.gpu_memory.seed if context.gpu_memory else 0,
             **verdict,
         )
 

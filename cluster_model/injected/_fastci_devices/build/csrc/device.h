@@ -10,12 +10,17 @@
 
 namespace fastci {
 
-inline thread_local StreamId current_streams[most_gpus];
-
 // Set while streams wait for communication that the host has run ahead of. `streams.py` follows them.
 inline std::atomic<bool> host_is_ahead;
 
-// Kernels run at once, so streams are only labels and events are timestamps.
+// Set while `training/loop.py` counts them.
+inline std::atomic<bool> host_waits_are_counted;
+
+inline void note_host_wait() {
+  if (host_waits_are_counted && !is_internal) call_python("host_wait", {});
+}
+
+// Kernels run at once, so streams and events only say what a real GPU would order.
 struct Guard : impl::DeviceGuardImplInterface {
   static Stream stream(Device d, StreamId id) { return Stream(Stream::UNSAFE, gpu(d.index()), id); }
 
@@ -37,14 +42,23 @@ struct Guard : impl::DeviceGuardImplInterface {
   Stream getDefaultStream(Device d) const override { return stream(d, 0); }
   Stream getNewStream(Device d, int) const override {
     static std::atomic<int> made;
-    return stream(d, ++made);
+    return stream(d, made += 2);
   }
-  Stream getStreamFromGlobalPool(Device d, bool) const override { return getNewStream(d, 0); }
+  // Odd, so that those which torch takes for each callback never share a queue with the program's.
+  Stream getStreamFromGlobalPool(Device d, bool) const override {
+    static std::atomic<int64_t> made = 1;
+    return stream(d, made += 2);
+  }
   Stream exchangeStream(Stream s) const override {
     return stream(s.device(), std::exchange(current_streams[s.device_index()], s.id()));
   }
 
-  static int64_t id(void* event) { return reinterpret_cast<intptr_t>(event); }
+  struct Event {
+    int64_t nanoseconds;  // also its id
+    Clock clock;
+  };
+
+  static int64_t id(void* event) { return event ? static_cast<Event*>(event)->nanoseconds : 0; }
   static void follow(int64_t follower, int64_t leader) {
     if (host_is_ahead) call_python("follow", {follower, leader});
   }
@@ -54,18 +68,52 @@ struct Guard : impl::DeviceGuardImplInterface {
 
   void record(void** event, const Stream& s, DeviceIndex, EventFlag) const override {
     auto now = std::chrono::steady_clock::now().time_since_epoch();
-    *event = reinterpret_cast<void*>(std::chrono::nanoseconds(now).count());
+    if (!*event) *event = new Event;
+    {
+      std::lock_guard held(watch_lock);
+      *static_cast<Event*>(*event) = {std::chrono::nanoseconds(now).count(), order.clock_of(order.of(s))};
+    }
     follow(id(*event), s.id());
   }
   double elapsedTime(void* start, void* end, DeviceIndex) const override {
     return (id(end) - id(start)) / 1e6;
   }
-  void block(void* event, const Stream& s) const override { follow(s.id(), id(event)); }
-  bool queryEvent(void*) const override { return true; }
-  bool queryStream(const Stream&) const override { return true; }
-  void synchronizeStream(const Stream& s) const override { catch_up(s.id()); }
-  void synchronizeEvent(void* event) const override { catch_up(id(event)); }
-  void synchronizeDevice(DeviceIndex) const override { catch_up({}); }
+  void destroyEvent(void* event, DeviceIndex) const noexcept override { delete static_cast<Event*>(event); }
+  void block(void* event, const Stream& s) const override {
+    if (!event) return;
+    follow(s.id(), id(event));
+    std::lock_guard held(watch_lock);
+    order.of(s).clock.join(static_cast<Event*>(event)->clock);
+  }
+  // The answer is always yes, and the host may rely on it.
+  bool queryEvent(void* event) const override {
+    std::lock_guard held(watch_lock);
+    if (event) order.host_waits_for(static_cast<Event*>(event)->clock);
+    return true;
+  }
+  bool queryStream(const Stream& s) const override {
+    std::lock_guard held(watch_lock);
+    order.host_waits_for(order.of(s).clock);
+    return true;
+  }
+  void synchronizeStream(const Stream& s) const override {
+    catch_up(s.id());
+    queryStream(s);
+    note_host_wait();
+  }
+  void synchronizeEvent(void* event) const override {
+    if (!event) return;
+    catch_up(id(event));
+    queryEvent(event);
+    note_host_wait();
+  }
+  void synchronizeDevice(DeviceIndex) const override {
+    catch_up({});
+    note_host_wait();
+    std::lock_guard held(watch_lock);
+    order.host_waits_for_all();
+  }
+  void recordDataPtrOnStream(const DataPtr& data, const Stream& s) const override { record_stream(data, s); }
 };
 
 // The state is CUDA's (seed, offset), which DTensor and RNG trackers edit. The numbers are not CUDA's.

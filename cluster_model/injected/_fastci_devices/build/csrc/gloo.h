@@ -15,6 +15,7 @@ inline intrusive_ptr<c10d::Work> allreduce_on_host(c10d::Backend& backend, std::
   auto copy_back = [tensors, copies](ivalue::Future& reduced) {
     reduced.value();  // throws gloo's error, if there was one
     impl::ExcludeDispatchKeyGuard plain(above_kernels);
+    Internal on_no_stream;
     for (size_t i = 0; i < tensors.size(); i++) tensors[i].copy_(copies[i]);
     return IValue(tensors);
   };

@@ -23,6 +23,13 @@ inline void run_as_is(const OperatorHandle& op, Stack* stack) {
   op.redispatchBoxed(cpu_keys, stack);
 }
 
+inline void resize(const OperatorHandle& op, Stack* stack) {
+  auto storage = arguments_of(op, stack)->toTensor().storage();
+  auto before = storage.nbytes();
+  run_as_is(op, stack);
+  leave_undefined(*storage.unsafeGetStorageImpl(), before);
+}
+
 // Only CUDA's softmax reads half and writes float, which autocast relies on: (self, dim, half_to_float).
 inline void softmax(const OperatorHandle& op, Stack* stack) {
   auto arguments = arguments_of(op, stack);
@@ -113,7 +120,10 @@ inline void loop_over_tensors(const OperatorHandle& op, Stack* stack) {
   op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
 }
 
-inline void do_nothing(const OperatorHandle& op, Stack* stack) {
+// (self, stream)
+inline void record_stream_of_tensor(const OperatorHandle& op, Stack* stack) {
+  auto arguments = arguments_of(op, stack);
+  record_stream(arguments[0].toTensor().storage().data_ptr(), arguments[1].toStream());
   torch::jit::drop(*stack, op.schema().arguments().size());
 }
 
@@ -129,7 +139,7 @@ KernelFunction boxed() {
 // None for an operator whose generic kernel is good on any device.
 inline Kernel* stand_in_for(const OperatorHandle& op) {
   auto& [name, overload] = op.operator_name();
-  if (name == "aten::record_stream") return do_nothing;
+  if (name == "aten::record_stream") return record_stream_of_tensor;
   // Generic, but they pick a device's code by themselves.
   for (auto generic : {"aten::copy_", "aten::convolution_backward", "aten::mode", "aten::conj_physical_"})
     if (name == generic) return run_on_cpu;
@@ -146,10 +156,7 @@ inline Kernel* stand_in_for(const OperatorHandle& op) {
   if (on_cpu && is_rounding_division(op.operator_name())) return divide;
   if (on_cpu && is_fused_optimiser(name)) return step_optimiser;
   if (on_cpu && name.find("batch_norm") != std::string::npos) return batch_norm;
-  auto& returns = op.schema().returns();
-  bool is_view = returns.size() == 1 && returns[0].alias_info() && !returns[0].alias_info()->isWrite();
-  if (is_view || name == "aten::resize_" || name == "aten::is_set_to" || (name == "aten::set_" && !overload.empty()))
-    return run_as_is;
+  if (touches_only_metadata(op)) return name == "aten::resize_" ? resize : run_as_is;
   return on_cpu ? run_on_cpu : run_on_cpu_or_refuse;
 }
 

@@ -15,6 +15,7 @@
 #include "kernels.h"
 #include "nccl.h"
 #include "read_back.h"
+#include "training.h"
 
 using namespace fastci;
 
@@ -34,7 +35,8 @@ int64_t choose_math_attention(Arguments...) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-void fastci_install() {
+void fastci_install(int64_t memory) {
+  capacity = memory;
   forget_use();
   impl::DeviceGuardImplRegistrar guard(kCUDA, new Guard);
   // Autograd counts devices once, to start a thread for each, after which a forked child cannot
@@ -77,7 +79,15 @@ void fastci_map_meter(const char* path) {
 
 Ledger* fastci_ledger(int device) { return &ledgers[device]; }
 
+void fastci_synchronize() { Guard().synchronizeDevice(current); }
+
+bool fastci_set_internal(bool value) { return std::exchange(is_internal, value); }
+
 void fastci_empty_cache() {
+  {
+    std::lock_guard held(watch_lock);
+    order.host_waits_for_all();  // as cudaFree does
+  }
   std::lock_guard held(ledger_lock);
   for (auto& ledger : ledgers) reserve_only_what_is_used(ledger);
 }
@@ -108,6 +118,7 @@ bool fastci_resize(StorageImpl* storage, size_t size) try {
   auto data = device_memory.allocate(size);
   if (storage->data() && size) memcpy(data.get(), storage->data(), std::min(size, storage->nbytes()));
   storage->set_data_ptr_noswap(std::move(data));
+  leave_undefined(*storage, storage->nbytes());
   storage->set_nbytes(size);
   return true;
 } catch (const c10::Error&) {

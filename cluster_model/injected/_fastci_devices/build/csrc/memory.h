@@ -4,13 +4,12 @@
 #include <ATen/MapAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
-#include <set>
-
-#include "use.h"
+#include "arguments.h"
+#include "shadow.h"
 
 namespace fastci {
 
-constexpr int64_t capacity = 80LL << 30;
+inline int64_t capacity;
 
 // `memory.py` reads these in this order.
 struct Tally {
@@ -49,6 +48,7 @@ struct Block {
   DataPtr host;
   int64_t size;
   Device device;
+  Shadow shadow;
 
   static DataPtr on(Device device, DataPtr host, int64_t size) {
     void* data = host.get();
@@ -56,11 +56,21 @@ struct Block {
     check_room(device, size);
     auto block = new Block{std::move(host), size, device};
     block->book(1);
+    if (training_is_checked) {
+      std::lock_guard held(watch_lock);
+      block->shadow.home = order.current_on(device).index;
+      if (!is_internal) freed_memory.reuse(block->shadow, rounded(size));
+    }
     return {data, block, release, device};
   }
 
   static void release(void* context) {
-    std::unique_ptr<Block>(static_cast<Block*>(context))->book(-1);
+    std::unique_ptr<Block> block(static_cast<Block*>(context));
+    block->book(-1);
+    if (!training_is_checked) return;
+    std::lock_guard held(watch_lock);
+    freed_memory.put(block->shadow, rounded(block->size));
+    if (block->shadow.allocated_at) bytes_by_site[block->shadow.allocated_at] -= block->size;
   }
 
   void book(int sign) {
@@ -108,25 +118,51 @@ inline void move_to_file(StorageImpl& storage, const char* path, bool is_new) {
 }
 
 struct PinnedMemory : DeviceMemory {
-  static inline auto& lock = *new std::mutex;
-  static inline auto& blocks = *new std::set<const void*>;
+  static inline auto& blocks = *new std::map<const void*, Shadow>;
+  static inline int64_t in_use;  // how many of them a stream has accessed
 
   DataPtr allocate(size_t size) override {
     void* data = alloc_cpu(size);
-    std::lock_guard held(lock);
-    blocks.insert(data);
+    std::lock_guard held(watch_lock);
+    blocks[data];
     return {data, data, release, kCPU};
   }
   static void release(void* data) {
-    std::lock_guard held(lock);
+    std::lock_guard held(watch_lock);
+    in_use -= !blocks[data].accesses.empty();
     blocks.erase(data);
     free_cpu(data);
   }
   static bool holds(const void* data) {
-    std::lock_guard held(lock);
+    std::lock_guard held(watch_lock);
     return blocks.contains(data);
   }
 };
 inline auto& pinned_memory = *new PinnedMemory;
+
+// None for pageable memory, and for what other processes can write. Hold `watch_lock` for a tensor on the CPU.
+inline Shadow* shadow_of(const Tensor& tensor) {
+  if (!has_values(tensor)) return nullptr;
+  if (tensor.is_cpu()) {
+    auto pinned = PinnedMemory::blocks.find(tensor.storage().data());
+    return pinned == PinnedMemory::blocks.end() ? nullptr : &pinned->second;
+  }
+  auto block = tensor.storage().data_ptr().cast_context<Block>(Block::release);
+  return block && !at::MapAllocator::fromDataPtr(block->host) ? &block->shadow : nullptr;
+}
+
+inline void record_stream(const DataPtr& data, Stream stream) {
+  auto block = data.cast_context<Block>(Block::release);
+  if (!block || !training_is_checked) return;
+  std::lock_guard held(watch_lock);
+  auto& recorded = block->shadow.recorded;
+  if (int queue = order.of(stream).index; !std::count(recorded.begin(), recorded.end(), queue)) recorded.push_back(queue);
+}
+
+// Of a storage that has just grown.
+inline void leave_undefined(const StorageImpl& storage, int64_t from) {
+  auto block = storage.data_ptr().cast_context<Block>(Block::release);
+  if (block && is_watched() && from < block->size) block->shadow.undefined = {{from, block->size}};
+}
 
 }  // namespace fastci

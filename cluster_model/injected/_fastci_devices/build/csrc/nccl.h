@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/Utils.hpp>
 
 #include "device.h"
+#include "stream_races.h"
 
 namespace fastci {
 using Tensors = std::vector<Tensor>;
@@ -15,26 +16,31 @@ using WorkPtr = intrusive_ptr<c10d::Work>;
 
 class NcclWork : public c10d::Work {
  public:
-  NcclWork(int64_t group, std::vector<int64_t> works, Tensors results)
-      : group_(group), works_(std::move(works)), results_(std::move(results)) {}
+  NcclWork(int64_t group, std::vector<int64_t> works, Tensors results, Device device, bool is_barrier)
+      : group_(group), works_(std::move(works)), results_(std::move(results)), device_(device), is_barrier_(is_barrier) {
+    std::lock_guard held(watch_lock);
+    done_ = order.of_group(group).clock;
+  }
 
   bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
     finish(timeout == kNoTimeout ? "stream" : "host");
+    come_after(/*on_host=*/timeout != kNoTimeout || is_barrier_);
     c10d::Work::synchronize();  // lets go of the tensors that functional collectives registered
     return true;
   }
   void synchronize() override { wait(); }
   void blockCurrentStream() { wait(); }  // an override, except in older releases
-  bool isCompleted() override { return finish("nothing"); }
+  bool isCompleted() override { return finish("nothing") && (come_after(/*on_host=*/true), true); }
   bool isSuccess() const override { return true; }
   Tensors result() override { return results_; }
 
   // A stream of its own waits, and whoever uses the future follows that stream.
   intrusive_ptr<ivalue::Future> getFuture() override {
     auto device = results_.empty() ? gpu() : results_[0].device();
-    StreamGuard aside(Guard().getNewStream(device, 0));
+    StreamGuard aside(Guard().getStreamFromGlobalPool(device, false));
     wait();
-    auto future = make_intrusive<ivalue::Future>(ListType::ofTensors(), std::vector<Device>(host_is_ahead, device));
+    bool has_order = host_is_ahead || training_is_checked;
+    auto future = make_intrusive<ivalue::Future>(ListType::ofTensors(), std::vector<Device>(has_order, device));
     future->markCompleted(results_);
     return future;
   }
@@ -42,9 +48,20 @@ class NcclWork : public c10d::Work {
  private:
   bool finish(const char* blocks) { return call_python("wait", {group_, works_, blocks}).toBool(); }
 
+  void come_after(bool on_host) {
+    std::lock_guard held(watch_lock);
+    auto &queue = order.of_group(group_), &waiter = order.current_on(device_);
+    queue.waited_for = std::max(queue.waited_for, done_.ticks[queue.index]);
+    waiter.clock.join(done_);
+    if (on_host) order.host_waits_for(is_barrier_ ? waiter.clock : done_);
+  }
+
   int64_t group_;
   std::vector<int64_t> works_;
   Tensors results_;
+  Device device_;
+  bool is_barrier_;
+  Clock done_;
 };
 
 class Nccl : public c10d::Backend {
@@ -217,6 +234,12 @@ class Nccl : public c10d::Backend {
         factor = premul->tensor_factor.defined() ? premul->tensor_factor.item<double>() : premul->double_factor;
     }
     issued_++;
+    std::string_view call = name;
+    is_barrier_ = call == "barrier";
+    auto& placed = inputs.empty() ? outputs : inputs;
+    device_ = placed.empty() || !placed[0].is_cuda() ? gpu() : placed[0].device();
+    bool keeps_own_values = call == "all_reduce" || call == "reduce" || (call == "broadcast" && peer == rank_);
+    watch_collective(group_, device_, name, inputs, outputs, keeps_own_values);
     auto place_in_batch = batch_ ? IValue(int64_t{std::ssize(*batch_)}) : IValue();
     return call_python("issue", {group_, name, inputs, outputs, peer, op, factor, place_in_batch}).toInt();
   }
@@ -227,7 +250,7 @@ class Nccl : public c10d::Backend {
       batch_->insert(batch_->end(), works.begin(), works.end());
       works.clear();
     }
-    return make_intrusive<NcclWork>(group_, std::move(works), std::move(results));
+    return make_intrusive<NcclWork>(group_, std::move(works), std::move(results), device_, is_barrier_);
   }
 
   template <class F>
@@ -239,6 +262,8 @@ class Nccl : public c10d::Backend {
 
   int64_t group_;
   uint64_t issued_ = 0;
+  Device device_ = gpu();  // these two are of the last operation
+  bool is_barrier_ = false;
   std::optional<std::vector<int64_t>> batch_;
 };
 

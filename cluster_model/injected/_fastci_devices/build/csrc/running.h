@@ -5,7 +5,7 @@
 #include <ATen/Context.h>
 #include <c10/util/FunctionRef.h>
 
-#include "call.h"
+#include "watch.h"
 
 namespace fastci {
 
@@ -13,33 +13,6 @@ using Kernel = void(const OperatorHandle&, Stack*);
 
 // Set while an operator runs that Inductor would have generated a kernel for. Those take more than ATen's.
 inline thread_local bool is_generated;
-
-template <class F>
-void map_tensors(IValue& value, const F& change) {
-  if (value.isTensor()) {
-    value = change(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    auto list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); i++)
-      if (list.get(i).isTensor()) list.set(i, change(list.get(i).toTensor()));
-    value = list;
-  }
-}
-
-template <class F>
-void visit_tensors(const IValue& value, const F& visit) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    for (auto& each : value.toListRef()) visit_tensors(each, visit);
-  }
-}
-
-inline bool is_written(const Argument& argument) { return argument.alias_info() && argument.alias_info()->isWrite(); }
-
-inline IValue* arguments_of(const OperatorHandle& op, Stack* stack) {
-  return stack->data() + stack->size() - op.schema().arguments().size();
-}
 
 // `checks.h` has what indexing allows.
 inline bool may_mix_devices(const std::string& name) {
@@ -80,6 +53,8 @@ class DeviceRandomness {
 inline void run_lowered(const OperatorHandle& op, Stack* stack, function_ref<void()> compute) {
   auto& schema = op.schema();
   Call call;
+  std::optional<Watch> watch;
+  if (is_watched()) watch.emplace(op, stack);
   IValue *value = arguments_of(op, stack), *generator = nullptr;
   for (auto& argument : schema.arguments()) {
     map_tensors(*value, [&](const Tensor& tensor) { return call.lower(tensor, is_written(argument)); });
@@ -98,6 +73,8 @@ inline void run_lowered(const OperatorHandle& op, Stack* stack, function_ref<voi
     std::optional<DeviceRandomness> randomness;
     if (op.hasTag(at::Tag::nondeterministic_seeded)) randomness.emplace(generator);
     impl::ExcludeDispatchKeyGuard plain(above_kernels);
+    Internal within_kernel;
+    if (watch) watch->follow_garbage(stack, call, compute);
     compute();
   } catch (const c10::Error& error) {
     TORCH_CHECK_WITH(OutOfMemoryError, error.msg().find("can't allocate memory") == std::string::npos,
@@ -107,6 +84,7 @@ inline void run_lowered(const OperatorHandle& op, Stack* stack, function_ref<voi
   call.write_back();
   for (auto result = stack->end() - schema.returns().size(); result != stack->end(); result++)
     map_tensors(*result, [&](const Tensor& tensor) { return call.lift(tensor); });
+  if (watch) watch->finish(stack, *call.device);
 }
 
 inline void run_on_cpu(const OperatorHandle& op, Stack* stack) {

@@ -13,7 +13,7 @@ inline Device gpu(DeviceIndex index = -1) { return {kCUDA, index < 0 ? current :
 
 // All processes of a test map the same one, so workers that outlive a test see the next begin.
 struct Meter {
-  std::atomic<int64_t> test, peak_bytes;
+  std::atomic<int64_t> test, peak_bytes, seed, pytest;  // the last is its process id
 };
 inline Meter* meter = new Meter;
 
