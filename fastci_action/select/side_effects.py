@@ -18,6 +18,7 @@ from fastci_action.select.effects import (
     writes_of,
 )
 from fastci_action.select.graph import Graph
+from fastci_action.select.model import HIDDEN
 from fastci_action.select.modules import Modules
 from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
@@ -121,6 +122,8 @@ class SideEffects:
             if isinstance(effect, Attribute) and _writes_own_class(place, statement):
                 method = Place(place.parents[1], place.parents[:1])
                 yield member_of(self._graph, modules, path, method, effect.name)
+            elif modules is self._recorded and self._is_always_put_back(effect, actors):
+                continue
             elif at_import or not isinstance(effect, LibraryState):
                 yield effect
         if _mutates_an_argument(modules, path, statement):
@@ -138,8 +141,41 @@ class SideEffects:
                     yield Attribute(attribute)
                 elif function.name not in ("__init__", "__post_init__"):
                     yield Instance(path, owner, attribute, frozenset(actors))
-            elif root == "^" and (function is owner or self._graph.creators_of(path, owner)):
-                yield Entry(path, Place(function, place.parents[: place.parents.index(function)]))
+            elif root == "^":
+                keeper = Place(function, place.parents[: place.parents.index(function)])
+                if function is owner or self._is_closure_shared(path, keeper, owner):
+                    yield Entry(path, keeper)
+
+    def _is_closure_shared(self, path: str, closure: Place, owner: Statement) -> bool:
+        """It is not, where whoever calls one has also made one."""
+        maker = closure.function
+        if not self._graph.creators_of(path, owner):
+            return False
+        if not maker:
+            return True
+        inside = closure.statement.lines & ~closure.statement.header_lines
+        around = maker.lines & ~maker.header_lines & ~closure.statement.lines
+        uses = (use for use in self._evidence.uses[path] if use.how == "ran")
+        return any(use.lines & inside and not use.lines & around for use in uses)
+
+    def _is_always_put_back(self, state: Effect, actors: set[Actor]) -> bool:
+        """Then a test that begins to leave it changed is seen to, and its followers run."""
+        if not isinstance(state, Name):
+            return False
+        bindings = self._recorded.outlines[state.path].bindings.get(state.name, ())
+        if not bindings or any(each.statement.kind != "other" for each in bindings):
+            return False
+        tests, uses = self._evidence.tests, self._evidence.uses
+        recordings = [tests.get(each.name) if each.kind == "test" else None for each in actors]
+        if not all(each and not each.processes and not each.blind_spot for each in recordings):
+            return False
+        is_watched = uses[HIDDEN] and not uses[f"{HIDDEN}{state.path} {state.name}"]
+        return bool(actors and is_watched) and (state.path, state.name) not in self._left_changed
+
+    @cached_property
+    def _left_changed(self) -> set[tuple[str, str]]:
+        leftovers = (each for test in self._evidence.tests.values() for each in test.leftovers)
+        return {(each.path, each.name.removesuffix("()")) for each in leftovers}
 
 
 def _mutates_an_argument(modules: Modules, path: str, statement: Statement) -> bool:

@@ -135,6 +135,7 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
     # A module that is only located gives none of its names away.
     located = {id(each.args[0]) for each in nodes if _locates(each)}
     annotations = [part for each in _annotations(node) for part in ast.walk(each)]
+    unread = set(map(id, annotations)) if _is_never_evaluated(node, scope) else set()
     hinted = set(map(id, annotations)) if _only_hints(node) else set()
 
     def add(found: set[str], expression: ast.AST) -> None:
@@ -158,7 +159,7 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
                 for original in _aliased(value):
                     write(original, in_place=True)
 
-    for each in nodes:
+    for each in (each for each in nodes if id(each) not in unread):
         if isinstance(each, (ast.Name, ast.Attribute)):
             word = each.id if isinstance(each, ast.Name) else each.attr
             is_read = isinstance(each.ctx, ast.Load) or isinstance(
@@ -204,7 +205,7 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
                 dynamic.add(".")
     for decorator in getattr(node, "decorator_list", ()):
         add(calls, decorator)
-    for quoted in filter(None, map(_text, annotations)):
+    for quoted in filter(None, map(_text, () if unread else annotations)):
         (hints if _only_hints(node) else reads).update(re.findall(r"[^\W\d][\w.]*", quoted))
     return {
         "reads": sorted(reads),
@@ -270,6 +271,13 @@ def _annotations(node: ast.stmt) -> Iterator[ast.AST]:
         yield from filter(None, (node.returns, *(each.annotation for each in arguments)))
     elif isinstance(node, ast.AnnAssign):
         yield node.annotation
+
+
+def _is_never_evaluated(node: ast.stmt, scope: Scope) -> bool:
+    """Of its annotation. Python keeps none that is on an assignment in a function."""
+    if not isinstance(node, ast.AnnAssign) or not scope.is_function:
+        return False
+    return scope.postpones_annotations or bool(node.simple)
 
 
 def _only_hints(node: ast.stmt) -> bool:

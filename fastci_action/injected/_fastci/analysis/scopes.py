@@ -38,7 +38,7 @@ def _postpones_annotations(module: ast.AST) -> bool:
 
 class Scope:
     def __init__(self, node: ast.AST, parent: Scope | None = None) -> None:
-        self._parent, self._is_function = parent, isinstance(node, FUNCTIONS)
+        self._parent, self.is_function = parent, isinstance(node, FUNCTIONS)
         self._locals: set[str] = set()
         self._globals: set[str] = set()
         self.declared: set[str] = set()  # global or nonlocal
@@ -84,14 +84,14 @@ class Scope:
         if name in self._locals and name not in self.declared:
             return 1
         outer = self._parent.depth_of(name)
-        return outer and outer + self._is_function
+        return outer and outer + self.is_function
 
     def outlasts_a_call(self, local: str) -> bool:
         return self.depth_of(local) > 1 or local in self._mutable_defaults
 
     def is_shared(self, name: str) -> bool:
         """Whether binding the name here outlasts a call."""
-        return not self._is_function or name in self._globals
+        return not self.is_function or name in self._globals
 
     @staticmethod
     def bound_by(statement: ast.stmt) -> set[str]:

@@ -70,10 +70,13 @@ def pytest_configure(config: pytest.Config) -> None:
     register(fixtures := SharedFixtures(context))
     register(Execution(context, fixtures))
     register(Tracebacks())
-    register(_Ending())
+    register(_Ending(context))
 
 
 class _Ending:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
@@ -81,6 +84,8 @@ class _Ending:
         if "FASTCI_TUNE_GC" in os.environ:
             gc_tuning.spare_pytest_its_collections(session.config)
         recorder.work_for(SESSION)
+        if self._context.watcher:
+            self._context.watcher.note_what_is_hidden()
         uses_xdist = hasattr(session.config, "workerinput")
         log("Ended", has_torch="torch" in sys.modules, uses_xdist=uses_xdist)
 

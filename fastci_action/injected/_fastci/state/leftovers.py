@@ -116,6 +116,16 @@ class Watcher:
         """As far as `leftovers` has looked, each as a `Draw`. An import's are nobody's."""
         return [each for each in _generators.take() if not str(each[2]).startswith("<import>")]
 
+    def note_what_is_hidden(self) -> None:
+        """The names of modules within whose values a test could leave something unseen."""
+        with tracing.paused(), self._guarded():
+            roots = (root for each in self._watched for root in each.roots if not root[1])
+            for path, _, namespace in roots:
+                for name, value in list(namespace.items()):
+                    if name[:2] != "__" and not self._observer.sees_all_of(value):
+                        self._recorder.note("probed", f"<hidden> {path} {name}")
+            self._recorder.note("probed", "<hidden> ")
+
     def has_changed_state(self) -> bool:
         """Since this was last asked, and in more than a cache or a generator with no seed."""
         names = [str(name) for _, name, *_ in self.leftovers()]

@@ -17,6 +17,7 @@ from enum import Enum
 from functools import _lru_cache_wrapper
 from itertools import compress, count, pairwise
 from pathlib import PurePath
+from re import Pattern
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -33,6 +34,8 @@ _SAMPLE = 1 << 12  # of the numbers in a larger array, and of the bytes at each 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _SIZED = frozenset({*_CONTAINERS, Counter, OrderedDict, defaultdict})
 _NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
+_UNCHANGING = (*_NAMED, Enum, PurePath, Pattern)
+_MOST_TO_VOUCH_FOR = DEPTH
 # Their objects keep books of their own, which change with every use.
 _OPAQUE = (
     *(
@@ -266,6 +269,25 @@ class Observer:
         if type(value) is tuple:
             return any(map(self.can_change, value))
         return type(value) not in SCALARS and self._is_telling[type(value)]
+
+    def sees_all_of(self, value: Any) -> bool:
+        """Whether a snapshot would show any change within it."""
+        seen, waiting = {address(value)}, [value]
+        for each in waiting:
+            kind = type(each)
+            if kind in SCALARS or issubclass(kind, _UNCHANGING) or kind.__module__ == "typing":
+                continue
+            if not self._is_telling[kind] or len(waiting) > _MOST_TO_VOUCH_FOR:
+                return False
+            if kind is ContextVar and type(each.get(None)) in SCALARS:
+                continue
+            if kind in self._stamps:  # which show only a part
+                return False
+            for part in parts_of(each).values():
+                if address(part) not in seen and type(part) not in SCALARS:
+                    seen.add(address(part))
+                    waiting.append(part)
+        return True
 
     def signature(self, holders: list[Any], depth: int = 2 * DEPTH - 1) -> int:
         """An instance and its `__dict__` are two levels here, and one in a snapshot."""
