@@ -117,7 +117,8 @@ def _verdict(program: str, status: int, faults: list[cluster_model.Fault], has_m
         ending = f"was ended by signal {-status} ({signal.strsignal(-status)})"
     if faults:
         first = faults[0].diagnosis
-        cause = f"{_NAMES.get(first.kind, f'a {first.kind}')}{f' at {first.location}' * bool(first.location)}"
+        name = _NAMES.get(first.kind, f"a {first.kind}")
+        cause = name + f" at {first.location}" * bool(first.location)
         return f"the command failed with {cause}; {program} {ending}"
     if status:
         return f"the command failed: {program} {ending}"

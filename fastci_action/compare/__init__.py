@@ -76,7 +76,7 @@ class Base:
         gone = (
             [each for each in base.faults if not any(_is(each, o) for _, o in ours)] if base else []
         )
-        new, known = [], []
+        new, known = list[Finding](), list[Finding]()
         for finding, fault in ours:
             # Its line may have been edited.
             moved = next((each for each in gone if _is(each, fault, by_file=True)), None)

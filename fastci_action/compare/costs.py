@@ -57,14 +57,20 @@ def memory(
         rise, before = _rise(pair.head), _rise(pair.base)
         if rise and (not before or rise[1] > 2 * before[1]):
             last = pair.course.last_samples[pair.head.steps[-1].number]
-            message = f"Simulated GPU memory grows by {size(rise[1])} in each step from step {rise[0]} to the last."
+            message = (
+                f"Simulated GPU memory grows by {size(rise[1])} in each step from step {rise[0]} "
+                "to the last."
+            )
             yield Difference("memory", last.growth_location or last.location, rise[0], message)
             return
     allowed = base.peak_bytes + set_up
     if peak > allowed + max(_NOTABLE_SHARE * allowed, _NOTABLE_BYTES) and head.courses:
         fullest = max(head.courses, key=lambda course: max(each.memory for each in course.samples))
         steps = (b.number for pair in pairs for a, b in pair.steps() if b.memory > a.memory)
-        message = f"The peak of simulated GPU memory is {size(peak)}, against {size(base.peak_bytes)} on the base."
+        message = (
+            f"The peak of simulated GPU memory is {size(peak)}, against {size(base.peak_bytes)} "
+            "on the base."
+        )
         ratio = peak / base.peak_bytes if base.peak_bytes else None
         location = fullest.samples[-1].peak_location
         yield Difference("memory", location, min(steps, default=None), message, ratio)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from c4 import Diagnosis, name_ranks
 from fastci_action.compare.matching import Pair
+from fastci_action.compare.numerics import percent
 from fastci_action.evidence.training import Training
 from fastci_action.execute.observation import END
 
@@ -41,7 +42,7 @@ def drift(base: Training, pairs: Mapping[int, Pair]) -> Diagnosis | None:
     message = (
         f"The copies of {first.pair.name_of(first.parameter)} on {name_ranks(first.culprits)} "
         f"differ{' from the others' * (len(first.culprits) == 1)} {when}, by about "
-        f"{100 * first.share:.2g}%. The base keeps them equal"
+        f"{percent(first.share)}. The base keeps them equal"
         f"{f', and {others:,} more that differ now' * bool(others)}."
     )
     return Diagnosis("drift", first.culprits, location, message)

@@ -1,4 +1,4 @@
-"""Finds the first step at which gradients or updates differ from the base's by more than rounding."""
+"""Finds the first step whose gradients or updates differ from the base's beyond rounding."""
 
 import math
 from collections.abc import Sequence
@@ -94,8 +94,8 @@ class _Walk:
         }
         if found := self._in_updates(base, head, last, totals if is_alike else None, significant):
             return found
-        for was, now in [totals] if is_alike else details.values():
-            self._drift += was.update.distance(now.update) / (totals[0].weight or 1)
+        for theirs, ours in [totals] if is_alike else details.values():
+            self._drift += theirs.update.distance(ours.update) / (totals[0].weight or 1)
         return None
 
     def _in_updates(
@@ -125,7 +125,7 @@ class _Walk:
             return None
         said, ratio = _how(subject, changes[0].update, changes[1].update, 0.02)
         sample = self._pair.course.last_samples[head.number]
-        message = f"{said} {_when(head, last)}, from the same gradients{self._on_rank()}."
+        message = f"{said} {_when(head, last)}{self._on_rank()}. The gradients are the same."
         return Difference("numerics", sample.location, head.number, message, ratio)
 
     def _difference(
@@ -172,9 +172,12 @@ def _how(subject: str, base: Sketch, head: Sketch, allowed: float) -> tuple[str,
     if factor := _factor(base, head, allowed):
         digits = max(3, 2 - math.floor(math.log10(abs(factor - 1) or 1)))
         return f"{subject} are {factor:.{digits}g} times the base's", factor
-    share = 100 * base.distance(head) / base.norm
-    amount = f"{share:.0f}" if share >= 10 else f"{share:.2g}"
-    return f"{subject} differ from the base's by about {amount}%", head.norm / base.norm
+    share = percent(base.distance(head) / base.norm)
+    return f"{subject} differ from the base's by about {share}", head.norm / base.norm
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def _when(step: Step, last: int) -> str:

@@ -40,7 +40,7 @@ def compare_training(pool: WorkerPool, run: Run) -> Run:
 
 
 def _repeat(pool: WorkerPool, run: Run, found: dict[str, Comparison]) -> tuple[Run, list[str]]:
-    """Which tests differ from themselves too. Unless a verdict hangs on it, the quickest are tried."""
+    """Which differ from themselves too. Unless a verdict hangs on it, the quickest are tried."""
     results = run.results.of
     changed = [
         test for test, each in found.items() if each.numerics == "changed" and not each.new_faults

@@ -81,7 +81,7 @@ class Course:
             self.last_samples[number] = sample
 
     def _keys(self, sample: Sample) -> Iterator[tuple[str, tuple[int, ...], int, bool]]:
-        """Layers that stand side by side may have the same name and shape, in two optimisers too."""
+        """Layers side by side may have the same name and shape, in two optimisers too."""
         is_first = sample.moment == "step" and sample.step not in self.last_samples
         if is_first or sample.moment != "step":
             self._seen: Counter[object] = Counter()
@@ -234,5 +234,5 @@ def _copies(courses: Sequence[Course], jobs: Sequence[Job]) -> list[list[tuple[i
         for index, parameter in job.parameters.items():
             history = [each[index][1] for each in course.weights.values() if index in each]
             if len(set(history)) > 1:
-                alike[job.ordinal, parameter.shape, *history].append((place, index))
+                alike[job.ordinal, parameter.shape, tuple(history)].append((place, index))
     return [each for each in alike.values() if len({place for place, _ in each}) > 1]

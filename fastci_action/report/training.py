@@ -50,7 +50,7 @@ def known_faults(tests: Sequence[Entry]) -> list[Remark]:
 
 def numerics(tests: Sequence[Entry]) -> str:
     """Of the tests in which they did not change."""
-    counts = Counter(entry.numerics or "" for entry in tests)
+    counts = Counter[str](entry.numerics or "" for entry in tests)
     same = [f"{said} in {plural(counts[n], 'test')}" for n, said in _SAME.items() if counts[n]]
     sentences = [f"Numerics are {', and '.join(same)}."] * bool(same)
     for state, why in _UNCOMPARED.items():

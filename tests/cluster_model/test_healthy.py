@@ -1,6 +1,6 @@
 from itertools import groupby
 
-from cluster_model import Collective, DeviceUse
+from cluster_model import Collective, DeviceUse, Finding
 
 JOB = "healthy nccl_rules"
 
@@ -8,6 +8,7 @@ JOB = "healthy nccl_rules"
 def test_it_passes_without_a_diagnosis(job, scenario):
     assert job.error(scenario) is None
     assert job.diagnoses(scenario) == []
+    assert job.of(Finding, scenario) == []
 
 
 def test_gloo_is_left_alone(job):
@@ -39,4 +40,4 @@ def test_events_of_different_kinds_are_in_the_order_in_which_they_happened(job):
     first, second = "subgroups_make_different_numbers_of_calls", "a_ring_is_batched"
     assert scenarios.count(first) == scenarios.count(second) == 1
     assert isinstance(job.of(object, first)[0], DeviceUse)
-    assert isinstance(job.of(object, first)[-1], Collective)
+    assert isinstance(job.of((DeviceUse, Collective), first)[-1], Collective)

@@ -1,5 +1,6 @@
 """The pipeline on simulated GPUs."""
 
+import html
 import json
 
 import pytest
@@ -149,3 +150,66 @@ def test_sim_passes_on_a_commands_failure(checkout):
     assert checkout.fastci("sim", "--", "python", "-c", "exit(7)").status == 1
     assert checkout.fastci("sim", "--", "no-such-command").status == 2
     assert checkout.fastci("sim", "--gpus", "0", "--", "python", "-c", "pass").status == 2
+
+
+TRAINER = """\
+import torch
+def train(scale=1):
+    model = torch.nn.Linear(4, 2).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(3):
+        loss = model(torch.randn(3, 4).cuda()).square().mean()
+        (loss * scale).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+def download():
+    return torch.ones(2, device="cuda").to("cpu").sum()
+def old_race():
+    return torch.ones(2, device="cuda").to("cpu", non_blocking=True).max()
+"""
+TRAINING_TESTS = """\
+import os, subprocess, sys, pytest, torch
+from trainer import download, old_race, train
+def test_rank_with_no_seed():
+    subprocess.run([sys.executable, "-c", "import torch, trainer; torch.cuda.init(); trainer.train()"], check=True)
+def test_same():
+    torch.manual_seed(0)
+    train(scale=3)
+    old_race()
+def test_unsteady():
+    torch.manual_seed(os.getpid())
+    train()
+def test_race():
+    download()
+@pytest.mark.fastci_accept("race")
+def test_accepted():
+    download()
+"""
+
+
+def test_training_is_compared_with_the_bases(checkout):
+    settings = (
+        '[tool.fastci]\ncluster = "sim"\nreduce = false\nprune = false\nfail-on = ["numerics"]'
+    )
+    files = {"trainer.py": TRAINER, "test_m.py": TRAINING_TESTS, "pyproject.toml": settings}
+    assert "Race at trainer.py:13" in checkout.record(files).output
+    checkout.edit("trainer.py", "loss * scale", "loss * max(scale, 2)")
+    checkout.edit("trainer.py", '"cpu").sum', '"cpu", non_blocking=True).sum')
+    ended = checkout.run("--html", "page.html")
+    tests, page = ended.tests, (checkout.root / "page.html").read_text()
+    assert {name: (each["outcome"], each["numerics"]) for name, each in tests.items()} == {
+        "test_rank_with_no_seed": ("failed", "changed"),
+        "test_same": ("passed", "identical"),
+        "test_unsteady": ("passed", "unsteady"),
+        "test_race": ("failed", None),
+        "test_accepted": ("passed", None),
+    }
+    (change,) = tests["test_rank_with_no_seed"]["changes"]
+    assert (change["location"], change["step"]) == ("trainer.py:7", 1)
+    assert change["ratio"] == pytest.approx(2)
+    assert tests["test_race"]["diagnoses"][0]["location"] == "trainer.py:11"
+    assert tests["test_same"]["known_diagnoses"][0]["location"] == "trainer.py:13"
+    for text in ended.comment, ended.output, html.unescape(page):
+        assert "Gradients are 2 times the base's at step 1." in text
+        assert "Numerics are bit for bit the base's in 1 test." in text
+    assert "<title>head, step 3: " in page

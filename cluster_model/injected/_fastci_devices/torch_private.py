@@ -28,7 +28,8 @@ IS_CUDA_BUILD = bool(_C._has_cuda)
 
 
 def compiler_flags() -> list[str]:
-    return [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    """As a wheel is built: with either one changed, some classes have another layout."""
+    return ["-DNDEBUG", f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
 
 
 def efficient_attention_shares_heads() -> bool:
@@ -85,7 +86,7 @@ def run_backward_in_calling_thread() -> None:
 
 def around_backward(around: Callable[[Callable[[], object], tuple[object, ...]], object]) -> None:
     """It is given each pass that fills `.grad`, and the tensors that it starts from."""
-    torch.autograd.Variable._execution_engine.around = around
+    vars(torch.autograd.Variable._execution_engine)["around"] = around
 
 
 def local_address(tensor: Any) -> int:

@@ -44,7 +44,7 @@ def rank() -> int:
 
 def report(kind: str, location: str | None, deed: str, **more: object) -> None:
     """`deed` completes "Rank 1 ..." and "Ranks 0 and 1 ...". A later one for a line replaces it."""
-    key = native.library.fastci_test(), kind, location, deed
+    key = native.library.fastci_test(), kind, location, deed, more.get("needs_base")
     if key not in _told and len(_told) < _MOST:
         _told.add(key)
         fields = {"rank": rank(), "test": key[0], "stack": frames.stack(), **more}

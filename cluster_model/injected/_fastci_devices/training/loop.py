@@ -104,12 +104,16 @@ class Loop:
             self.waits.end_step(self._passes)
         if has_no_optimizer or self._passes_in_step == 1:
             distinct = {id(each): each for each in leaves if id(each) not in self._updates.stepped}
-            others = [each for each in distinct.values() if isinstance(each, nn.Parameter)]
+            others: list[Tensor] = [
+                each for each in distinct.values() if isinstance(each, nn.Parameter)
+            ]
             others = others or list(distinct.values()) * has_no_optimizer
             self._unstepped.update(map(id, others))
             gradients = parameters.gradients(others) if has_no_optimizer else []
             if others:
-                self._send("backward", others, *map(parameters.sketches, (others, gradients)))
+                self._send(
+                    "backward", others, parameters.sketches(others), parameters.sketches(gradients)
+                )
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         if id(optimizer) in self._ended:
@@ -181,7 +185,7 @@ class Loop:
         return self._names[key]
 
     def _growth_line(self) -> str | None:
-        """Notes the lines that allocate for one step, and later asks whose memory is still there."""
+        """Notes the lines that allocate in one step, and later asks whose memory is left."""
         if len(self._ended) == 1:
             self._memory.append(native.library.fastci_bytes_in_use())
             last = self._memory[-3:]

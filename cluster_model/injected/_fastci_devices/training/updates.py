@@ -34,6 +34,7 @@ class Updates:
         self._used: set[int] = set()
         self._never_given_one: set[int] | None = None  # of the optimisers' trainable parameters
         self._given_one: set[int] = set()
+        self._names: dict[int, str] = {}  # of those that no optimiser has
         self._has_moved = False
         self._step: tuple[str | None, list[str]] = None, []
 
@@ -55,6 +56,9 @@ class Updates:
         trainable = {id(each) for each in own if each.requires_grad}
         self._never_given_one = (trainable | (self._never_given_one or set())) - self._given_one
         self._has_moved |= has_moved
+        if unnamed := self._with_gradient - self.stepped - self._names.keys():
+            known = parameters.in_modules()
+            self._names |= {each: known[each][0] if each in known else "" for each in unnamed}
         self._step = frames.here(), frames.stack()
 
     def end_step(self, was_taken: bool = True) -> None:
@@ -92,8 +96,7 @@ class Updates:
                 cause = "went to other tensors, as they do when a model is wrapped afterwards"
             self._report(f"stepped {step} whose parameters never had a gradient: those {cause}.")
         elif orphans:
-            known = parameters.in_modules()
-            names = sorted(known[each][0] for each in orphans if each in known)
+            names = sorted(filter(None, map(self._names.get, orphans)))
             count = f"{len(orphans)} parameter{'s' * (len(orphans) > 1)}"
             self._report(
                 f"computed gradients for {count}{f' ({names[0]})' if names else ''} that nothing "

@@ -89,6 +89,13 @@ class GarbageTrial {
   }
 
  private:
+  static double garbage(const OperatorHandle& op, const Tensor& tensor, bool is_wild) {
+    if (!tensor.is_floating_point()) return is_wild;
+    for (auto comparison : {"aten::gt", "aten::ge", "aten::lt", "aten::le"})
+      if (op.schema().name() == comparison) return is_wild ? INFINITY : -INFINITY;
+    return is_wild ? NAN : 0;
+  }
+
   static std::vector<Tensor> outputs_with(bool is_wild, const OperatorHandle& op, Stack* stack, Call& call,
                                           function_ref<void()> compute) {
     std::vector<Tensor> outputs;
@@ -100,7 +107,7 @@ class GarbageTrial {
         auto original = call.lift(tensor), copy = tensor;
         bool has_garbage = original.is_cuda() && shadow_of(original) && !shadow_of(original)->undefined.empty();
         if (has_garbage || is_written(argument)) copy = tensor.clone();
-        if (has_garbage) copy.masked_fill_(Flags(original).of_elements(), !is_wild ? 0 : copy.is_floating_point() ? NAN : 1);
+        if (has_garbage) copy.masked_fill_(Flags(original).of_elements(), garbage(op, copy, is_wild));
         if (is_written(argument)) outputs.push_back(copy);
         return copy;
       });
