@@ -23,7 +23,7 @@ class Cohort:
 class Diagnosis:
     kind: Literal[
         "hang", "mismatch", "deadlock", "race", "crash", "slow",
-        "uninitialised", "drift", "lost-update",
+        "uninitialised", "drift", "lost-update", "out-of-bounds",
     ]  # fmt: skip
     ranks: tuple[int, ...]  # the culprits, not their victims
     location: str | None

@@ -1,7 +1,16 @@
 """A simulated GPU cluster: devices that compute real values, and a hub that joins them."""
 
 from cluster_model._cluster import GPU_MODELS, PYTEST_PLUGIN, STALL_TIMEOUT, Cluster
-from cluster_model._events import EVERY_STEP_UP_TO, Collective, DeviceUse, Event, Fault, Finding
+from cluster_model._events import (
+    EVERY_STEP_UP_TO,
+    Collective,
+    DeviceUse,
+    Event,
+    Fault,
+    Finding,
+    StandInUse,
+)
+from cluster_model._libraries import STAND_INS, declared_libraries
 from cluster_model._findings import is_accepted_at, source_line
 from cluster_model._host.platform import DEVICES_PATH, SimulationUnavailable
 from cluster_model._prepare import cache_entry, prepare
@@ -25,5 +34,8 @@ __all__ = [
     "cache_entry",
     "is_accepted_at",
     "prepare",
+    "StandInUse",
+    "STAND_INS",
+    "declared_libraries",
     "source_line",
 ]

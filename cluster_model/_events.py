@@ -53,4 +53,11 @@ class Finding:
     extent: int = 0  # how many parameters it concerns, where more would be news
 
 
-Event = Collective | Fault | DeviceUse | Finding | Sample | Accept
+@dataclass(frozen=True)
+class StandInUse:
+    session: str
+    at: float
+    library: str
+
+
+Event = Collective | Fault | DeviceUse | StandInUse | Finding | Sample | Accept

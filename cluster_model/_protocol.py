@@ -148,7 +148,7 @@ class Find(_Message):
     """The training checks have found a fault, and the rank goes on."""
 
     test: int  # its number in the session, or 0
-    kind: Literal["race", "uninitialised", "lost-update"]
+    kind: Literal["race", "uninitialised", "lost-update", "out-of-bounds"]
     rank: int
     location: str | None
     stack: tuple[str, ...]
@@ -156,6 +156,12 @@ class Find(_Message):
     is_whole: bool = True  # or else a later one for this line may say more
     needs_base: bool = False
     extent: int = 0
+
+
+class Call(_Message):
+    """A test has used the stand-in for a library."""
+
+    library: str
 
 
 class Accept(_Message):
@@ -191,7 +197,7 @@ class Sample(_Message):
 
 
 InWorld = Create | Issue | Wait | Resume | Touch | Pause | Leave
-Message = Use | Exit | Death | Arm | Disarm | Join | Step | Find | Accept | Sample | InWorld
+Message = Use | Exit | Death | Arm | Disarm | Join | Step | Call | Find | Accept | Sample | InWorld
 
 
 class Reply(msgspec.Struct):

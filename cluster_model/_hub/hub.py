@@ -6,13 +6,14 @@ from typing import Any
 
 from c4 import Failure
 from c4.recovery import Decision, decide
-from cluster_model._events import DeviceUse, Event, Fault
+from cluster_model._events import DeviceUse, Event, Fault, StandInUse
 from cluster_model._faults.injector import Injector
 from cluster_model._findings import joined
 from cluster_model._hardware import Hardware
 from cluster_model._protocol import (
     Accept,
     Arm,
+    Call,
     Death,
     Disarm,
     Exit,
@@ -31,7 +32,7 @@ from cluster_model._world.world import World
 class Hub:
     def __init__(self, root: Path, hardware: Hardware, injector: Injector) -> None:
         self._root, self._hardware, self._injector = root, hardware, injector
-        self._uses: list[DeviceUse] = []
+        self._uses: list[DeviceUse | StandInUse] = []
         self._samples: list[Sample] = []
         self._finds: list[Find] = []
         self._accepts: list[Accept] = []
@@ -52,6 +53,8 @@ class Hub:
                 message.shapes = self._tables.setdefault(message.shapes, message.shapes)
                 message.sketches = tuple(blobs)
                 self._samples.append(message)
+            case Call():
+                self._uses.append(StandInUse(message.session, message.at, message.library))
             case Find():
                 self._finds.append(message)
             case Accept():

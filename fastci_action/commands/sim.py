@@ -21,7 +21,11 @@ from fastci_action.report.diagnosis import describe
 from fastci_action.report.files import write_json
 from fastci_action.support.text import printable
 
-_NAMES = {"uninitialised": "uninitialised memory", "lost-update": "a lost update"}
+_NAMES = {
+    "uninitialised": "uninitialised memory",
+    "lost-update": "a lost update",
+    "out-of-bounds": "an access out of bounds",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -81,6 +85,8 @@ def main(arguments: Namespace) -> int:
     if misses:
         _say(misses)
     _say(str(activity.communication))
+    if activity.libraries:
+        _say(f"stand-ins took the place of {', '.join(activity.libraries)}")
     if traffic := cluster.tree_traffic():
         _say(f"{sum(traffic.values()):,} bytes moved along {len(traffic)} edges of trees")
     if arguments.json:
@@ -134,6 +140,7 @@ def _cluster(arguments: Namespace) -> cluster_model.Cluster:
         Path.cwd(),
         fork_ranks=settings.fork_ranks,
         check_training=settings.check_training,
+        stand_ins=settings.stand_ins,
         gpu_model=arguments.gpu_model or settings.gpu_model,
         stall_timeout=arguments.stall_timeout,
         topology=arguments.topology,

@@ -31,6 +31,7 @@ class Activity:
     diagnoses: tuple[Diagnosis, ...]
     timeline: tuple[Step, ...] = ()  # the last collectives, which are those before a fault
     observation: Observation = field(default_factory=Observation)
+    libraries: tuple[str, ...] = ()  # that stand-ins took the place of
 
     @classmethod
     def of(
@@ -59,4 +60,5 @@ class Activity:
             for each in collectives[-_MOST_STEPS:]
         )
         facts = len(devices), communication, tuple(pattern), (*diagnoses.values(),), timeline
-        return cls(*facts, Observation(events, root))
+        libraries = {each.library for each in events if isinstance(each, cluster_model.StandInUse)}
+        return cls(*facts, Observation(events, root), tuple(sorted(libraries)))

@@ -9,6 +9,7 @@ _LIBRARY = (
     r"|bitsandbytes|deep.?ep|deep.?gemm|grouped.?gemm|cutlass|mamba.?ssm|causal.?conv1d|nvshmem"
     r"|tensorrt|vllm)"
 )
+_STOOD_IN_FOR = r"(?:transformer_engine|apex|amp_C|flash_attn)"
 _FEATURES = r"cuda.?graphs?|cudnn|nvcc|fp8|nvfp4|compute capability|hopper|blackwell|h100|sm.?\d\d+"
 _SKIP = re.compile(rf"\b(?:{_LIBRARY}|{_FEATURES})(?![a-z])|(?-i:\bTE\b)", re.IGNORECASE)
 _LIMIT = re.compile(
@@ -16,7 +17,9 @@ _LIMIT = re.compile(
     r"|Found no NVIDIA driver|no CUDA-capable device|libcuda\.so|\b0 active drivers|CUDA_HOME)"
 )
 _MISSING_LIBRARY = re.compile(
-    rf"ModuleNotFoundError: No module named '{_LIBRARY}'"
+    rf"ModuleNotFoundError: No module named '(?:{_LIBRARY}'|{_STOOD_IN_FOR}[._])"
+    rf"|ImportError: cannot import name '\w+' from '{_STOOD_IN_FOR}\b"
+    rf"|AttributeError: module '{_STOOD_IN_FOR}[\w.]*' has no attribute"
     rf"|(?:Import|Runtime|Assertion|Value)Error: (?!assert ).*"
     rf"(?:\b{_LIBRARY}\W+(?:is )?(?:not (?:installed|available|found)|required)"
     rf"|(?:install|requires) {_LIBRARY}\b)",

@@ -96,6 +96,7 @@ class Project(ExitStack):
                 stall_timeout=min(cluster_model.STALL_TIMEOUT, 0.8 * longest),
                 topology=self.settings.topology,
                 check_training=self.settings.check_training,
+                stand_ins=self.settings.stand_ins,
                 gpu_model=self.settings.gpu_model,
             )
         except cluster_model.SimulationUnavailable as error:

@@ -15,11 +15,13 @@ Seconds = Annotated[float, msgspec.Meta(gt=0)]
 _Cluster = Literal["auto", "sim", "off"]
 _Blame = Literal["base", "flaky"]
 _Change = Literal["numerics", "traffic", "memory", "host-sync"]
+_Library = Literal["apex", "flash-attn", "transformer-engine"]
 _GpuModel = Literal["a100", "h100", "b200"]
 _CHOICES = {
     "cluster": get_args(_Cluster),
     "allow-failures": get_args(_Blame),
     "fail-on": get_args(_Change),
+    "stand-ins": get_args(_Library),
     "gpu-model": get_args(_GpuModel),
 }
 
@@ -48,6 +50,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="
     allow_failures: tuple[_Blame, ...] = ()
     topology: str | None = None
     gpu_model: _GpuModel = "a100"
+    stand_ins: tuple[_Library, ...] | None = None  # those that the project asks for
     check_training: bool = True
     fail_on: tuple[_Change, ...] = ()
 

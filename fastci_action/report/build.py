@@ -1,5 +1,6 @@
 """Puts what was decided and what happened into a `Report`."""
 
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from fastci_action.project.machine import cores
 from fastci_action.report.model import Cost, Coverage, Entry, Reached, Report
 from fastci_action.report.reach import Reach
 from fastci_action.support import clock
+from fastci_action.support.text import plural
 
 _OLD_FAILURES = 'To pass despite tests that also fail on the base, set allow-failures = ["base"].'
 _NONE_RAN = "The budget ran out before any test had run, so the change was not checked."
@@ -63,7 +65,7 @@ def _report(plan: Plan, coverage: Coverage, run: Run | None) -> Report:
         evidence="none" if not plan.evidence else "stale" if plan.is_stale else "recent",
         shard=plan.share.shard if plan.share else None,
         simulated_gpus=plan.simulated_gpus,
-        notes=(*plan.notes, *[_OLD_FAILURES] * has_old_failure),
+        notes=(*plan.notes, *[_OLD_FAILURES] * has_old_failure, *_of_stand_ins(entries)),
         errors=tuple(errors),
         coverage=coverage,
         reached=reached,
@@ -75,6 +77,12 @@ def _report(plan: Plan, coverage: Coverage, run: Run | None) -> Report:
         full_suite=full_suite if plan.recordings else None,
         tests=tuple(entries),
     )
+
+
+def _of_stand_ins(entries: Sequence[Entry]) -> list[str]:
+    counts = Counter(library for entry in entries for library in entry.simulated_libraries)
+    uses = ", ".join(f"{name} in {plural(count, 'test')}" for name, count in sorted(counts.items()))
+    return [f"FastCI's stand-ins, in plain torch, took the place of {uses}."] * bool(counts)
 
 
 def _are_all_deferred(entries: Sequence[Entry]) -> bool:
@@ -142,6 +150,7 @@ def _entry(plan: Plan, case: Case, run: Run | None) -> Entry:
         seconds=round(result.test.seconds, 3),
         simulated=result.simulated and result.activity.gpus > 0,
         gpus=result.activity.gpus,
+        simulated_libraries=result.activity.libraries,
         without_gpus=bool(plan.simulated_gpus) and not result.simulated,
         simulated_failure=result.simulated_failure,
         message=result.test.message,

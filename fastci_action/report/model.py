@@ -47,6 +47,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     base_seconds: float | None = None
     simulated: bool = False  # it used simulated GPUs
     gpus: int = 0
+    simulated_libraries: tuple[str, ...] = ()  # that stand-ins took the place of
     without_gpus: bool = False  # the suite simulates them, and its outcome is of a run without
     simulated_failure: str = ""  # its message, where the test then passed without GPUs
     message: str = ""

@@ -5,6 +5,7 @@ The functions here are what FastCI's start-up code, fork server and pytest plugi
 
 from __future__ import annotations
 
+import os
 import sys
 
 TYPE_CHECKING = False  # importing `typing` would slow the start of every process
@@ -12,6 +13,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
 
+_STOOD_IN_FOR = {
+    "flash_attn": "flash-attn",
+    "transformer_engine": "transformer-engine",
+    **dict.fromkeys(("apex", "amp_C", "fused_weight_gradient_mlp_cuda"), "apex"),
+}
 _installed = False
 
 
@@ -39,12 +45,12 @@ def install() -> None:
 
 def _simulate_gpus() -> None:
     from _fastci_devices import settings
-    from _fastci_devices.cuda import memory, peers, runtime, streams
+    from _fastci_devices.cuda import graphs, memory, peers, runtime, streams
     from _fastci_devices.distributed import nccl, world
     from _fastci_devices.kernels import jiterator, operators
 
     runtime.install(world.finish_all)
-    for part in (memory, operators, jiterator, peers, streams, nccl):
+    for part in (memory, graphs, operators, jiterator, peers, streams, nccl):
         part.install()
     if settings.CHECKS_TRAINING:
         from _fastci_devices import training
@@ -54,15 +60,47 @@ def _simulate_gpus() -> None:
 
 def watch_imports(after_import: Callable[[str, Callable[[ModuleType], None]], None]) -> None:
     """As a process starts. Each library is adapted only if the project imports it."""
-    after_import("torch.utils.cpp_extension", guard_extensions)
+    if os.environ.get("FASTCI_GPUS") == "0":
+        return
+    after_import("torch.utils.cpp_extension", _guard_extensions)
+    after_import("triton", _adapt_triton)
+    for name in "deepspeed.ops.op_builder.builder", "op_builder.builder":
+        after_import(name, _adapt_deepspeed)
+    sys.meta_path.insert(0, _StandIns)  # type: ignore[arg-type]
 
 
-def guard_extensions(cpp_extension: object) -> None:
-    """Call it after `import torch.utils.cpp_extension`, which is too slow to do unasked."""
-    from _fastci_devices import settings, torch_private
+class _StandIns:
+    @staticmethod
+    def find_spec(name: str, *_: object) -> object:
+        if name not in _STOOD_IN_FOR:
+            return None
+        from _fastci_devices import libraries
 
-    if settings.GPUS:
-        torch_private.refuse_cuda_sources(cpp_extension)
+        return libraries.find_spec(name, _STOOD_IN_FOR[name])
+
+    @staticmethod
+    def find_distributions(context: object = None) -> list[object]:
+        from _fastci_devices import libraries
+
+        return libraries.distributions(getattr(context, "name", None))
+
+
+def _adapt_triton(triton: ModuleType) -> None:
+    from _fastci_devices import triton_kernels
+
+    triton_kernels.adapt(triton)
+
+
+def _adapt_deepspeed(builder: ModuleType) -> None:
+    from _fastci_devices.libraries import deepspeed_ops
+
+    deepspeed_ops.adapt(builder)
+
+
+def _guard_extensions(cpp_extension: object) -> None:
+    from _fastci_devices import torch_private
+
+    torch_private.refuse_cuda_sources(cpp_extension)
 
 
 def reread_settings() -> None:

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _C: Any = torch._C
@@ -134,7 +135,6 @@ def replace_cuda_runtime(
         "setStream": lambda **ids: _C._accelerator_setStream(torch.Stream(**ids)),
         "canDeviceAccessPeer": lambda device, peer: device != peer,
         "isInBadFork": is_bad_fork,
-        "isCurrentStreamCapturing": lambda: False,
         "memorySnapshot": lambda *_: {"segments": [], "device_traces": []},
         "hostMemoryStats": dict,
         "getAllocatorBackend": lambda: "native",
@@ -171,7 +171,38 @@ def replace_cuda_runtime(
         _cudart=SimpleNamespace(cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0),
     )
     _cuda.nvtx._nvtx = _C._nvtx
-    _cuda.graphs._cuda_isCurrentStreamCapturing = _C._cuda_isCurrentStreamCapturing
+
+
+def replace_graphs(
+    graph: type, is_capturing: Callable[[], bool], new_pool: Callable[[], tuple[int, int]]
+) -> None:
+    for module in _C, _cuda.graphs:
+        vars(module).update(
+            _cuda_isCurrentStreamCapturing=is_capturing, _graph_pool_handle=new_pool
+        )
+    _cuda.CUDAGraph = _cuda.graphs.CUDAGraph = graph
+
+
+def map_tensors(change: Callable[[torch.Tensor], object], nested: object) -> Any:
+    return _pytree.tree_map_only(torch.Tensor, change, nested)
+
+
+def is_subclass(tensor: torch.Tensor) -> bool:
+    """One that handles operators by itself, as DTensor does."""
+    return bool(_C._dispatch_keys(tensor).has(_C.DispatchKey.Python))
+
+
+def users_of_storage(tensor: torch.Tensor) -> int:
+    """Tensors. Its Python object is a user too."""
+    return int(_C._storage_Use_Count(storage_address(tensor.untyped_storage()))) - 1
+
+
+def wait_if_work(result: object) -> None:
+    """For what an operator of `c10d` or a functional collective has returned."""
+    if isinstance(result, torch.ScriptObject):
+        _C._distributed_c10d.Work.unbox(result).wait()
+    elif isinstance(result, torch.Tensor) and _C._distributed_c10d._get_work_registry_size():
+        torch.ops._c10d_functional.wait_tensor(result)
 
 
 def replace_cudnn(version: int) -> None:

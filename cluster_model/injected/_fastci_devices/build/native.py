@@ -28,7 +28,7 @@ library.fastci_ledger.restype = c_void_p
 library.fastci_share.argtypes = [c_void_p, c_char_p, c_bool]
 library.fastci_share.restype = c_char_p
 library.fastci_install.argtypes = library.fastci_want_sites.argtypes = [c_int64]
-library.fastci_set_internal.argtypes = [c_bool]
+library.fastci_set_internal.argtypes = library.fastci_set_capturing.argtypes = [c_bool]
 library.fastci_set_internal.restype = c_bool
 library.fastci_check_training.argtypes = library.fastci_count_host_waits.argtypes = [c_bool]
 library.fastci_take_fates.argtypes = [c_int64, c_int, c_void_p]

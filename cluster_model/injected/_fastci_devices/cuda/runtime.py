@@ -13,6 +13,7 @@ import torch
 
 from _fastci_devices import device_properties, settings, torch_private
 from _fastci_devices.build import native
+from _fastci_devices.cuda import graphs
 from _fastci_devices.hub import connection
 from _fastci_devices.kernels import inductor
 
@@ -24,6 +25,8 @@ _has_asked_driver = _is_bad_fork = _has_used_gpu = False
 
 def install(finish_communication: Callable[[], None]) -> None:
     def synchronize(*_: object) -> None:
+        if graphs.is_capturing():
+            raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
         finish_communication()
         native.library.fastci_synchronize()
 
@@ -45,8 +48,6 @@ def install(finish_communication: Callable[[], None]) -> None:
     torch_private.run_backward_in_calling_thread()
     for module in torch.cuda, torch.cuda.streams:
         vars(module).update(Stream=Stream, Event=Event)
-    for name in ("__new__", "register_generator_state"):  # projects look for the second
-        setattr(torch.cuda.CUDAGraph, name, _refuse_graphs)
     if not torch_private.IS_CUDA_BUILD:
         _add_tensor_types()
 
@@ -105,10 +106,6 @@ def _use(device: int) -> None:
     connection.tell_once("use", device=visible()[device])
     for tell in on_use:
         tell(visible()[device])
-
-
-def _refuse_graphs(*_: object, **__: object) -> None:
-    raise NotImplementedError("This needs a real GPU: CUDA graphs are not simulated")
 
 
 def forget_fork() -> None:

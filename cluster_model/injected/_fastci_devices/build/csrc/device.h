@@ -16,6 +16,12 @@ inline std::atomic<bool> host_is_ahead;
 // Set while `training/loop.py` counts them.
 inline std::atomic<bool> host_waits_are_counted;
 
+inline std::atomic<bool> graph_is_captured;
+
+inline void refuse_wait_in_capture(StreamId stream) {
+  TORCH_CHECK(!graph_is_captured || !stream || is_internal, "CUDA error: operation not permitted when stream is capturing");
+}
+
 inline void note_host_wait() {
   if (host_waits_are_counted && !is_internal) call_python("host_wait", {});
 }
@@ -97,6 +103,7 @@ struct Guard : impl::DeviceGuardImplInterface {
     return true;
   }
   void synchronizeStream(const Stream& s) const override {
+    refuse_wait_in_capture(s.id());
     catch_up(s.id());
     queryStream(s);
     note_host_wait();

@@ -79,6 +79,8 @@ void fastci_map_meter(const char* path) {
 
 Ledger* fastci_ledger(int device) { return &ledgers[device]; }
 
+void fastci_set_capturing(bool is_on) { graph_is_captured = is_on; }
+
 void fastci_synchronize() { Guard().synchronizeDevice(current); }
 
 bool fastci_set_internal(bool value) { return std::exchange(is_internal, value); }

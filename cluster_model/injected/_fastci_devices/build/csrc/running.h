@@ -55,6 +55,7 @@ inline void run_lowered(const OperatorHandle& op, Stack* stack, function_ref<voi
   Call call;
   std::optional<Watch> watch;
   if (is_watched()) watch.emplace(op, stack);
+  else if (graph_is_captured && !is_internal) Watch(op, stack);  // which refuses a wait of the host
   IValue *value = arguments_of(op, stack), *generator = nullptr;
   for (auto& argument : schema.arguments()) {
     map_tensors(*value, [&](const Tensor& tensor) { return call.lower(tensor, is_written(argument)); });

@@ -19,6 +19,8 @@ int64_t fastci_test() { return meter->test; }
 
 void fastci_count_host_waits(bool is_on) { host_waits_are_counted = is_on; }
 
+void fastci_stop_following_garbage() { follows_garbage = false; }
+
 void fastci_want_sites(int64_t kernels) { sites_wanted = kernels; }
 
 int fastci_fewest_digits() { return fewest_digits; }
@@ -58,7 +60,7 @@ void fastci_sketch(TensorImpl** tensors, int count, Sketch* sketches) {
 // Where garbage in one of these was first computed with. 0 if one is all garbage that was only moved, and -1 if none is.
 Site fastci_garbage_in(TensorImpl** tensors, int count) {
   std::lock_guard held(watch_lock);
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; follows_garbage && i < count; i++) {
     auto tensor = tensor_at(tensors[i]);
     auto shadow = shadow_of(tensor);
     auto found = shadow ? undefined_in(*shadow, Region(tensor)) : Undefined::none;

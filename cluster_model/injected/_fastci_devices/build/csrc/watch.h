@@ -10,11 +10,12 @@ namespace fastci {
 inline std::atomic<int> fewest_digits = 53;  // of any type of float that a kernel has given
 inline std::atomic<int64_t> noted_peak;
 inline std::atomic<Site> peak_site;
+inline std::atomic<bool> follows_garbage = true;  // until a kernel writes where it cannot be seen to
 
 inline void forget_earlier_test() {
   static std::atomic<int64_t> test;
   if (test == meter->test) return;
-  test = meter->test.load(), fewest_digits = 53, noted_peak = peak_site = 0;
+  test = meter->test.load(), fewest_digits = 53, noted_peak = peak_site = 0, follows_garbage = true;
   std::lock_guard held(watch_lock);
   bytes_by_site.clear();
 }
@@ -66,11 +67,14 @@ class Watch {
     blocks_ |= traits_.gives_value || traits_.has_dynamic_shape;
     if (op.schema().name() == "aten::repeat_interleave") blocks_ = stack->back().isNone();
     if (traits_.copies) note_copy(stack->back().toBool());
+    // A mask that is only filled is not counted.
+    if (op.schema().name() == "aten::_index_put_impl_" && operands_.back().tensor.numel() == 1) blocks_ = false;
+    if (blocks_) refuse_wait_in_capture(current_streams[current]);
   }
 
   // Before the kernel runs.
   void follow_garbage(Stack* stack, Call& call, function_ref<void()> compute) {
-    if (traits_.uses_no_values || traits_.is_foreign) return;
+    if (traits_.uses_no_values || traits_.is_foreign || !follows_garbage) return;
     int64_t bytes = 0;
     {
       std::lock_guard held(watch_lock);

@@ -1,0 +1,1 @@
+"""Of these, only rotary embedding has a stand-in."""
