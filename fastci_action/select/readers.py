@@ -164,7 +164,9 @@ class Readers:
             function = place.statement
             if chain[: len(name)] != name[: len(chain)]:
                 continue
-            yield from self.passing_to_library(path, (place.owner or function).name)
+            # Of a class, it calls only the special methods unless it has inspected the others.
+            if not place.owner or place.owner.kind != "class" or function.is_special:
+                yield from self.passing_to_library(path, (place.owner or function).name)
             if self.of_attribute("__annotations__") or self._was_inspected(path, function):
                 parents = (*place.parents, function)
                 yield from ((path, Place(inside, parents)) for inside in function.blocks[0])

@@ -10,7 +10,7 @@ from types import FrameType
 
 _HARNESSES = {"_pytest", "pluggy", "runpy", "multiprocessing", "threading", "unittest", "_fastci"}
 _OF_IMPORTS = {"ImportError", "ModuleNotFoundError"}
-_BROAD = {"", "Exception", "BaseException"}
+_BROAD = {"Exception", "BaseException"}
 
 
 def is_import_optional() -> bool:
@@ -40,23 +40,20 @@ def _caught_at(frame: FrameType, line: int) -> set[str]:
         tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
     except (SyntaxError, ValueError):
         return set()
-    caught: list[ast.AST | None] = []
+    caught: set[str] = set()
     for node in ast.walk(tree):
-        if isinstance(node, (ast.Try, ast.With)) and _holds(node.body, line):
-            for handler in getattr(node, "handlers", ()):
-                caught += [handler.type] * (not isinstance(handler.body[-1], ast.Raise))
-            contexts = (each.context_expr for each in getattr(node, "items", ()))
-            caught += (
-                c
-                for c in contexts
-                if ast.unparse(c).partition("(")[0].endswith(("suppress", "raises"))
-            )
-    names = (
-        getattr(part, "id", None) if each else ""
-        for each in caught
-        for part in ast.walk(each or ast.Pass())
-    )
-    return {each for each in names if each is not None}
+        if isinstance(node, ast.Try) and _holds(node.body, line):
+            for handler in node.handlers:
+                if not isinstance(handler.body[-1], ast.Raise):
+                    caught |= _names_in(handler.type) if handler.type else _BROAD
+        elif isinstance(node, ast.With) and _holds(node.body, line):
+            for context in (each.context_expr for each in node.items):
+                caught |= _names_in(context) - (set() if "suppress" in ast.unparse(context) else _BROAD)
+    return caught
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _holds(block: list[ast.stmt], line: int) -> bool:
