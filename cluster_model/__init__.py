@@ -10,9 +10,9 @@ from cluster_model._events import (
     Finding,
     StandInUse,
 )
-from cluster_model._libraries import STAND_INS, declared_libraries
 from cluster_model._findings import is_accepted_at, source_line
 from cluster_model._host.platform import DEVICES_PATH, SimulationUnavailable
+from cluster_model._libraries import STAND_INS, declared_libraries
 from cluster_model._prepare import cache_entry, prepare
 from cluster_model._protocol import Accept, Sample
 
@@ -22,6 +22,7 @@ __all__ = [
     "GPU_MODELS",
     "PYTEST_PLUGIN",
     "STALL_TIMEOUT",
+    "STAND_INS",
     "Accept",
     "Cluster",
     "Collective",
@@ -31,11 +32,10 @@ __all__ = [
     "Finding",
     "Sample",
     "SimulationUnavailable",
+    "StandInUse",
     "cache_entry",
+    "declared_libraries",
     "is_accepted_at",
     "prepare",
-    "StandInUse",
-    "STAND_INS",
-    "declared_libraries",
     "source_line",
 ]

@@ -18,6 +18,7 @@ from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.plan.notes import STALE_DAYS
 from fastci_action.project.context import Project
+from fastci_action.project.gpu_libraries import gpu_libraries
 from fastci_action.project.settings import Settings, load_settings
 from fastci_action.report.terminal import Terminal
 from fastci_action.support.text import plural, printable
@@ -97,6 +98,8 @@ def _of_gpus(project: Project, settings: Settings) -> Iterator[_Finding]:
             yield _Finding("ok", "GPUs", f"{real}; {settings.gpus} simulated pass the self-test")
     except UserError as error:
         yield _Finding("problem", "GPUs", str(error))
+    for library, is_covered, how in gpu_libraries(project):
+        yield _Finding("ok" if is_covered else "note", "Library", f"{library}: {how}")
 
 
 def _of_evidence(project: Project) -> _Finding:

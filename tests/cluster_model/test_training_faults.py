@@ -1,4 +1,3 @@
-import inspect
 import re
 from pathlib import Path
 
@@ -6,11 +5,6 @@ from cluster_model import Finding
 
 JOB = "training_faults"
 SOURCE = (Path(__file__).parent / "jobs" / f"{JOB}.py").read_text()
-
-
-def pytest_generate_tests(metafunc):
-    if "name" in inspect.signature(metafunc.function).parameters:
-        metafunc.parametrize("name", re.findall(r"^@.*\ndef (\w+)", SOURCE, re.MULTILINE))
 
 
 def marked(name):
@@ -25,9 +19,9 @@ def found(job, name):
     return [each.diagnosis for each in job.of(Finding, name) if not each.needs_base]
 
 
-def test_the_marked_fault_is_found_and_no_other(job, name):
-    assert job.error(name) is None
-    assert [(each.kind, each.location) for each in found(job, name)] == marked(name)
+def test_the_marked_fault_is_found_and_no_other(job, scenario):
+    assert job.error(scenario) is None
+    assert [(each.kind, each.location) for each in found(job, scenario)] == marked(scenario)
 
 
 def test_a_race_that_comes_round_again_names_both_lines(job):

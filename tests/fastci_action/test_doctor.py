@@ -57,3 +57,17 @@ def test_without_the_modules_of_posix_all_loads_and_running_tests_is_refused(che
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.endswith("[0, 2]\n"), done.stderr
     assert "WSL" in done.stderr
+
+
+def test_gpu_libraries_are_sorted_by_what_becomes_of_them(checkout):
+    imports = "import triton\ndef f():\n    from xformers.ops import fmha\n    import apex"
+    checkout.commit({"m.py": imports, "requirements.txt": "torch\nflash_attn>=2.1  # fast\n"})
+    lines = checkout.fastci("doctor", "--cluster=sim").output.splitlines()
+    found = {line.split()[2]: line for line in lines if "Library" in line}
+    assert {name: line.split()[0] for name, line in found.items()} == {
+        "apex:": "ok",
+        "flash-attn:": "ok",
+        "triton:": "ok",
+        "xformers:": "note",
+    }
+    assert ("`try`" in found["apex:"], "`try`" in found["flash-attn:"]) == (True, False)

@@ -74,9 +74,9 @@ def test_simulation_only_adds(checkout):
                     Scale.apply(x).backward()
                     assert x.grad == 2
                 @pytest.mark.skipif(not has_gpu, reason="GPU only")
-                def test_kernel(): import flash_attn
+                def test_kernel(): import xformers
                 def test_fallback():
-                    if has_gpu: torch.cuda.CUDAGraph()
+                    if has_gpu: torch.cuda.CUDAGraph().debug_dump("graph.dot")
                     assert one() == 1
                 def test_fails_without():
                     if has_gpu: pytest.skip("CPU only")

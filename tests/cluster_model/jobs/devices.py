@@ -178,8 +178,6 @@ def a_kernel_that_only_a_gpu_has_says_so():
     with pytest.raises(NotImplementedError, match="needs a real GPU"):
         torch.cudnn_affine_grid_generator(random(1, 2, 3), 1, 1, 2, 2)
     with pytest.raises(NotImplementedError, match="needs a real GPU"):
-        torch.cuda.CUDAGraph()
-    with pytest.raises(NotImplementedError, match="needs a real GPU"):
         importlib.import_module("torch.utils.cpp_extension").load("fused", ["fused.cu"])
 
 

@@ -3,12 +3,13 @@
 import gc
 import os
 
-import _fastci_devices
 import torch
 import torch.distributed as dist
 from scenarios import scenario as plain_scenario
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+
+import _fastci_devices
 
 
 def scenario(ranks=1):

@@ -11,8 +11,6 @@ from torch.distributed.fsdp import CPUOffload, FullyShardedDataParallel, fully_s
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-alone = scenario(backend=None)
-
 
 def network():
     torch.manual_seed(0)
@@ -31,7 +29,7 @@ def train(model, steps=3):
         optimizer.zero_grad()
 
 
-@alone
+@scenario(backend=None)
 def a_side_stream_does_not_wait_for_its_input():
     side = torch.cuda.Stream()
     for _ in range(2):
@@ -41,7 +39,7 @@ def a_side_stream_does_not_wait_for_its_input():
         torch.cuda.synchronize()
 
 
-@alone
+@scenario(backend=None)
 def an_event_is_recorded_too_early():
     side, x = torch.cuda.Stream(), torch.zeros(4).cuda()
     with torch.cuda.stream(side):
@@ -51,7 +49,7 @@ def an_event_is_recorded_too_early():
     x.sum()  # race
 
 
-@alone
+@scenario(backend=None)
 def rows_and_columns_cross():
     x = torch.zeros(4, 4).cuda()
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -68,7 +66,7 @@ def a_collective_is_waited_for_on_another_stream():
     x.sum()  # race
 
 
-@alone
+@scenario(backend=None)
 def a_prefetched_batch_is_freed_while_it_is_used():
     side = torch.cuda.Stream()
     for size in 200, 100:
@@ -79,19 +77,19 @@ def a_prefetched_batch_is_freed_while_it_is_used():
         del batch
 
 
-@alone
+@scenario(backend=None)
 def a_staging_buffer_is_refilled_during_its_upload():
     staging = torch.zeros(4).pin_memory()
     staging.to("cuda", non_blocking=True)
     staging.fill_(1)  # race
 
 
-@alone
+@scenario(backend=None)
 def a_download_is_read_at_once():
     torch.ones(4, device="cuda").to("cpu", non_blocking=True).tolist()  # race
 
 
-@alone
+@scenario(backend=None)
 def streams_keep_to_their_own_columns():
     x = torch.zeros(4, 6).cuda()
     for half in x[:, :3], x[:, 3:]:
@@ -101,7 +99,7 @@ def streams_keep_to_their_own_columns():
     assert x.sum() == 24
 
 
-@alone
+@scenario(backend=None)
 def the_host_orders_two_streams():
     side = torch.cuda.Stream()
     for wait in lambda: x[0].item(), torch.cuda.current_stream().synchronize, lambda: x[x > 0]:
@@ -112,7 +110,7 @@ def the_host_orders_two_streams():
         assert side.record_event().query()
 
 
-@alone
+@scenario(backend=None)
 def autograd_orders_its_streams():
     model, side = network(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -124,7 +122,7 @@ def autograd_orders_its_streams():
     torch.optim.SGD(model.parameters()).step()
 
 
-@alone
+@scenario(backend=None)
 def a_model_spans_two_gpus():
     train(nn.DataParallel(network(), device_ids=[0, 1]))
 
@@ -146,14 +144,14 @@ def torchs_own_wrappers_have_no_fault():
     train(model)
 
 
-@alone
+@scenario(backend=None)
 def a_sum_starts_from_garbage():
     total = torch.empty(4, device="cuda")
     total += 1  # uninitialised
     total.sum().item()
 
 
-@alone
+@scenario(backend=None)
 def a_norm_takes_in_the_padding():
     flat = torch.empty(8, device="cuda")
     flat[:5] = 1
@@ -162,7 +160,7 @@ def a_norm_takes_in_the_padding():
     size.cpu()
 
 
-@alone
+@scenario(backend=None)
 def a_permutation_misses_a_row():
     rows = torch.empty(3, 2, device="cuda")
     rows[torch.tensor([0, 0, 2], device="cuda")] = torch.ones(3, 2, device="cuda")
@@ -171,7 +169,7 @@ def a_permutation_misses_a_row():
     torch.optim.SGD([weight]).step()
 
 
-@alone
+@scenario(backend=None)
 def a_storage_is_used_before_it_is_refilled():
     x = torch.ones(4, device="cuda")
     x.untyped_storage().resize_(0)
@@ -179,7 +177,7 @@ def a_storage_is_used_before_it_is_refilled():
     bool(x.sum() > 0)  # uninitialised
 
 
-@alone
+@scenario(backend=None)
 def garbage_is_masked_or_only_gives_a_shape():
     cache = torch.empty(4, 2, device="cuda")
     cache[:2] = 1
@@ -193,7 +191,7 @@ def garbage_is_masked_or_only_gives_a_shape():
     assert network()(torch.empty(5, 8, device="cuda")).shape == (5, 3)
 
 
-@alone
+@scenario(backend=None)
 def gradients_are_cleared_before_the_step():
     model = network()
     optimizer = torch.optim.SGD(model.parameters())
@@ -203,7 +201,7 @@ def gradients_are_cleared_before_the_step():
         optimizer.step()  # lost-update
 
 
-@alone
+@scenario(backend=None)
 def a_layer_is_replaced_after_the_optimiser_is_made():
     model = network()
     optimizer = torch.optim.SGD(model.parameters())
@@ -212,7 +210,7 @@ def a_layer_is_replaced_after_the_optimiser_is_made():
     optimizer.step()  # lost-update
 
 
-@alone
+@scenario(backend=None)
 def other_ways_to_use_a_gradient():
     maker, critic = network(), nn.Linear(3, 1).cuda()
     optimizers = [torch.optim.Adam(each.parameters()) for each in (maker, critic)]
@@ -246,12 +244,12 @@ def other_ways_to_use_a_gradient():
         searching.step(closure)
 
 
-@alone
+@scenario(backend=None)
 def a_comment_accepts_a_race():
     torch.ones(4, device="cuda").to("cpu", non_blocking=True).sum()  # fastci: accept race
 
 
-@alone
+@scenario(backend=None)
 def nothing_keeps_a_tensor_alive():
     train(network())
     loss_of(model := network()).backward()

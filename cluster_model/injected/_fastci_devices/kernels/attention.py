@@ -9,6 +9,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from _fastci_devices.libraries.use import values_of
+
 
 @dataclass
 class Attention:
@@ -60,7 +62,7 @@ class Attention:
         """The queries and the keys of each."""
         if self.query_starts is None or self.key_starts is None:
             return [(slice(0, self.query.size(1)), slice(0, self.key.size(1)))]
-        spans = (pairwise(each.tolist()) for each in (self.query_starts, self.key_starts))
+        spans = (pairwise(values_of(each)) for each in (self.query_starts, self.key_starts))
         return [(slice(*rows), slice(*columns)) for rows, columns in zip(*spans, strict=True)]
 
     def _factor(self) -> float:
@@ -79,7 +81,7 @@ class Attention:
         """Each sequence, its scores, and what dropout multiplies its weights by."""
         generator = torch.Generator(query.device)
         if self.dropout:
-            generator.manual_seed(int(self.seed))
+            generator.manual_seed(values_of(self.seed.reshape(1))[0])
         for rows, columns in self.sequences():
             scores = query[:, :, rows] @ key[:, :, columns].mT * self._factor()
             if self.bias is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -42,6 +42,14 @@ def flash_attention_forward(
         totals = totals[0]
     state = seed.repeat(2).to(torch.uint64)
     return _laid_out_like(query, result), totals, state, state.new_zeros(()), query.new_empty(0)
+
+
+def flash_attention_forward_no_dropout_inplace(
+    out: Tensor, *arguments: Any, **options: Any
+) -> Tensor:
+    result, totals, *_ = flash_attention_forward(*arguments, **options)
+    out.copy_(result)
+    return cast(Tensor, totals)
 
 
 def flash_attention_backward(

@@ -34,10 +34,16 @@ def install() -> None:
     if hasattr(torch.ops.aten.mm, "dtype"):
         kernels["mm.dtype"] = kernels["bmm.dtype"] = _multiply
         kernels["addmm.dtype"] = kernels["baddbmm.dtype"] = _multiply_and_add
-    for kind in "flash_attention", "efficient_attention":
+    for kind in "flash_attention", "efficient_attention", "cudnn_attention":
+        module = kind if kind == "cudnn_attention" else "fused_attention"
         for name in f"{kind}_forward", f"scaled_dot_product_{kind}":
             for each in name, f"{name.removesuffix('_forward')}_backward":
-                kernels[f"_{each}"] = partial(_attend, each)
+                kernels[f"_{each}"] = partial(_lazily, module, each)
+    for module, name in (
+        ("fused_attention", "flash_attention_forward_no_dropout_inplace"),
+        *(("scaled_products", each) for each in ("scaled_mm", "scaled_mm_v2", "scaled_grouped_mm")),
+    ):
+        kernels[f"_{name}"] = partial(_lazily, module, name)
     torch_private.hide_from_dynamo(_run)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that these displace a CUDA wheel's own
@@ -50,8 +56,8 @@ def _run(kernel: Callable[..., object], *arguments: object, **options: object) -
         return kernel(*arguments, **options)
 
 
-def _attend(name: str, *arguments: object, **options: object) -> object:
-    kernels = import_module("_fastci_devices.kernels.fused_attention")  # few processes need it
+def _lazily(module: str, name: str, *arguments: object, **options: object) -> object:
+    kernels = import_module(f"_fastci_devices.kernels.{module}")  # few processes need it
     return getattr(kernels, name)(*arguments, **options)
 
 

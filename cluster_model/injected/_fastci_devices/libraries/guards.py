@@ -48,7 +48,9 @@ def _caught_at(frame: FrameType, line: int) -> set[str]:
                     caught |= _names_in(handler.type) if handler.type else _BROAD
         elif isinstance(node, ast.With) and _holds(node.body, line):
             for context in (each.context_expr for each in node.items):
-                caught |= _names_in(context) - (set() if "suppress" in ast.unparse(context) else _BROAD)
+                caught |= _names_in(context) - (
+                    set() if "suppress" in ast.unparse(context) else _BROAD
+                )
     return caught
 
 

@@ -127,12 +127,6 @@ inline void check_int_mm(const OperatorHandle& op, Stack* stack) {
                 size);
 }
 
-// A newer GPU would run it, so the test is not at fault.
-inline void check_scaled_mm(const OperatorHandle&, Stack*) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, "This needs a real GPU: torch._scaled_mm is only supported on CUDA devices with "
-                                     "compute capability >= 9.0 or 8.9, and simulated ones have 8.0");
-}
-
 // (self, b, rcond, driver)
 inline void check_lstsq(const OperatorHandle& op, Stack* stack) {
   auto& driver = arguments_of(op, stack)[3];
@@ -155,7 +149,6 @@ inline Kernel* check_for(const std::string& name) {
   if (name == "aten::_embedding_bag_backward" || name == "aten::_embedding_bag_dense_backward")
     return check_embedding_bag_backward;
   if (name == "aten::_int_mm") return check_int_mm;
-  if (name.starts_with("aten::_scaled_mm")) return check_scaled_mm;
   if (name == "aten::linalg_lstsq") return check_lstsq;
   return nullptr;
 }

@@ -1,5 +1,6 @@
 """Stands in for flash-attn 2."""
 
+from _fastci_devices.libraries import VERSIONS
 from flash_attn.flash_attn_interface import (
     flash_attn_func,
     flash_attn_kvpacked_func,
@@ -9,8 +10,6 @@ from flash_attn.flash_attn_interface import (
     flash_attn_varlen_qkvpacked_func,
     flash_attn_with_kvcache,
 )
-
-from _fastci_devices.libraries import VERSIONS
 
 __version__ = VERSIONS["flash-attn"]
 __all__ = [

@@ -10,9 +10,9 @@ import torch
 import torch.distributed as dist
 import torch.utils.checkpoint
 from torch import Tensor
-from transformer_engine.pytorch import fp8
 
 from _fastci_devices.libraries import use
+from transformer_engine.pytorch import fp8
 
 _recomputation = [False, False]  # whether a checkpoint runs, and whether for the second time
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from transformer_engine.common.recipe import DelayedScaling, Recipe
 
 from _fastci_devices.libraries import use
+from transformer_engine.common.recipe import DelayedScaling, Recipe
 
 _KINDS = {448: torch.float8_e4m3fn, 57344: torch.float8_e5m2}
 

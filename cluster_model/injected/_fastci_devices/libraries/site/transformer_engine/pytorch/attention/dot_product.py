@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformer_engine.pytorch import distributed
-from transformer_engine.pytorch.attention.rope import own_positions
-from transformer_engine.pytorch.module.base import TransformerEngineBaseModule
 
 from _fastci_devices.libraries import use
 from _fastci_devices.libraries.attention import Attention
+from transformer_engine.pytorch import distributed
+from transformer_engine.pytorch.attention.rope import own_positions
+from transformer_engine.pytorch.module.base import TransformerEngineBaseModule
 
 _MASKS = {
     *("no_mask", "padding", "arbitrary", "causal", "padding_causal"),

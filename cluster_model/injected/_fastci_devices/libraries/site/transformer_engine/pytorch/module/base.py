@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformer_engine.pytorch import distributed, fp8
 
 from _fastci_devices.libraries import use
+from transformer_engine.pytorch import distributed, fp8
 
 # They change only how a GPU overlaps or orders the work.
 _FOR_SPEED = (

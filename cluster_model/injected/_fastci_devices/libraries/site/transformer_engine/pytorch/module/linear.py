@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformer_engine.pytorch.distributed import set_tensor_model_parallel_attributes
-from transformer_engine.pytorch.module.base import TransformerEngineBaseModule
-from transformer_engine.pytorch.module.product import product
 
 from _fastci_devices.libraries import use
 from _fastci_devices.libraries.elementwise import normalised
+from transformer_engine.pytorch.distributed import set_tensor_model_parallel_attributes
+from transformer_engine.pytorch.module.base import TransformerEngineBaseModule
+from transformer_engine.pytorch.module.product import product
 
 Start = Callable[[Tensor], object] | None
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {

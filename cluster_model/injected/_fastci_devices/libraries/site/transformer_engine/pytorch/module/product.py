@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformer_engine.pytorch import distributed, fp8
-from transformer_engine.pytorch.module.base import TransformerEngineBaseModule, get_dummy_wgrad
 
 from _fastci_devices.libraries import use
+from transformer_engine.pytorch import distributed, fp8
+from transformer_engine.pytorch.module.base import TransformerEngineBaseModule, get_dummy_wgrad
 
 
 def product(
