@@ -65,7 +65,8 @@ def the_host_cannot_wait_during_a_capture():
 @scenario(backend=None)
 def each_replay_draws_from_the_state_that_was_captured():
     torch.manual_seed(0)
-    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    torch.cuda.init()
+    generator = torch.cuda.default_generators[0]
     usual, other = generator.graphsafe_get_state(), torch.Generator("cuda").manual_seed(7)
     eager = other.clone_state()
     generator.graphsafe_set_state(other)

@@ -366,3 +366,28 @@ def a_group_takes_options_and_a_new_time_out():
     dist.barrier(group)
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=30), group)
     dist.barrier(group)
+
+
+@scenario(backend=None)
+def tokens_go_to_their_experts_and_back():
+    from transformer_engine.pytorch import permutation, router
+
+    x, logits, gains = random(5, 4), random(5, 6), torch.arange(6.0).cuda()
+    weights, is_chosen = router.fused_topk_with_score_function(
+        logits, 2, False, None, None, 3, "softmax", None
+    )
+    rows, places = permutation.moe_permute(x, is_chosen, 10)
+    outputs = rows * gains.repeat_interleave(is_chosen.sum(0))[:, None]
+    best, experts = logits.topk(2)
+    wanted = x * (3 * best.softmax(1) * gains[experts]).sum(1, keepdim=True)
+    agree(
+        permutation.moe_unpermute(outputs, places, weights, x.shape),
+        wanted,
+        (x, logits),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+    _, is_chosen = router.fused_topk_with_score_function(
+        logits, 2, False, 2, 1, None, "sigmoid", gains * 9
+    )
+    assert is_chosen[:, 4:].all()

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 from _fastci_devices import settings
 
-VERSIONS = {"apex": "0.1", "flash-attn": "2.8.3", "transformer-engine": "2.5.0"}
+VERSIONS = {"apex": "0.1", "flash-attn": "2.8.3", "transformer-engine": "2.7.0"}
 SITE = os.path.join(os.path.dirname(__file__), "site")
 _BINARIES = {
     "apex": ["amp_C"],

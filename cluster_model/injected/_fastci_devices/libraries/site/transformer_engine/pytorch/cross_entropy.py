@@ -18,6 +18,7 @@ def parallel_cross_entropy(
     reduce_loss: bool = False,
     dist_process_group: Any = None,
     ignore_idx: int = -100,
+    is_cg_capturable: bool = False,
 ) -> Tensor:
     use.note("transformer-engine")
     loss: Tensor = _CrossEntropy.apply(inp, target, label_smoothing, dist_process_group, ignore_idx)  # type: ignore[no-untyped-call]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -70,3 +71,15 @@ def apply_rotary_pos_emb(
     angles = freqs[places].float()
     angles = angles if tensor_format == "sbhd" else angles[:, 0]
     return rotated(t, angles.cos(), angles.sin(), interleaved)
+
+
+def apply_fused_qkv_rotary_pos_emb(
+    qkv: Tensor, q_freqs: Tensor, k_freqs: Tensor, qkv_split_arg_list: list[int], **options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The last dimension holds a group's queries, then its key and its value."""
+    queries, key, value = torch.split(qkv, qkv_split_arg_list, -1)
+    queries = queries.reshape(*queries.shape[:2], -1, key.size(-1))
+    turned = (
+        apply_rotary_pos_emb(*each, **options) for each in ((queries, q_freqs), (key, k_freqs))
+    )
+    return next(turned), next(turned), value.contiguous()
