@@ -101,10 +101,10 @@ def streams_keep_to_their_own_columns():
 
 @scenario(backend=None)
 def the_host_orders_two_streams():
-    side = torch.cuda.Stream()
-    for wait in lambda: x[0].item(), torch.cuda.current_stream().synchronize, lambda: x[x > 0]:
+    main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+    for wait in lambda x: x[0].item(), lambda _: main.synchronize(), lambda x: x[x > 0]:
         x = torch.ones(4, device="cuda")
-        wait()
+        wait(x)
         with torch.cuda.stream(side):
             x.add_(1)
         assert side.record_event().query()

@@ -35,7 +35,7 @@ def install() -> None:
         kernels["mm.dtype"] = kernels["bmm.dtype"] = _multiply
         kernels["addmm.dtype"] = kernels["baddbmm.dtype"] = _multiply_and_add
     for kind in "flash_attention", "efficient_attention", "cudnn_attention":
-        module = kind if kind == "cudnn_attention" else "fused_attention"
+        module: str = kind if kind == "cudnn_attention" else "fused_attention"
         for name in f"{kind}_forward", f"scaled_dot_product_{kind}":
             for each in name, f"{name.removesuffix('_forward')}_backward":
                 kernels[f"_{each}"] = partial(_lazily, module, each)

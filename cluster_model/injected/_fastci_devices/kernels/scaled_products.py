@@ -1,4 +1,4 @@
-"""Products of float8 matrices, each operand with its scales. Each is named and called as in ATen."""
+"""Products of float8 matrices that come with scales. Each is named and called as in ATen."""
 
 from __future__ import annotations
 
@@ -91,8 +91,8 @@ def scaled_grouped_mm(
 def _check(left: Tensor, right: Tensor, *scales: Tensor) -> None:
     if settings.gpu().capability < (9, 0):
         raise NotImplementedError(
-            "This needs a real GPU: torch._scaled_mm is only supported on CUDA devices with compute "
-            'capability >= 9.0 or 8.9. The setting gpu-model = "h100" simulates one.'
+            "This needs a real GPU: torch._scaled_mm is only supported on CUDA devices with "
+            'compute capability >= 9.0 or 8.9. The setting gpu-model = "h100" simulates one.'
         )
     if any(each.dtype != torch.float32 and each.element_size() == 1 for each in scales):
         raise NotImplementedError("This needs a real GPU: scaled_mm with scales by block")

@@ -1,4 +1,4 @@
-"""Attention with all that flash-attn and Transformer Engine offer. It keeps no scores for backward."""
+"""Attention for flash-attn and Transformer Engine. It keeps no scores for backward."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ class Attention:
 
     def __call__(
         self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None
-    ) -> Any:
+    ) -> tuple[Tensor, Tensor]:
         """The result, and each query's log-sum-exp by (batch, head, position)."""
-        return _Recomputed.apply(self, query, key, value, bias)  # type: ignore[no-untyped-call]
+        return _Recomputed.apply(self, query, key, value, bias)  # type: ignore[no-any-return, no-untyped-call]
 
     def packed(
         self, tensors: Sequence[Tensor], query_starts: Tensor, key_starts: Tensor

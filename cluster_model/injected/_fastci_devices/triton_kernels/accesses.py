@@ -1,4 +1,4 @@
-"""Checks each of a launch's loads and stores against the memory of the tensors that it was given."""
+"""Checks each load and store of a launch against the memory of the tensors that it was given."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class _Memory:
         first, last = (each - self.start for each in self.used[written])
         with native.internal():
             view = torch.empty(0, dtype=torch.uint8, device=self.tensor.device)
-            return view.set_(self.tensor.untyped_storage(), first, (last - first,))
+            return view.set_(self.tensor.untyped_storage(), first, (last - first,), (1,))
 
 
 class Accesses:

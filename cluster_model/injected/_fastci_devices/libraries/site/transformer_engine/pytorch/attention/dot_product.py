@@ -147,7 +147,7 @@ class DotProductAttention(TransformerEngineBaseModule):
             ),
             (
                 key.shape[:-1] == value.shape[:-1],
-                "Keys and values must have the same batch size, sequence length and number of heads!",
+                "Keys and values must have the same batch size, sequence length and heads!",
             ),
             (
                 key.size(-1) == self.hidden_size_per_attention_head_k,
@@ -206,8 +206,7 @@ class DotProductAttention(TransformerEngineBaseModule):
                 attention,
                 positions=own_positions(query.size(1), ranks, self.cp_group.rank(), key.device),
             )
-        result: Tensor = attention(query, key, value, bias)[0]
-        return result
+        return attention(query, key, value, bias)[0]
 
     def _packed(
         self, attention: Attention, tensors: tuple[Tensor, ...], starts: tuple[Any, ...]

@@ -13,7 +13,7 @@ from _fastci_devices.libraries.elementwise import rotated
 
 
 def own_positions(length: int, ranks: int, rank: int, device: torch.device) -> Tensor:
-    """Under context parallelism a rank has two chunks, as far from either end, of `length` in all."""
+    """Of a context that is split, a rank has two chunks that are as far from either end."""
     whole = torch.arange(length * ranks, device=device)
     return (
         whole

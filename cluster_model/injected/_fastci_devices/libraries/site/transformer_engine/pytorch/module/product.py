@@ -25,7 +25,7 @@ def product(
     for each in (inp, weight) if fp8.active_recipe() else ():
         message = (
             "FP8 execution requires the product of all dimensions except the last to be divisible "
-            f"by 8 and the last dimension to be divisible by 16, but got tensor with dims={[*each.shape]}"
+            f"by 8 and the last dimension to be divisible by 16, but got dims={[*each.shape]}"
         )
         use.require(each.shape[:-1].numel() % 8 == each.size(-1) % 16 == 0, message, AssertionError)
     mode = mode if layer.tp_size > 1 else None
