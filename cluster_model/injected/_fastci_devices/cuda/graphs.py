@@ -116,7 +116,9 @@ class CUDAGraph:
         with _undone(written, state):
             result = _completed(op(*arguments, **options))
         outputs = [each for each in _tensors(self._own(result, given)) if _is_new(each, given)]
-        kept: tuple[Any, Any, Any] = torch_private.map_tensors(self._keep, (arguments, options, outputs))
+        kept: tuple[Any, Any, Any] = torch_private.map_tensors(
+            self._keep, (arguments, options, outputs)
+        )
         self.kernels.append(functools.partial(_replay, op, *kept, generator, state))
         with native.internal():
             for each in outputs:

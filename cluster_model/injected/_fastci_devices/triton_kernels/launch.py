@@ -82,7 +82,7 @@ def _tensors_among(kernel: Any, values: dict[str, Any]) -> Iterator[tuple[str, T
                 if value.numel() and not value.is_cuda and not value.is_pinned():
                     raise ValueError(
                         f"Pointer argument (at {place}) cannot be accessed from Triton "
-"(cpu tensor?)"
+                        "(cpu tensor?)"
                     )
                 yield parameter.name, value
             elif isinstance(value, tuple):

@@ -14,4 +14,23 @@ from transformer_engine.pytorch.module import (
     RMSNorm,
 )
 
-__all__ = ["attention", "distributed", "fp8", "module", "optimizers", "tensor", "CudaRNGStatesTracker", "DotProductAttention", "GroupedLinear", "LayerNorm", "LayerNormLinear", "LayerNormMLP", "Linear", "RMSNorm", "checkpoint", "fp8_autocast", "fp8_model_init", "parallel_cross_entropy",]
+__all__ = [
+    "CudaRNGStatesTracker",
+    "DotProductAttention",
+    "GroupedLinear",
+    "LayerNorm",
+    "LayerNormLinear",
+    "LayerNormMLP",
+    "Linear",
+    "RMSNorm",
+    "attention",
+    "checkpoint",
+    "distributed",
+    "fp8",
+    "fp8_autocast",
+    "fp8_model_init",
+    "module",
+    "optimizers",
+    "parallel_cross_entropy",
+    "tensor",
+]
