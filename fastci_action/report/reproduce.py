@@ -71,8 +71,9 @@ def command_for(entry: Entry, suite: Suite, settings: Settings, root: Path) -> s
     # It may have failed before it reached a GPU, and still skip where there is none.
     used_gpus = entry.simulated or entry.diagnoses or entry.base_peak_gpu_bytes
     if suite.simulated_gpus and used_gpus and not entry.without_gpus:
-        topology = ["--topology", settings.topology] if settings.topology else []
-        words = ["fastci", "sim", "--gpus", str(suite.simulated_gpus), *topology, "--", *words]
+        hardware = ["--topology", settings.topology] if settings.topology else []
+        hardware += ["--gpu-model", settings.gpu_model] * (settings.gpu_model != "a100")
+        words = ["fastci", "sim", "--gpus", str(suite.simulated_gpus), *hardware, "--", *words]
     return f"cd {shlex.quote(suite.folder)} && " * (suite.folder != ".") + shlex.join(words)
 
 

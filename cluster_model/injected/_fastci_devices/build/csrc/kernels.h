@@ -62,6 +62,25 @@ inline void batch_norm(const OperatorHandle& op, Stack* stack) {
   });
 }
 
+// A GPU sums a product of halves in float, and rounds once. Most CPUs take 10 to 100 times as long over halves.
+inline void multiply(const OperatorHandle& op, Stack* stack) {
+  auto type = arguments_of(op, stack)->toTensor().scalar_type();
+  bool are_halves = is_half(type);
+  for (auto value = arguments_of(op, stack); value != &stack->back() + 1; value++)
+    are_halves &= !value->isTensor() || value->toTensor().scalar_type() == type;
+  if (!are_halves) return run_on_cpu(op, stack);
+  run_lowered(op, stack, [&] {
+    run_widened(op, stack, [](const Argument&, ScalarType) { return kFloat; });
+    stack->back() = stack->back().toTensor().to(type);
+  });
+}
+
+inline bool is_product(const OperatorName& name) {
+  for (auto each : {"aten::mm", "aten::bmm", "aten::addmm", "aten::addmm_", "aten::baddbmm", "aten::baddbmm_"})
+    if (name.name == each) return name.overload_name.empty() || name.overload_name == "out";
+  return false;
+}
+
 // Only CUDA's takes complex numbers. Its arguments are those of a sum.
 inline void nansum(const OperatorHandle& op, Stack* stack) {
   auto& self = arguments_of(op, stack)[0];
@@ -153,6 +172,7 @@ inline Kernel* stand_in_for(const OperatorHandle& op) {
   if (overload.empty() && (name == "aten::_softmax_backward_data" || name == "aten::_log_softmax_backward_data"))
     return softmax_backward;
   if (name == "aten::nansum") return nansum;
+  if (is_product(op.operator_name())) return multiply;
   if (on_cpu && is_rounding_division(op.operator_name())) return divide;
   if (on_cpu && is_fused_optimiser(name)) return step_optimiser;
   if (on_cpu && name.find("batch_norm") != std::string::npos) return batch_norm;
