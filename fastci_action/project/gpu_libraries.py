@@ -39,6 +39,6 @@ def gpu_libraries(project: Project) -> Iterator[tuple[str, bool, str]]:
         else:
             yield module, True, "its Triton kernels run through the interpreter"
     if "deepspeed" in imported:
-        yield "deepspeed", True, "stand-ins take the place of its fused Adam, Lamb and Lion"
+        yield "deepspeed", True, "stand-ins take the place of its kernels for Adam, Lamb and Lion"
     for module in filter(imported.__contains__, _UNCOVERED):
         yield module, False, "not covered: tests that use its kernels need a real GPU"

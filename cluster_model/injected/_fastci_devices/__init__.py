@@ -92,6 +92,8 @@ def _adapt_triton(triton: ModuleType) -> None:
 
 
 def _adapt_deepspeed(builder: ModuleType) -> None:
+    import torch  # noqa: F401  # the devices come in with it, and must be first
+
     from _fastci_devices.libraries import deepspeed_ops
 
     deepspeed_ops.adapt(builder)

@@ -192,6 +192,14 @@ def fused_optimisers_step_as_torchs_do():
         0, None, [[gradient], [weight], [moment]], 0.1, 0.5, 0.75, 1, 1
     )
     assert_close(torch.cat([weight, moment]).cpu(), torch.tensor([1, 1, -1.25, -0.75]))
+    builder.name, ours, theirs = "cpu_adam", torch.ones(2), nn.Parameter(torch.ones(2))
+    theirs.grad = torch.tensor([0.5, -2])
+    torch.optim.AdamW([theirs], **decay).step()
+    builder().load().create_adam(7, 0.1, 0.9, 0.999, 1e-8, 0.2, True, False)
+    builder().load().adam_update(
+        7, 1, 0.1, 0.9, 0.999, 1e-8, 0.2, True, ours, theirs.grad, *torch.zeros(2, 2)
+    )
+    assert_close(ours, theirs)
 
 
 @scenario(backend=None)

@@ -1,12 +1,14 @@
-"""DeepSpeed's fused optimisers, which it would build with nvcc on first use."""
+"""DeepSpeed's optimiser kernels, which it would build with nvcc on first use."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
+
+from _fastci_devices.libraries import multi_tensor, use
+
+_is_decoupled: dict[int, bool] = {}  # by the number of a CPU Adam
 
 
 def adapt(module: Any) -> None:
@@ -14,19 +16,48 @@ def adapt(module: Any) -> None:
 
     @functools.wraps(build)
     def load(builder: Any, *arguments: object, **options: object) -> object:
-        if builder.name in _KERNELS and isinstance(builder, module.CUDAOpBuilder):
-            name, kernel = _KERNELS[builder.name]
-            return SimpleNamespace(**{name: functools.partial(_call, kernel)})
-        return build(builder, *arguments, **options)
+        if builder.name not in _KERNELS or not isinstance(builder, module.CUDAOpBuilder):
+            return build(builder, *arguments, **options)
+        kernels = _KERNELS[builder.name].items()
+        return SimpleNamespace(
+            **{name: use.noting("DeepSpeed's optimisers", k) for name, k in kernels}
+        )
 
     module.OpBuilder.load = load
 
 
-def _call(kernel: str | Callable[..., object], *arguments: object) -> object:
-    import_module("_fastci_devices.libraries.use").note("DeepSpeed's fused optimisers")
-    if isinstance(kernel, str):
-        return getattr(import_module("_fastci_devices.libraries.multi_tensor"), kernel)(*arguments)
-    return kernel(*arguments)
+def _create_adam(number: int, *settings: Any) -> None:
+    _is_decoupled[number] = settings[5]
+
+
+def _update_adam(
+    number: int,
+    step: int,
+    rate: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    decay: float,
+    corrects_bias: bool,
+    weight: Any,
+    gradient: Any,
+    *moments: Any,
+) -> None:
+    flat = [each.view(-1) for each in (gradient.contiguous(), weight, *moments)]
+    multi_tensor.adam_step(
+        flat, rate, beta1, beta2, eps, step, _is_decoupled[number], corrects_bias, decay
+    )
+
+
+def _update_lion(
+    _: int, step: int, rate: float, beta1: float, beta2: float, decay: float, *tensors: Any
+) -> None:
+    weight, gradient, moment = tensors
+    multi_tensor.lion_step((gradient, weight, moment), rate, beta1, beta2, step, decay)
+
+
+def _keep_nothing(*_: object) -> None:
+    return None
 
 
 def _lamb(weight: Any, copy: Any, first: Any, second: Any, gradient: Any, *settings: float) -> Any:
@@ -52,8 +83,19 @@ def _lamb(weight: Any, copy: Any, first: Any, second: Any, gradient: Any, *setti
     return trust.reshape(1)
 
 
-_KERNELS: dict[str, tuple[str, str | Callable[..., object]]] = {
-    "fused_adam": ("multi_tensor_adam", "adam"),
-    "fused_lion": ("multi_tensor_lion", "lion"),
-    "fused_lamb": ("lamb", _lamb),
+_KERNELS: dict[str, dict[str, Any]] = {
+    "fused_adam": {"multi_tensor_adam": multi_tensor.adam},
+    "fused_lion": {"multi_tensor_lion": multi_tensor.lion},
+    "fused_lamb": {"lamb": _lamb},
+    "cpu_adam": {
+        "create_adam": _create_adam,
+        "adam_update": _update_adam,
+        "destroy_adam": _keep_nothing,
+        "adam_rollback": lambda *_: use.lacks("rollback of Adam"),
+    },
+    "cpu_lion": {
+        "create_lion": _keep_nothing,
+        "lion_update": _update_lion,
+        "destroy_lion": _keep_nothing,
+    },
 }

@@ -42,10 +42,18 @@ def l2norm(_: int, flag: Tensor, lists: Lists, per_tensor: bool = False) -> tupl
     return torch.linalg.vector_norm(norms).reshape(1), norms if per_tensor else norms[:0]
 
 
-def adam(
-    _: int,
-    _flag: Tensor | None,
-    lists: Lists,
+def adam(_: int, _flag: Tensor | None, lists: Lists, *settings: Any) -> None:
+    for row in _rows(lists):
+        adam_step(row, *settings)
+
+
+def lion(_: int, _flag: Tensor, lists: Lists, *settings: Any) -> None:
+    for row in _rows(lists):
+        lion_step(row, *settings)
+
+
+def adam_step(
+    tensors: Sequence[Tensor],
     rate: float | Tensor,
     beta1: float,
     beta2: float,
@@ -55,38 +63,31 @@ def adam(
     corrects_bias: int,
     decay: float,
 ) -> None:
-    """Of gradients, weights and two moments, and perhaps master weights."""
+    """Of a gradient, a weight and two moments, and perhaps a master weight."""
+    gradient, weight, first, second, *master = tensors
     first_share, second_share = (1 - beta**step if corrects_bias else 1 for beta in (beta1, beta2))
-    for gradient, weight, first, second, *master in _rows(lists):
-        value, gradient = _wide((*master, weight)[0]), _wide(gradient)
-        if not is_decoupled:
-            gradient = gradient + decay * value
-        mean = beta1 * _wide(first) + (1 - beta1) * gradient
-        square = beta2 * _wide(second) + (1 - beta2) * gradient * gradient
-        update = mean / first_share / ((square / second_share).sqrt() + eps)
-        value = value - rate * (update + decay * value if is_decoupled else update)
-        for target, new in (
-            (first, mean),
-            (second, square),
-            *((t, value) for t in (weight, *master)),
-        ):
-            target.copy_(new)
+    value, gradient = _wide((*master, weight)[0]), _wide(gradient)
+    if not is_decoupled:
+        gradient = gradient + decay * value
+    mean = beta1 * _wide(first) + (1 - beta1) * gradient
+    square = beta2 * _wide(second) + (1 - beta2) * gradient * gradient
+    update = mean / first_share / ((square / second_share).sqrt() + eps)
+    value = value - rate * (update + decay * value if is_decoupled else update)
+    for target, new in (
+        (first, mean),
+        (second, square),
+        *((each, value) for each in (weight, *master)),
+    ):
+        target.copy_(new)
 
 
-def lion(
-    _: int,
-    _flag: Tensor,
-    lists: Lists,
-    rate: float,
-    beta1: float,
-    beta2: float,
-    _step: int,
-    decay: float,
+def lion_step(
+    tensors: Sequence[Tensor], rate: float, beta1: float, beta2: float, _step: int, decay: float
 ) -> None:
-    for gradient, weight, moment in _rows(lists):
-        direction = beta1 * _wide(moment) + (1 - beta1) * _wide(gradient)
-        weight.copy_(_wide(weight) * (1 - rate * decay) - rate * torch.where(direction > 0, 1, -1))
-        moment.copy_(beta2 * _wide(moment) + (1 - beta2) * _wide(gradient))
+    gradient, weight, moment = tensors
+    direction = beta1 * _wide(moment) + (1 - beta1) * _wide(gradient)
+    weight.copy_(_wide(weight) * (1 - rate * decay) - rate * torch.where(direction > 0, 1, -1))
+    moment.copy_(beta2 * _wide(moment) + (1 - beta2) * _wide(gradient))
 
 
 def _rows(lists: Lists) -> Iterator[tuple[Tensor, ...]]:

@@ -61,6 +61,8 @@ class DotProductAttention(TransformerEngineBaseModule):
         )
         self.attention_dropout, self.attention_type = attention_dropout, attention_type
         self.softmax_scale = softmax_scale
+        is_pair = window_size is None or len(window_size) == 2
+        use.require(is_pair, "window_size should be a pair", AssertionError)
         self.set_context_parallel_group(cp_group, cp_global_ranks, cp_stream, cp_comm_type)
 
     def set_context_parallel_group(
