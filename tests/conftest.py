@@ -11,6 +11,15 @@ import pytest
 
 from fastci_action import cli
 
+# They start first, so that both workers end together. One compiles the devices, and the other has
+# no need of them meanwhile.
+SLOWEST = "simulated", "selection", "ranks", "run", "scheduling", "libraries", "shared_state"
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @dataclass
 class Ended:

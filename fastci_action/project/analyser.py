@@ -59,8 +59,8 @@ class Analyser(ExitStack):
         answer = self._ask_coverage("gaps", str(root), options, ran)
         return {path: (total, tuple(missed)) for path, (total, missed) in answer.items()}
 
-    def _ask_coverage(self, *question: object) -> Any:
-        answer = msgspec.json.decode(self._ask(*question))
+    def _ask_coverage(self, question: str, *details: object) -> Any:
+        answer = msgspec.json.decode(self._ask(question, str(Path.cwd()), *details))
         if isinstance(answer, str):
             raise UserError(f"coverage.py refuses the project's settings for it: {answer}")
         return answer

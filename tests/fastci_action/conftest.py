@@ -8,6 +8,11 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from fastci_action.project import context, interpreter
+from fastci_action.project.analyser import Analyser
+
+PROBED = {}
+
 
 @pytest.fixture
 def api(checkout, monkeypatch):
@@ -32,7 +37,37 @@ def forked_python():
             yield f"{folder}/python"
 
 
+@pytest.fixture(scope="session")
+def lasting_analyser():
+    class Lasting(Analyser):
+        def get_ready(self):
+            pass
+
+        def __exit__(self, *_):
+            pass
+
+    analyser = Lasting(sys.executable, {})
+    yield analyser
+    Analyser.__exit__(analyser, None, None, None)
+
+
 @pytest.fixture
-def quick_pytest(checkout, forked_python, monkeypatch):
+def started_once(monkeypatch, lasting_analyser):
+    """One probe of the interpreter and one analyser serve all cases, as they would answer alike."""
+    inspect = interpreter.inspect
+
+    def inspect_once(python, environment, root, files):
+        if "PYTHONPATH" in environment:
+            return inspect(python, environment, root, files)
+        if python not in PROBED:
+            PROBED[python] = inspect(python, environment, root, [])
+        return PROBED[python]
+
+    monkeypatch.setattr(interpreter, "inspect", inspect_once)
+    monkeypatch.setattr(context, "Analyser", lambda *_: lasting_analyser)
+
+
+@pytest.fixture
+def quick_pytest(checkout, forked_python, started_once, monkeypatch):
     """For tests that are not about how pytest's process starts, forks or ends."""
     monkeypatch.setenv("PATH", str(Path(forked_python).parent), prepend=os.pathsep)

@@ -32,6 +32,8 @@ from fastci_action.report.terminal import Terminal
 from fastci_action.shards.model import Shard
 from fastci_action.support.text import printable
 
+pytestmark = pytest.mark.usefixtures("started_once")
+
 HEAD = "a" * 40
 BLOB = f"https://git.example/o/r/blob/{HEAD}"
 LEFT, DONE = Reached("a.py:1", False), Reached("b.py", True)

@@ -21,6 +21,8 @@ from fastci_action.publish.trial_merge import at_head
 from fastci_action.report.files import write_json
 from fastci_action.report.model import Entry, Reached, Report
 
+pytestmark = pytest.mark.usefixtures("started_once")
+
 ON_MAIN = {"repository": {"default_branch": "main"}}
 PASSED = Report(verdict="passed", base="", head="a" * 40, tests=())
 

@@ -17,6 +17,8 @@ from fastci_action.report.files import id_list
 from fastci_action.report.model import Entry, Report
 from fastci_action.support.redaction import redacted
 
+pytestmark = pytest.mark.usefixtures("started_once")
+
 BASE62 = string.ascii_letters + string.digits
 SETTINGS = {
     "TOKENIZERS_PARALLELISM": "false",

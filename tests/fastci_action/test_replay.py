@@ -16,6 +16,8 @@ from fastci_action.replay.checkout import Checkout
 IMPORT_HOOK = """\
 import sys
 from importlib.util import spec_from_file_location
+
+pytestmark = pytest.mark.usefixtures("started_once")
 class Finder:
     def find_spec(name, path=None, target=None):
         return spec_from_file_location(name, {!r}) if name == "hooked" else None

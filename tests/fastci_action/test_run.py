@@ -7,6 +7,8 @@ from pathlib import Path
 import coverage
 import pytest
 
+pytestmark = pytest.mark.usefixtures("started_once")
+
 SLOW = {
     "lib/data.py": """\
         import time

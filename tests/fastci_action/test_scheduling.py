@@ -9,6 +9,8 @@ from fastci_action import prune
 from fastci_action.execute import options, packing
 from fastci_action.plan import reductions
 
+pytestmark = pytest.mark.usefixtures("started_once")
+
 LIB = {"lib.py": "def one():\n    return 1\n"}
 USES = "import os, time, pytest\nfrom lib import one\n"
 

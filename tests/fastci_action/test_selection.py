@@ -16,15 +16,10 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 
-from fastci_action.project import context, interpreter
-from fastci_action.project.analyser import Analyser
-
 FOLDER = Path(__file__).with_name("selection")
-PROBED = {}
 
 
 def sections(marker, text):
@@ -36,45 +31,6 @@ CASES = {
     for file in sorted(FOLDER.glob("*.txt"))
     for _, name, body in sections("==", file.read_text().replace("\\0", "\0"))
 }
-
-
-@pytest.fixture(scope="session")
-def forked_python():
-    with TemporaryDirectory() as folder:  # pytest's own are too long a path for a socket
-        command = [sys.executable, FOLDER / "fork_server.py", folder]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-            assert server.stdout.readline() == b"ready\n"
-            yield f"{folder}/python"
-
-
-@pytest.fixture(scope="session")
-def lasting_analyser():
-    class Lasting(Analyser):
-        def get_ready(self):
-            pass
-
-        def __exit__(self, *_):
-            pass
-
-    analyser = Lasting(sys.executable, {})
-    yield analyser
-    Analyser.__exit__(analyser, None, None, None)
-
-
-@pytest.fixture
-def started_once(monkeypatch, lasting_analyser):
-    """One probe of the interpreter and one analyser serve all cases, as they would answer alike."""
-    inspect = interpreter.inspect
-
-    def inspect_once(python, environment, root, files):
-        if "PYTHONPATH" in environment:
-            return inspect(python, environment, root, files)
-        if python not in PROBED:
-            PROBED[python] = inspect(python, environment, root, [])
-        return PROBED[python]
-
-    monkeypatch.setattr(interpreter, "inspect", inspect_once)
-    monkeypatch.setattr(context, "Analyser", lambda *_: lasting_analyser)
 
 
 @pytest.mark.usefixtures("started_once")

@@ -200,6 +200,15 @@ def fused_optimisers_step_as_torchs_do():
         7, 1, 0.1, 0.9, 0.999, 1e-8, 0.2, True, ours, theirs.grad, *torch.zeros(2, 2)
     )
     assert_close(ours, theirs)
+    builder.name = "cpu_adagrad"
+    torch.optim.Adagrad([theirs], lr=0.1).step()
+    builder().load().adagrad_update(7, 1, 0.1, 1e-10, 0, ours, theirs.grad, torch.zeros(2))
+    assert_close(ours, theirs)
+    builder.name, weight = "fused_lamb", nn.Parameter(torch.tensor([3.0, 4]).cuda())
+    moments, settings = torch.zeros(2, 2).cuda(), (0.1, 0, 0, 10, 0.01, 0, 2, 1, 1, 0, 0)
+    trust = builder().load().lamb(weight, weight[:0], *moments, theirs.grad.cuda(), *settings)
+    assert trust.item() == pytest.approx(5 / 2**0.5)
+    assert_close(weight.cpu(), torch.tensor([3 - 0.5 / 2**0.5, 4 + 0.5 / 2**0.5]))
 
 
 @scenario(backend=None)

@@ -56,6 +56,14 @@ def _update_lion(
     multi_tensor.lion_step((gradient, weight, moment), rate, beta1, beta2, step, decay)
 
 
+def _update_adagrad(
+    _: int, _step: int, rate: float, eps: float, decay: float, *tensors: Any
+) -> None:
+    weight, gradient, squares = tensors
+    decayed = gradient + decay * weight
+    weight.sub_(rate * gradient / (squares.addcmul_(decayed, decayed).sqrt() + eps))
+
+
 def _keep_nothing(*_: object) -> None:
     return None
 
@@ -77,9 +85,9 @@ def _lamb(weight: Any, copy: Any, first: Any, second: Any, gradient: Any, *setti
     trust = (sizes[0] / sizes[1]).clamp(least, most).where((sizes[0] > 0) & (sizes[1] > 0), 1)
     if corrects_bias:
         rate *= (1 - beta2**step) ** 0.5 / (1 - beta1**step)
-    weight.sub_(rate * trust * update)
+    weight.data.sub_(rate * trust * update)
     if copy.numel():
-        copy.copy_(weight)
+        copy.data.copy_(weight)
     return trust.reshape(1)
 
 
@@ -92,6 +100,11 @@ _KERNELS: dict[str, dict[str, Any]] = {
         "adam_update": _update_adam,
         "destroy_adam": _keep_nothing,
         "adam_rollback": lambda *_: use.lacks("rollback of Adam"),
+    },
+    "cpu_adagrad": {
+        "create_adagrad": _keep_nothing,
+        "adagrad_update": _update_adagrad,
+        "destroy_adagrad": _keep_nothing,
     },
     "cpu_lion": {
         "create_lion": _keep_nothing,

@@ -35,7 +35,8 @@ def serve() -> None:
                 return {"error": str(error)}
         try:
             ask = {"measure": measure, "gaps": gaps}[question]
-            return ask(*details)  # type: ignore[operator]
+            os.chdir(str(details[0]))  # where coverage.py looks for its settings
+            return ask(*details[1:])  # type: ignore[operator]
         except CoverageException as error:
             return str(error)
 
