@@ -179,7 +179,11 @@ class Flow:
             return
         if statement.is_only_marked:  # for the other tests, collection shows what came of it
             reason = Reason("depends", f"its marks or parameters depend on {cause}", cause)
-            self.reach_lines(path, statement.lines, place, reason, _tests_among(graph.opaque_tests))
+            among = _tests_among(graph.opaque_tests)
+            # The session runs the function that gives ids, as part of collection.
+            self.reach_lines(
+                path, statement.lines, place, reason, lambda a: a.kind != "session" and among(a)
+            )
             return
         found = top_level.consequences(graph, graph.old, path, place)
         self.mark(top_level.without_reseeding(found, cause), cause, path)
