@@ -47,6 +47,10 @@ def install() -> None:
     os.register_at_fork(after_in_child=_disown_worlds)
 
 
+def default_world() -> World | None:
+    return _default.world
+
+
 def whole_world() -> World | None:
     """The default group's, if all its ranks are in it."""
     return _default.world if _default.backend and not _default.is_starting else None
@@ -100,7 +104,7 @@ def _joining(init: Callable[..., None]) -> Callable[..., None]:
             raise
         finally:
             _default.is_starting = False
-        for tell in after_joining if dist.is_initialized() else ():
+        for tell in after_joining:
             tell()
         return None
 

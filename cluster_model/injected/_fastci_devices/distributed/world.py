@@ -158,7 +158,7 @@ class World(Client):
             if not reply or not reply.done:
                 return False
             self._forget(number)
-            work.deliver(reply.buffers, self._rank)
+            work.deliver(reply.buffers, self.rank)
             return True
 
     def _defer(self, number: int) -> None:

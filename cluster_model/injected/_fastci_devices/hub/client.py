@@ -24,7 +24,7 @@ numbers = itertools.count()
 
 class Client:
     def __init__(self, name: str, rank: int, size: int, *, reusable: bool, on_gloo: bool) -> None:
-        self._hub, self._rank = Connection(), rank
+        self._hub, self.rank = Connection(), rank
         self._threads = {threading.main_thread().ident}  # those that may issue an operation
         self._waiting: dict[int, int] = {}  # work -> thread
         self._finished = threading.Condition()

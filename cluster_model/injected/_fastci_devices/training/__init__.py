@@ -14,7 +14,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -44,7 +43,7 @@ def install() -> None:
         torch_private.hide_from_dynamo(function)
     runtime.on_use.append(_note_gpu)
     runtime.on_start.append(_seed_if_rank_is_known)
-    lifecycle.after_joining.append(lambda: _seed(dist.get_rank()))
+    lifecycle.after_joining.append(lambda: _seed(findings.rank()))
     lifecycle.before_leaving.append(finish)
     os.register_at_fork(after_in_child=_disown)
 

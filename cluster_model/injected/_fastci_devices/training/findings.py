@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 
-import torch.distributed as dist
-
 from _fastci_devices.build import native
+from _fastci_devices.distributed import lifecycle
 from _fastci_devices.hub import connection, frames, launchers
 
 _MOST = 50
@@ -36,8 +35,9 @@ def at(line: str | None) -> str:
 
 
 def rank() -> int:
-    if dist.is_initialized():
-        return dist.get_rank()
+    """Not by asking torch, which a test may have mocked."""
+    if joined := lifecycle.default_world():
+        return joined.rank
     worker, named = launchers.worker(), os.environ.get("RANK", "")
     return int(named) if named.isdecimal() else worker[1] if worker else 0
 

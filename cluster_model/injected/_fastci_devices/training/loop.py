@@ -7,7 +7,7 @@ passes and several optimisers.
 from __future__ import annotations
 
 import math
-import uuid
+import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -59,7 +59,11 @@ class _Begun(NamedTuple):
 class Loop:
     def __init__(self, test: int) -> None:
         self.test, self.is_lost, self.waits = test, False, HostWaits()
-        self._name, self._rank, self._updates = uuid.uuid4().hex, findings.rank(), Updates()
+        self._name, self._rank, self._updates = (
+            f"{os.getpid()} {connection.clock.now()}",
+            findings.rank(),
+            Updates(),
+        )
         self._step, self._passes, self._passes_in_step = 1, 0, 0
         self._leaves: list[list[Tensor]] = []  # of each pass that is running
         self._optimizers: WeakValueDictionary[int, Optimizer] = WeakValueDictionary()
