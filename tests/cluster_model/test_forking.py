@@ -1,6 +1,7 @@
 """A rank that is forked from a fork server sees what a new interpreter would."""
 
 import json
+import re
 from typing import NamedTuple
 
 import pytest
@@ -67,7 +68,7 @@ def test_a_fork_is_like_a_new_process(simulate, tmp_path, launcher, seed, size, 
         run = simulate(*arguments, root=tmp_path, fork_ranks=fork_ranks, **variables)
         assert run.status == 0, run.output
         assert run.output.count("finalised") == size, run.output
-        lines = (line[6:] for line in run.output.splitlines() if line.startswith("rank: "))
+        lines = re.findall(r"rank: (\[.*)", run.output)  # torch logs a line in several writes
         return Ranks(*zip(*sorted(map(json.loads, lines)), strict=True))
 
     new, forked = ranks(fork_ranks=False), ranks(fork_ranks=True)

@@ -13,11 +13,11 @@ from fastci_action.project.environment import injected
 from fastci_action.replay import measuring
 from fastci_action.replay.checkout import Checkout
 
+pytestmark = pytest.mark.usefixtures("started_once")
+
 IMPORT_HOOK = """\
 import sys
 from importlib.util import spec_from_file_location
-
-pytestmark = pytest.mark.usefixtures("started_once")
 class Finder:
     def find_spec(name, path=None, target=None):
         return spec_from_file_location(name, {!r}) if name == "hooked" else None

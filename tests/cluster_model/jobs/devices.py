@@ -229,7 +229,7 @@ def use_is_reported_once_a_test():
     meter = PeakCounter(f"{os.environ['FOLDER']}/meter")
     random().to(2).sum()
     kept = random(1000)
-    meter.start_test()
+    meter.start_test(seed=0)
     random(256).neg()
     assert meter.peak_bytes == 2048 < kept.nbytes
 
