@@ -344,6 +344,28 @@ def float8_needs_a_newer_model_of_gpu():
 
 
 @scenario(backend=None)
+def three_layouts_make_a_linear_layer_and_its_gradients():
+    from transformer_engine.pytorch.cpp_extensions import general_gemm
+    from transformer_engine.pytorch.module.base import get_workspace
+
+    x, weight, bias, d_y = random(2, 3, 8), random(5, 8), random(5), random(2, 3, 5)
+    y, space = functional.linear(x, weight, bias), get_workspace()
+    d_x, d_weight, d_bias = torch.autograd.grad(y, (x, weight, bias), d_y)
+    assert_close(general_gemm(weight, x, space, bias=bias)[0], y)
+    assert_close(general_gemm(weight, d_y, space, layout="NN", grad=True)[0], d_x)
+    total = torch.ones_like(weight)
+    options = {"layout": "NT", "out": total, "accumulate": True, "bias": bias, "grad": True}
+    assert_close(general_gemm(x, d_y, space, **options)[1], d_bias)
+    assert_close(total, d_weight + 1)
+    weight, x = weight.bfloat16(), x.bfloat16()
+    assert_close(general_gemm(weight, x, space, torch.float32)[0], x.float() @ weight.float().T)
+    with pytest.raises(RuntimeError, match="does not multiply"):
+        general_gemm(weight, x.float(), space)
+    with pytest.raises(NotImplementedError, match="needs a real GPU"):
+        general_gemm(weight, x, space, gelu=True)
+
+
+@scenario(backend=None)
 def torchs_grouped_and_scaled_products():
     settings.variables["FASTCI_GPU_MODEL"] = "b200"
     a, b = (random(*shape).detach().to(torch.float8_e4m3fn) for shape in ((32, 16), (2, 48, 16)))

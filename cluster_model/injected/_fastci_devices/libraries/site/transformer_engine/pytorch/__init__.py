@@ -1,6 +1,14 @@
 """What is left out is not there at all, so a project's own fallback for it runs."""
 
-from transformer_engine.pytorch import attention, distributed, fp8, module, optimizers, tensor
+from transformer_engine.pytorch import (
+    attention,
+    cpp_extensions,
+    distributed,
+    fp8,
+    module,
+    optimizers,
+    tensor,
+)
 from transformer_engine.pytorch.attention import DotProductAttention
 from transformer_engine.pytorch.cross_entropy import parallel_cross_entropy
 from transformer_engine.pytorch.distributed import CudaRNGStatesTracker, checkpoint
@@ -25,6 +33,7 @@ __all__ = [
     "RMSNorm",
     "attention",
     "checkpoint",
+    "cpp_extensions",
     "distributed",
     "fp8",
     "fp8_autocast",

@@ -28,6 +28,11 @@ def get_dummy_wgrad(shape: list[int], dtype: torch.dtype, zero: bool = False) ->
     return torch.zeros(shape, dtype=dtype, device="cuda")
 
 
+def get_workspace() -> Tensor:
+    """cuBLAS's, of which no product here makes use."""
+    return torch.empty(0, dtype=torch.uint8, device="cuda")
+
+
 def initialize_ub(*_: object, **__: object) -> None:
     """Communication is not overlapped here, so it needs no buffers."""
 
