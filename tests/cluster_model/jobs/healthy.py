@@ -6,6 +6,8 @@ import os
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -311,6 +313,19 @@ def running_ahead_of_a_kernel_needs_a_real_gpu(rank):
     connected()
     with pytest.raises(dist.DistBackendError, match="This needs a real GPU"):
         job()
+
+
+@scenario(2)
+def no_rank_closes_a_gloo_group_that_another_still_connects(rank):
+    def finish_slowly(*arguments):
+        time.sleep(0.2 * rank)
+        Path(os.environ["FOLDER"], f"connected{rank}").touch()
+        finish(*arguments)
+
+    finish = dist.distributed_c10d._register_process_group
+    with mock.patch.object(dist.distributed_c10d, "_register_process_group", finish_slowly):
+        dist.new_group(backend="gloo")
+    assert Path(os.environ["FOLDER"], "connected1").exists()
 
 
 @scenario(3)

@@ -64,20 +64,21 @@ def _awaiting_members(create: Callable[..., object]) -> Callable[..., object]:
         rank, size, name = given["group_rank"], given["group_size"], given["group_name"]
         backends = str(_torch.distributed.BackendConfig(given["backend"]))
         is_member = rank is not None and "gloo" in backends
-        if is_member and (world := lifecycle.world_of_gloo_group(given["store"], rank, size)):
-            members = list(given["global_ranks_in_group"] or range(size))
-            seconds = given["timeout"].total_seconds()
-            world.create_group(name, members, seconds, "gloo")
-            number = world.announce(
-                name="new_group" if dist.is_initialized() else "init_process_group",
-                backend="gloo",
-                group=f"{name}/gloo/connect",
-                members=members,
-                connects=True,
-            )
-            if seconds >= SHORTEST_TIME_OUT and os.environ.get("TORCH_GLOO_LAZY_INIT") != "1":
-                world.await_peers(number, seconds)
-        return create(*arguments, **options)
+        if not (is_member and (world := lifecycle.world_of_gloo_group(given["store"], rank, size))):
+            return create(*arguments, **options)
+        members = list(given["global_ranks_in_group"] or range(size))
+        seconds = given["timeout"].total_seconds()
+        world.create_group(name, members, seconds, "gloo")
+        call = "new_group" if dist.is_initialized() else "init_process_group"
+        meeting = {"backend": "gloo", "group": f"{name}/gloo/connect", "members": members}
+        number = world.announce(name=call, connects=True, **meeting)
+        if seconds < SHORTEST_TIME_OUT or os.environ.get("TORCH_GLOO_LAZY_INIT") == "1":
+            return create(*arguments, **options)
+        world.await_peers(number, seconds)
+        made = create(*arguments, **options)
+        # Ranks share few cores here, so one could close the group while another still connects.
+        world.await_peers(world.announce(name=call, connects=True, **meeting), seconds)
+        return made
 
     return wait_and_create
 
