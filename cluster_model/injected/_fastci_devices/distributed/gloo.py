@@ -71,13 +71,13 @@ def _awaiting_members(create: Callable[..., object]) -> Callable[..., object]:
         world.create_group(name, members, seconds, "gloo")
         call = "new_group" if dist.is_initialized() else "init_process_group"
         meeting = {"backend": "gloo", "group": f"{name}/gloo/connect", "members": members}
-        number = world.announce(name=call, connects=True, **meeting)
+        number = world.announce((), name=call, connects=True, **meeting)
         if seconds < SHORTEST_TIME_OUT or os.environ.get("TORCH_GLOO_LAZY_INIT") == "1":
             return create(*arguments, **options)
         world.await_peers(number, seconds)
         made = create(*arguments, **options)
         # Ranks share few cores here, so one could close the group while another still connects.
-        world.await_peers(world.announce(name=call, connects=True, **meeting), seconds)
+        world.await_peers(world.announce((), name=call, connects=True, **meeting), seconds)
         return made
 
     return wait_and_create
