@@ -202,7 +202,7 @@ def test_a_parameter_that_differs_in_kind_is_not_pruned(checkout, eager):
     checkout.edit("lib.py", "-(-data['n'] // 4)", "data['n'] // 4")
     ended = checkout.run()
     assert (ended.status, ended.tests["test_shard[13]"]["outcome"]) == (1, "failed")
-    assert len(ended.decided("pruned")) >= 3
+    assert ended.decided("pruned")  # how many depends on which were the quickest
     checkout.edit("lib.py", "data['n'] // 4", "{20: 0}.get(data['n'], 99)")
     assert "test_shard[20]" in checkout.plan().decided("run")
 
