@@ -16,7 +16,7 @@ from fastci_action.project.settings import Settings
 def main() -> None:
     with Project(Settings(cluster="off", pytest_args=tuple(sys.argv[1:]))) as project:
         evidence = project.store.evidence()
-        smaller = {test: each.workload for test, each in evidence.calibrations.items()}
+        smaller = {t: each.workload for t, each in evidence.calibrations.items() if each.workload}
         cases = [each.case for test, each in evidence.tests.items() if test in smaller]
         options = RunOptions(evidence.tests, is_shown=False)
         with WorkerPool(project, Progress()) as pool:

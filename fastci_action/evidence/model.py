@@ -151,15 +151,16 @@ class Recording(Struct, frozen=True, omit_defaults=True):
 
 
 class Calibration(Struct, frozen=True):
-    """A smaller workload that was seen to prove the same."""
+    """A smaller workload that was seen to prove the same; or an empty one, if none did."""
 
     workload: Workload
-    seconds: float
+    seconds: float  # at that size
     aliases: dict[str, tuple[str, ...]]  # for each knob, the names that it is passed as
     # For each function, as "path name": hashes of the values that it ended with at this size.
     values: dict[str, tuple[int, ...]] = {}
     unsteady: tuple[str, ...] = ()  # functions whose values differ from run to run
     training: bytes = b""  # as in a `Recording`, at this size
+    tried: tuple[Workload, ...] = ()  # in vain, where the workload is empty
 
 
 class History(Struct, frozen=True, omit_defaults=True):

@@ -94,11 +94,13 @@ def record(
             run = _with_escapes(pool, run)
             start = time.monotonic()
             if project.settings.reduce:
-                calibrations = calibrate(pool, tests, run.results, run.options)
+                earlier = {} if full else _calibrations_of_unedited_tests(run)
+                calibrations = calibrate(pool, tests, run.results, run.options, earlier)
         finally:
             destination.finish(run, calibrations, progress)
     seconds = time.monotonic() - start
-    return Recorded(tests, run.results.of, calibrations, seconds, run.escaped, run.results.errors)
+    reduced = {test: each for test, each in calibrations.items() if each.workload}
+    return Recorded(tests, run.results.of, reduced, seconds, run.escaped, run.results.errors)
 
 
 def work_to_record(project: Project, progress: Progress, full: bool) -> Work:
@@ -189,6 +191,12 @@ def _presumed(case: Case, project: Project, run: RecordRun) -> Recording:
         return known
     is_simulated = bool(project.suite.simulated_gpus) and not case.is_cpu_only
     return Recording(case, "passed", known.seconds if known else UNKNOWN_SECONDS, is_simulated)
+
+
+def _calibrations_of_unedited_tests(run: RecordRun) -> dict[str, Calibration]:
+    known = run.analysis.evidence.calibrations if run.analysis.evidence else {}
+    unedited = (case.id for case in run.cases if case.path not in run.analysis.diffs)
+    return {test: known[test] for test in unedited if test in known}
 
 
 def _with_pace(pool: WorkerPool, run: RecordRun) -> RecordRun:

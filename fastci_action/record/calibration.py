@@ -19,9 +19,13 @@ _SLACK_SECONDS = 60  # for pytest's start-up, beyond a test's own time
 
 
 def calibrate(
-    pool: WorkerPool, recordings: Mapping[str, Recording], full: Results, options: RunOptions
+    pool: WorkerPool,
+    recordings: Mapping[str, Recording],
+    full: Results,
+    options: RunOptions,
+    earlier: Mapping[str, Calibration],
 ) -> dict[str, Calibration]:
-    """As many tests as the budget would allow at full size."""
+    """As many tests as the budget would allow at full size. `earlier` spares the search."""
     accepted: dict[str, Calibration] = {}
     values: dict[str, reduce.Values] = {}
     spent = sum(each.test.seconds for each in full.of.values())
@@ -36,40 +40,66 @@ def calibrate(
     )
     heavy = [test for test in full.of if reduce.is_worth_reducing(recordings[test])]
     heavy.sort(key=lambda test: -recordings[test].seconds)
-    untried = {test: reduce.trials(full.of[test].test.knobs) for test in heavy}
-    tried = dict.fromkeys(heavy, 0)
-    while True:
-        trial, left = {}, deadline - time.monotonic() - full.startup.seconds
-        # A first trial is the likeliest to hold, so every test gets one before any gets a second.
-        for test in sorted(heavy, key=lambda test: tried[test]):
-            if untried[test] and test not in accepted and left > 0:
-                trial[test] = untried[test].pop(0)
-                tried[test] += 1
-                left -= recordings[test].seconds
-        if not trial:
-            break
+    sizes = {t: each for t in heavy if (each := reduce.trials(full.of[t].test.knobs))}
+    futile = {t: earlier[t] for t in sizes if _was_futile(earlier.get(t), sizes[t], recordings[t])}
+    untried = {t: _in_turn(sizes[t], earlier.get(t)) for t in sizes if t not in futile}
+    while trial := _next_trials(untried, sizes, recordings, deadline - full.startup.seconds):
         with pool.progress.stage(f"Trying {plural(len(trial), 'test')} at a reduced size"):
             results = _run_small(pool, trial, replace(options, deadline=deadline))
         for test in trial.keys() & results.of.keys():
-            small = results.of[test].recording(recordings[test].case)
+            whole, small = recordings[test], results.of[test].recording(recordings[test].case)
             was, now = (each.footprints.of[Actor("test", test)] for each in (full, results))
-            if reduce.proves_the_same(recordings[test], small, was.ran, now.ran):
+            # If the smallest size saves nothing, the test's time goes to something else.
+            saves_nothing = small.outcome == "passed" and not reduce.is_faster(whole, small)
+            if reduce.proves_the_same(whole, small, was.ran, now.ran):
                 aliases = {knob: _passed_as(knob, now.aliases) for knob in trial[test]}
                 accepted[test] = Calibration(
                     trial[test], small.seconds, aliases, training=small.training
                 )
                 values[test] = now.values
+                del untried[test]
+            elif not untried[test] or (saves_nothing and trial[test] == sizes[test][0]):
+                futile[test] = _futile(sizes[test], whole)
+                del untried[test]
     if not accepted:
-        return {}
+        return futile
     with pool.progress.stage(f"Running {plural(len(accepted), 'reduced test')} again"):
         again = _run_small(pool, {t: each.workload for t, each in accepted.items()}, options)
     found = {}
     for test in filter(accepted.__contains__, again.passes):
         second = again.footprints.of[Actor("test", test)].values
         steady, unsteady = reduce.steady_values(values[test], second)
-        if steady:
-            found[test] = structs.replace(accepted[test], values=steady, unsteady=tuple(unsteady))
-    return found
+        usable = structs.replace(accepted[test], values=steady, unsteady=tuple(unsteady))
+        found[test] = usable if steady else _futile(sizes[test], recordings[test])
+    return futile | found
+
+
+def _futile(sizes: list[Workload], full: Recording) -> Calibration:
+    return Calibration({}, full.seconds, {}, tried=tuple(sizes))
+
+
+def _was_futile(earlier: Calibration | None, sizes: list[Workload], full: Recording) -> bool:
+    """A test that has become much slower is worth another search."""
+    return bool(earlier and list(earlier.tried) == sizes and full.seconds < 2 * earlier.seconds)
+
+
+def _in_turn(sizes: list[Workload], earlier: Calibration | None) -> list[Workload]:
+    return sorted(sizes, key=lambda each: not earlier or each != earlier.workload)
+
+
+def _next_trials(
+    untried: Mapping[str, list[Workload]],
+    sizes: Mapping[str, list[Workload]],
+    recordings: Mapping[str, Recording],
+    deadline: float,
+) -> dict[str, Workload]:
+    """A first trial is the likeliest to hold, so every test gets one before any gets a second."""
+    trials, left = {}, deadline - time.monotonic()
+    for test in sorted(untried, key=lambda test: len(sizes[test]) - len(untried[test])):
+        if untried[test] and left > 0:
+            trials[test] = untried[test].pop(0)
+            left -= recordings[test].seconds
+    return trials
 
 
 def _run_small(pool: WorkerPool, workloads: Mapping[str, Workload], options: RunOptions) -> Results:

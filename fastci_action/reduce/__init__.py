@@ -53,6 +53,10 @@ def _halved(knobs: Mapping[str, int], times: int) -> Workload:
     return workload
 
 
+def is_faster(full: Recording, small: Recording) -> bool:
+    return small.seconds * _LEAST_SPEED_UP <= full.seconds
+
+
 def proves_the_same(
     full: Recording,
     small: Recording,
@@ -64,7 +68,7 @@ def proves_the_same(
         small.outcome == "passed"
         and small.simulated == full.simulated
         and small.pattern == full.pattern
-        and small.seconds * _LEAST_SPEED_UP <= full.seconds
+        and is_faster(full, small)
         and not any(lines & ~small_lines.get(path, 0) for path, lines in full_lines.items())
     )
 
@@ -82,7 +86,8 @@ def reduce_workloads(
         # A name that several edits reach is followed once, so its cause speaks for them all.
         is_indirect = any(reason.kind == "depends" for reason in reasons)
         calibration = evidence.calibrations[test]
-        if len(edits) == len(reasons) and _is_comparable(calibration, reasons):
+        is_by_edits = len(edits) == len(reasons)
+        if calibration.workload and is_by_edits and _is_comparable(calibration, reasons):
             workload = _untouched(calibration, all_edits if is_indirect else edits)
             if workload == calibration.workload:  # the base's values are known at no other size
                 workloads[test] = workload

@@ -88,6 +88,38 @@ def test_looking_for_knobs_is_no_dependency(checkout, arithmetic):
     assert checkout.plan().decided("unaffected") == {"test_negate"}
 
 
+def test_a_search_is_not_paid_for_twice(checkout):
+    tests = """\
+        import time, lib
+        def note(*words): print(*words, file=open("../tried", "a"))
+        def test_waits(steps=64, batch_size=64):
+            note("waits", steps, batch_size)
+            time.sleep(0.5 * lib.fit(0))
+        def test_pins_steps(steps=64, batch_size=64):
+            note("pins", steps, batch_size)
+            assert len(range(steps)) == 64 and lib.fit(batch_size)
+        """
+    log = checkout.root.parent / "tried"
+
+    def tried(*arguments):
+        log.write_text("")
+        checkout.commit()
+        assert checkout.fastci("record", *arguments).status == 0
+        return [line for line in sorted(log.read_text().splitlines()) if "64 64" not in line]
+
+    checkout.write({"lib.py": LIB, "test_m.py": tests})
+    search = ["pins 64 8", "pins 64 8", "pins 8 64", "pins 8 8", "waits 8 8"]
+    assert tried() == search
+    checkout.edit("lib.py", "done = True", "done = not False")
+    workloads = {name: each["workload"] for name, each in checkout.plan().tests.items()}
+    assert workloads == {"test_waits": {}, "test_pins_steps": {"batch_size": [64, 8]}}
+    assert tried() == ["pins 64 8", "pins 64 8"]
+    checkout.edit("lib.py", "not False", "True")
+    assert tried("--full") == search
+    checkout.edit("test_m.py", "0.5 *", "0.6 *")
+    assert tried() == ["waits 8 8"]
+
+
 def test_starting_pytest_counts_against_the_calibration_budget(checkout):
     files = {
         "lib.py": LIB,
