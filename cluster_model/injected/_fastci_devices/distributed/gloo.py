@@ -57,13 +57,14 @@ def install() -> None:
 
 def _awaiting_members(create: Callable[..., object]) -> Callable[..., object]:
     """Gloo connects a group as it is made."""
+    signature = inspect.signature(create)
 
     @functools.wraps(create)
     def wait_and_create(*arguments: object, **options: object) -> object:
-        given = inspect.signature(create).bind(*arguments, **options).arguments
+        given = signature.bind(*arguments, **options).arguments
         rank, size, name = given["group_rank"], given["group_size"], given["group_name"]
-        backends = str(_torch.distributed.BackendConfig(given["backend"]))
-        is_member = rank is not None and "gloo" in backends
+        backend = given["backend"]
+        is_member = rank is not None and "gloo" in str(_torch.distributed.BackendConfig(backend))
         if not (is_member and (world := lifecycle.world_of_gloo_group(given["store"], rank, size))):
             return create(*arguments, **options)
         members = list(given["global_ranks_in_group"] or range(size))
