@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from fastci_action.evidence.model import AS_SCRIPT, Actor, Evidence, Use, package_path
-from fastci_action.select.model import MISSED, ROOT, Revision
+from fastci_action.select.model import FETCHED, MISSED, ROOT, Revision
 from fastci_action.select.modules import Modules, parts_of
 from fastci_action.select.readers import Readers
 from fastci_action.select.texts import Texts
@@ -28,11 +28,16 @@ class Graph:
     def readers(self) -> Readers:
         uses = self.evidence.uses
         roots = {each.removeprefix(ROOT) for each in uses if each.startswith(ROOT) and uses[each]}
-        return Readers(self.old, self._was_inspected, roots)
+        return Readers(self.old, self._was_inspected, self._was_fetched, roots)
 
     def _was_inspected(self, path: str, function: Statement) -> bool:
         uses = self.evidence.uses[path]
         return any(use.how == "inspected" and use.lines & function.header_lines for use in uses)
+
+    def _was_fetched(self, path: str, by: str) -> bool:
+        """By `import_module`, itself or a package above it. Format 1 does not say."""
+        fetches = (self.evidence.uses[f"{FETCHED}{by} {name}"] for name in parts_of(path))
+        return self.evidence.snapshot.inputs is None or any(fetches)
 
     @cached_property
     def tests_served_by(self) -> dict[Actor, list[str]]:

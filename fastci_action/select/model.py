@@ -15,6 +15,7 @@ DOCSTRINGS = "<docstrings> "  # and a file, one of whose docstrings `inspect` wa
 HIDDEN = "<hidden> "  # and a file and a name in it, whose value cannot be watched for changes
 SOURCE = "<source>"  # any Python file, which a program other than Python may read
 METADATA = "<metadata> "  # and the name of the installed package whose description was read
+FETCHED = "<fetched> "  # and a file, and the last part of a name that it gave `import_module`
 MISSED = "<missed> "  # and the last part of the name of a submodule that could not be found
 PACKAGE = "<package> "  # and the name of a top-level module that was imported, or sought
 PATH = "<path> "  # and a folder that was on `sys.path`

@@ -16,6 +16,8 @@ Found = tuple[str, Place]
 _REFLECT = ("*", "__dict__", "attrgetter", "dir", "getmembers", "methodcaller", "vars")
 _PATCHES = ("patch", "setattr", "delattr")
 _LOAD_BY_PATH = ("spec_from_file_location", "SourceFileLoader")
+_FETCH = "importlib.import_module"
+_FIND_OTHERWISE = ("modules", "__import__", "importorskip", "find_spec", *_LOAD_BY_PATH)
 
 
 class Readers:
@@ -23,10 +25,12 @@ class Readers:
         self,
         modules: Modules,
         was_inspected: Callable[[str, Statement], bool],
+        was_fetched: Callable[[str, str], bool],
         roots: Container[str],
     ) -> None:
         """`roots` are the folders on `sys.path` in which modules were seen to be found."""
         self._modules, self._was_inspected, self._roots = modules, was_inspected, roots
+        self._was_fetched = was_fetched
         self._by_hint: dict[tuple[str, str], list[tuple[Dotted, Place]]] = defaultdict(list)
         self._by_root: dict[tuple[str, str], list[tuple[Dotted, Place]]] = defaultdict(list)
         self._by_attribute: dict[str, list[Found]] = defaultdict(list)
@@ -37,6 +41,7 @@ class Readers:
         self._by_pair: dict[tuple[str, str], list[Found]] = defaultdict(list)
         self._of_own_module: dict[str, list[Place]] = defaultdict(list)
         self._of_any_module: list[tuple[str, Place, set[str]]] = []
+        self._of_fetched_modules: list[tuple[str, Place, set[str]]] = []
         self._passing_to_library: dict[tuple[str, str], list[Found]] = {}
         for path, outline in modules.outlines.items():
             for place in outline.places:
@@ -70,9 +75,19 @@ class Readers:
                 module = (each.statement for each in self._modules.outlines[path].places)
                 around = place.function.walk() if place.function else module
                 attributes = {each for nearby in around for each in nearby.attributes}
-                self._of_any_module.append((path, place, attributes))
+                is_recorded = self._only_fetches(path, statement)
+                readers = self._of_fetched_modules if is_recorded else self._of_any_module
+                readers.append((path, place, attributes))
             else:
                 self._strings[tuple(name.split("."))].append((path, place))
+
+    def _only_fetches(self, path: str, statement: Statement) -> bool:
+        """Whether it gets its module from importlib's `import_module`, which the recorder sees."""
+        bound = self._modules.outlines[path].bindings.get("import_module", ())
+        is_imported = {each.statement.target for each in bound} == {_FETCH}
+        calls = {each for each in statement.calls if each.endswith("import_module")}
+        is_importlibs = bool(calls) and calls <= {_FETCH, *["import_module"] * is_imported}
+        return is_importlibs and not any(map(statement.mentions, _FIND_OTHERWISE))
 
     def of_attribute(self, name: str) -> list[Found]:
         return self._by_attribute.get(name, [])
@@ -143,7 +158,7 @@ class Readers:
         for name, found in self._strings.items():
             if _starts_with_any(name, names):
                 yield from found
-        for importer, place, _ in self._of_any_module:
+        for importer, place, _ in (*self._of_any_module, *self._of_fetched_modules):
             if may_be_computed or any(map(place.statement.mentions, _LOAD_BY_PATH)):
                 yield importer, place
 
@@ -199,6 +214,9 @@ class Readers:
             for importer, place, attributes in self._of_any_module:
                 if {"*", name[0]} & attributes:
                     yield importer, place
+        for importer, place, attributes in self._of_fetched_modules:
+            if {"*", name[-1]} & attributes and self._was_fetched(path, importer):
+                yield importer, place
 
     def _lazy_exports(self, path: str, name: Dotted) -> Iterator[tuple[str, Dotted]]:
         """A package that looks its attributes up by itself may offer any name below it."""

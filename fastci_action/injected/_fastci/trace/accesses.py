@@ -34,6 +34,7 @@ _PRIVATE = ("/pytest-of-", "/tmp/tmp", "/dev/")
 # What a library reads there describes the machine.
 _SYSTEM = ("/etc/", "/usr/", "/lib", "/bin/", "/sbin/", "/var/")
 _LOADERS = ("importlib._bootstrap", "_frozen_importlib")
+_PASS_A_NAME_ON = ("importlib", "_frozen_importlib", "unittest.mock")
 _METADATA = ("importlib.metadata", "importlib_metadata")
 _DESCRIPTIONS = (".dist-info/METADATA", ".egg-info/PKG-INFO")
 
@@ -150,6 +151,7 @@ def start(recorder: Recorder) -> None:
                     if found := recorder.paths.relative(file) or recorder.paths.outside(file):
                         recorder.note("probed", found)
 
+    _watch_import_module(recorder)
     sys.meta_path.insert(0, PackageWatcher)
     sys.meta_path.append(LastResort)
     audit.listen(_AUDITED, on_audit)
@@ -161,6 +163,26 @@ def start(recorder: Recorder) -> None:
         setattr(os, look_up.__name__, look_up)
     if recorder.is_child:
         note_own_entry(recorder)
+
+
+def _watch_import_module(recorder: Recorder) -> None:
+    """No finder hears of a module that is loaded already. This hook adds no frame to an import."""
+    bootstrap = vars(sys.modules["_frozen_importlib"])
+    check, noted = bootstrap["_sanity_check"], set()
+
+    def check_and_note(name: Any, package: Any, level: int) -> None:
+        check(name, package, level)
+        caller: FrameType | None = sys._getframe(1)
+        while caller and str(caller.f_globals.get("__name__")).startswith(_PASS_A_NAME_ON):
+            caller = caller.f_back
+        if caller and (path := recorder.paths.relative(caller.f_globals.get("__file__") or "/")):
+            whole = bootstrap["_resolve_name"](name, package, level) if level else name
+            fact = f"<fetched> {path} {whole.rpartition('.')[2]}"
+            if (key := (str(recorder.actor), fact)) not in noted:
+                noted.add(key)
+                recorder.load(fact)
+
+    bootstrap["_sanity_check"] = check_and_note
 
 
 def _is_for_test(frame: FrameType | None, is_data: bool, through: tuple[str, ...] = ()) -> bool:
