@@ -4,8 +4,9 @@ import ctypes
 import os
 import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
+
+from fastci_action.execute.cleanup import children_of
 
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 
@@ -30,19 +31,9 @@ def adopt_orphans() -> None:
 
 
 def kill_descendants() -> None:
-    while killed := [child for child in _children() if _kill(child)]:
+    while killed := [child for child in children_of(os.getpid()) if _kill(child)]:
         for child in killed:
             os.waitpid(child, 0)
-
-
-def _children() -> list[int]:
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # it has just ended
-            _state, parent, *_ = (process / "stat").read_bytes().rpartition(b")")[2].split()
-            if int(parent) == os.getpid():
-                found.append(int(process.name))
-    return found
 
 
 def _kill(process: int) -> bool:

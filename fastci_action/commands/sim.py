@@ -13,7 +13,7 @@ import cluster_model
 from fastci_action.commands import options
 from fastci_action.errors import UserError
 from fastci_action.execute.activity import Activity
-from fastci_action.execute.cleanup import watchdog
+from fastci_action.execute.cleanup import stop_tree, watchdog
 from fastci_action.project.environment import injected, project_environment
 from fastci_action.project.interpreter import find_python
 from fastci_action.project.settings import load_settings
@@ -196,6 +196,5 @@ def _wait_for(command: list[str], environment: dict[str, str], folder: Path) -> 
         try:
             return process.wait()
         except KeyboardInterrupt:
-            process.terminate()  # not killed: a launcher has ranks to stop
-            process.wait()
+            stop_tree(process)
             raise

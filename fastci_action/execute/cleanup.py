@@ -36,6 +36,28 @@ def watchdog(target: int | None, folders: Iterable[Path]) -> Iterator[None]:
         process.communicate(b"\n")
 
 
+def stop_tree(process: subprocess.Popen[bytes]) -> None:
+    """One in FastCI's own group. A launcher stops its ranks, but a shell passes no signal on."""
+    below = [process.pid]
+    for each in below:
+        below += children_of(each)
+    process.terminate()
+    process.wait()
+    for each in below[1:]:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(each, signal.SIGTERM)
+
+
+def children_of(parent: int) -> list[int]:
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has just ended
+            _state, own_parent, *_ = (process / "stat").read_bytes().rpartition(b")")[2].split()
+            if int(own_parent) == parent:
+                found.append(int(process.name))
+    return found
+
+
 def stop_group(process: subprocess.Popen[bytes]) -> None:
     stop_groups([process.pid], process.poll() is not None, process.poll)
     process.wait()

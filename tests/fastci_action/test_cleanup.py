@@ -55,3 +55,13 @@ def test_fastci_and_its_hub_are_stopped(checkout, tmp_path_factory, number):
         fastci.send_signal(number)
         fastci.wait(timeout=60)
     eventually(lambda: has_ended(rank) and not list(temporary.glob("fastci-*")))
+
+
+def test_a_stopped_sim_stops_what_its_script_started(checkout):
+    script = "bash -c 'touch ../$$.pid; sleep 600'; echo done"
+    command = [sys.executable, "-m", "fastci_action", "sim", "--", "bash", "-c", script]
+    with subprocess.Popen(command) as fastci:
+        (child,) = eventually(lambda: list(checkout.root.parent.glob("*.pid")))
+        fastci.terminate()
+        assert fastci.wait(timeout=60) == 130
+    eventually(lambda: has_ended(child))
