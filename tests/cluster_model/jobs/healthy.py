@@ -110,6 +110,33 @@ def dtensor_on_a_mesh(rank):
     assert_close((sharded @ sharded).full_tensor(), whole @ whole)
 
 
+@scenario(2)
+def context_parallel_attention_equals_the_whole(rank):
+    from torch.distributed.tensor.experimental import _attention as parallel
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    mesh, attend = dist.init_device_mesh("cuda", (2,)), nn.functional
+    for backend, dtype, tolerance in (
+        (SDPBackend.FLASH_ATTENTION, torch.bfloat16, 0.05),
+        (SDPBackend.CUDNN_ATTENTION, torch.bfloat16, 0.05),
+        (SDPBackend.EFFICIENT_ATTENTION, torch.float32, 1e-5),
+    ):
+        torch.manual_seed(0)
+        given = [torch.randn(1, 2, 128, 8, device="cuda", dtype=dtype) for _ in range(3)]
+        whole = [each.cpu().float().requires_grad_() for each in given]
+        expected = attend.scaled_dot_product_attention(*whole, is_causal=True)
+        expected.sum().backward()
+        sharded = parallel.context_parallel(mesh, buffers=given, buffer_seq_dims=[2, 2, 2])
+        with sharded, sdpa_kernel([backend, SDPBackend.MATH], set_priority=True):
+            parts = [each.clone().requires_grad_() for each in given]
+            result = attend.scaled_dot_product_attention(*parts, is_causal=True)
+            result.sum().backward()
+        found = [result.detach(), *(each.grad for each in parts)]
+        found = parallel.context_parallel_unshard(mesh, found, [2] * 4)
+        for each, wanted in zip(found, [expected, *(each.grad for each in whole)], strict=True):
+            assert_close(each.cpu().float(), wanted, atol=tolerance, rtol=tolerance)
+
+
 @scenario(4, backend=None)
 def a_mesh_splits_a_world_that_is_bound_to_devices(rank):
     torch.cuda.set_device(rank)

@@ -58,7 +58,7 @@ def cudnn_attention_forward(
         longest_key,
         seed,
         torch.zeros_like(seed),
-        query.new_empty(0),
+        None,  # the debug mask
     )
 
 

@@ -3,6 +3,9 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_efficient_attention.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <torch/csrc/api/include/torch/version.h>
 
@@ -31,21 +34,26 @@ class Attention {
     return any([](auto& each) { return each.is_nested(); });
   }
 
-  // Among those that are enabled. Conditions that vary with the GPU or with cuDNN's version are left out.
-  bool has_fused_kernel() const {
-    if (any([](auto& each) { return each.dim() != 4 || (each.sym_stride(3) != 1 && each.sym_size(3) != 1); }))
-      return false;
-    auto& enabled = at::globalContext();
-    auto width = query.sym_size(3), value_width = value.sym_size(3);
-    bool is_low = is_half(query.scalar_type());
-    if (is_low && enabled.userEnabledFlashSDP() && !mask.defined() && width == value_width && width <= 256 &&
-        !(is_causal && query.sym_size(2) != key.sym_size(2)))
-      return true;
-    int64_t alignment = is_low ? 8 : 4;
-    if (width % alignment != 0 || value_width % alignment != 0) return false;
-    if (is_low && enabled.userEnabledCuDNNSDP()) return true;
-    return (is_low || query.dtype() == kFloat) && enabled.userEnabledMemEfficientSDP() &&
-           (TORCH_VERSION_MINOR >= 14 || query.sym_size(1) == key.sym_size(1));
+  bool has_fused_kernel() const { return fits_flash() || fits_cudnn() || fits_efficient(); }
+
+  // A subclass has rules for CUDA's operators by name: DTensor's are how context parallelism works.
+  std::optional<Tensor> by_cudas_operator() const {
+    if (!any([](auto& each) { return each.key_set().has(DispatchKey::Python); }) || !has_fused_kernel()) return {};
+    if (mask.defined() || query.sym_size(3) % 8 != 0 || (!shares_heads && query.sym_size(1) != key.sym_size(1)))
+      return {};
+    bool wants_totals = at::GradMode::is_enabled() && any([](auto& each) { return each.requires_grad(); });
+    for (auto backend : at::globalContext().sDPPriorityOrder()) {
+      if (backend == at::SDPBackend::math && at::globalContext().userEnabledMathSDP()) break;
+      if (backend == at::SDPBackend::flash_attention && fits_flash())
+        return std::get<0>(at::_scaled_dot_product_flash_attention(query, key, value, dropout, is_causal, false, scale));
+      if (backend == at::SDPBackend::cudnn_attention && fits_cudnn())
+        return std::get<0>(
+            at::_scaled_dot_product_cudnn_attention(query, key, value, {}, wants_totals, dropout, is_causal, false, scale));
+      if (backend == at::SDPBackend::efficient_attention && fits_efficient())
+        return std::get<0>(
+            at::_scaled_dot_product_efficient_attention(query, key, value, {}, wants_totals, dropout, is_causal, scale));
+    }
+    return {};
   }
 
   // Modes and subclasses have no rules for the CPU's fused kernel. What is in error is left to the generic route.
@@ -79,6 +87,32 @@ class Attention {
   }
 
  private:
+  // And is enabled. Conditions that vary with the GPU or with cuDNN's version are left out.
+  bool fits_flash() const {
+    return at::globalContext().userEnabledFlashSDP() && is_dense() && is_half(query.scalar_type()) && !mask.defined() &&
+           query.sym_size(3) == value.sym_size(3) && query.sym_size(3) <= 256 &&
+           !(is_causal && query.sym_size(2) != key.sym_size(2));
+  }
+
+  bool fits_cudnn() const {
+    return at::globalContext().userEnabledCuDNNSDP() && is_aligned() && is_half(query.scalar_type());
+  }
+
+  bool fits_efficient() const {
+    return at::globalContext().userEnabledMemEfficientSDP() && is_aligned() &&
+           (is_half(query.scalar_type()) || query.dtype() == kFloat) &&
+           (TORCH_VERSION_MINOR >= 14 || query.sym_size(1) == key.sym_size(1));
+  }
+
+  bool is_dense() const {
+    return !any([](auto& each) { return each.dim() != 4 || (each.sym_stride(3) != 1 && each.sym_size(3) != 1); });
+  }
+
+  bool is_aligned() const {
+    int64_t alignment = is_half(query.scalar_type()) ? 8 : 4;
+    return is_dense() && query.sym_size(3) % alignment == 0 && value.sym_size(3) % alignment == 0;
+  }
+
   template <class F>
   bool any(const F& holds) const {
     return holds(query) || holds(key) || holds(value);
@@ -98,9 +132,11 @@ inline void attend(const OperatorHandle& op, Stack* stack) {
   if (attention.is_nested()) return decompose(op, stack);
   TORCH_CHECK(at::globalContext().userEnabledMathSDP() || attention.has_fused_kernel(),
               "No available kernel. Aborting execution.");
-  if (!attention.can_fuse_on_cpu() || !attention.has_fused_kernel()) return decompose(op, stack);
+  auto result = attention.by_cudas_operator();
+  if (!result && attention.can_fuse_on_cpu() && attention.has_fused_kernel()) result = attention.fuse_on_cpu();
+  if (!result) return decompose(op, stack);
   torch::jit::drop(*stack, op.schema().arguments().size());
-  stack->emplace_back(attention.fuse_on_cpu());
+  stack->emplace_back(*result);
 }
 
 }  // namespace fastci
