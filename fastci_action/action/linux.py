@@ -20,7 +20,10 @@ def private_copy(file: Path) -> str:
     """The path of a copy in this process's memory."""
     if sys.platform != "linux":
         return str(file)
-    descriptor = os.memfd_create(file.name)
+    # conda's Python is built for a C library that is too old to give it `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"copy", 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create failed")
     os.write(descriptor, file.read_bytes())
     return f"/proc/self/fd/{descriptor}"
 
