@@ -10,7 +10,7 @@ import sys
 from opcode import opmap
 
 from _fastci.runtime import child_env
-from _fastci.trace import tracing
+from _fastci.trace import loop_exits, tracing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,11 +45,12 @@ def _monitor(recorder: Recorder, step: Callable[[FrameType, int, int], None]) ->
 
     def on_start(code: CodeType, _offset: int) -> object:
         if recorder.unit_of(code):
-            monitoring.set_local_events(tool, code, events.LINE | events.PY_RETURN)
+            needed = events.LINE | events.PY_RETURN | further_events(code)
+            monitoring.set_local_events(tool, code, needed)
         return monitoring.DISABLE
 
-    def on_line(_code: CodeType, line: int) -> None:
-        frame = sys._getframe(1)
+    def on_line(_code: CodeType, line: int, depth: int = 1) -> None:
+        frame = sys._getframe(depth)
         step(frame, last_lines.get(id(frame), 0), line)
         last_lines[id(frame)] = line
 
@@ -58,10 +59,16 @@ def _monitor(recorder: Recorder, step: Callable[[FrameType, int, int], None]) ->
         if (last := last_lines.pop(id(frame), 0)) and not _is_suspended(frame):
             step(frame, last, -code.co_firstlineno)
 
+    def on_error(_code: CodeType, _offset: int, _error: object) -> None:
+        """From Python 3.14 on, coverage.py takes no exception for a way out."""
+        last_lines.pop(id(sys._getframe(1)), 0)
+
+    further_events = loop_exits.watch(tool, lambda code, line: on_line(code, line, depth=3))
     monitoring.register_callback(tool, events.PY_START, on_start)
     monitoring.register_callback(tool, events.LINE, on_line)
     monitoring.register_callback(tool, events.PY_RETURN, on_exit)
-    monitoring.register_callback(tool, events.PY_UNWIND, on_exit)
+    on_unwind = on_error if sys.version_info >= (3, 14) else on_exit
+    monitoring.register_callback(tool, events.PY_UNWIND, on_unwind)
     monitoring.set_events(tool, events.PY_START | events.PY_UNWIND)
 
 

@@ -177,7 +177,8 @@ class Recorder:
             file = self._files[code.co_filename]
         except KeyError:
             file = self._files[code.co_filename] = self._classify(code.co_filename)
-        if file is None:
+        # Python 3.14 evaluates annotations for whoever first asks, on the line of their `def`.
+        if file is None or code.co_name == "__annotate__":
             return None
         key = code.co_firstlineno, code.co_name
         unit = file[1].get(key)

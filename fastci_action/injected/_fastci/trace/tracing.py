@@ -8,7 +8,7 @@ from _thread import get_ident
 from types import CodeType, MethodType
 
 from _fastci.runtime.import_hooks import SLOW_IMPORTS, after_import, around_import
-from _fastci.trace import audit
+from _fastci.trace import audit, loop_exits
 from _fastci.trace.contexts import snapshots
 from _fastci.trace.recorder import CALLS_EXAMINED
 
@@ -132,7 +132,7 @@ def _monitor(recorder: Recorder) -> None:
         if not unit.first and _start_import(recorder, frame, unit):
             monitoring.set_local_events(tool, code, events.LINE | events.PY_RETURN)
             return None
-        monitoring.set_local_events(tool, code, events.LINE)
+        monitoring.set_local_events(tool, code, events.LINE | further_events(code))
         if recorder.is_for_coverage:
             return disable
         recorder.enter(unit, frame)
@@ -165,7 +165,7 @@ def _monitor(recorder: Recorder) -> None:
         monitoring.set_events(tool, events.PY_START | events.PY_UNWIND | events.PY_RETURN * is_on)
 
     global _switch_returns
-    _switch_returns = switch_returns
+    _switch_returns, further_events = switch_returns, loop_exits.watch(tool, on_line)
     monitoring.register_callback(tool, events.PY_START, on_start)
     monitoring.register_callback(tool, events.LINE, on_line)
     monitoring.register_callback(tool, events.PY_RETURN, on_return)
