@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import msgspec
@@ -34,6 +35,7 @@ class Analyser(ExitStack):
         super().__init__()
         self._python, self._environment = python, environment
         self._process: subprocess.Popen[bytes] | None = None
+        self._turn = Lock()  # a recording also asks from a thread, and answers do not say whose
 
     def get_ready(self) -> None:
         """Its start is a third of a run that has no test to wait for."""
@@ -66,14 +68,15 @@ class Analyser(ExitStack):
         return answer
 
     def _ask(self, *question: object) -> bytes:
-        process = self._process = self._process or self._start()
-        assert process.stdin
-        assert process.stdout
-        process.stdin.write(msgspec.json.encode(question) + b"\n")
-        process.stdin.flush()
-        if answer := process.stdout.readline():
-            return answer
-        problem = process.communicate()[1].decode(errors="replace")
+        with self._turn:
+            process = self._process = self._process or self._start()
+            assert process.stdin
+            assert process.stdout
+            process.stdin.write(msgspec.json.encode(question) + b"\n")
+            process.stdin.flush()
+            if answer := process.stdout.readline():
+                return answer
+            problem = process.communicate()[1].decode(errors="replace")
         raise RuntimeError(f"the analyser stopped\n{problem}")
 
     def _start(self) -> subprocess.Popen[bytes]:
