@@ -164,8 +164,9 @@ def _monitor(recorder: Recorder) -> None:
     def switch_returns(is_on: bool) -> None:
         monitoring.set_events(tool, events.PY_START | events.PY_UNWIND | events.PY_RETURN * is_on)
 
+    further_events = loop_exits.watch(tool, on_line)
     global _switch_returns
-    _switch_returns, further_events = switch_returns, loop_exits.watch(tool, on_line)
+    _switch_returns = switch_returns
     monitoring.register_callback(tool, events.PY_START, on_start)
     monitoring.register_callback(tool, events.LINE, on_line)
     monitoring.register_callback(tool, events.PY_RETURN, on_return)
