@@ -27,6 +27,7 @@ from fastci_action.plan import Plan
 from fastci_action.plan.notes import STALE_DAYS, days_behind, notes_on
 from fastci_action.plan.reductions import prune_and_reduce
 from fastci_action.plan.selection import select_tests
+from fastci_action.plan.sparing import sparing_for
 from fastci_action.project.context import Project
 from fastci_action.report.build import build_report
 from fastci_action.report.head_coverage import coverage_of, with_floor
@@ -64,14 +65,13 @@ def make_plan(
     options = RunOptions(
         analysis.recordings,
         tracing=Tracing("lines", changed=sorted({*analysis.diffs, *change.lines})),
-        shares_starts=bool(project.suite.launcher)
-        and not may_rely_on_hashes(analysis, project.root),
+        shares_starts=bool(project.suite.launcher) and not may_rely_on_hashes(analysis),
         repeats_seeds=True,
         deadline=deadline,
         fail_fast=settings.fail_fast,
     )
     collection = current_tests(pool, analysis, options)
-    analysis = analysis.after_collection(collection.results.footprints)
+    analysis.complete(collection.results.footprints)
     past_runs = project.store.history()
     selection = select_tests(collection, analysis, past_runs, options)
     reductions = prune_and_reduce(selection.reasons, analysis, past_runs)
@@ -111,7 +111,7 @@ def make_plan(
 
 def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
     project, settings = pool.project, pool.project.settings
-    run = _execute(pool, run, "Running the selected tests", run.plan.to_run)
+    run = _execute(pool, run, "Running the selected tests", run.plan.to_run, spares=True)
     run = run.then(pool.release())
     run = confirm_without_gpus(pool, run)
     counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
@@ -127,11 +127,11 @@ def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
     return compared(alone, build_report(run, coverage_of(run, counted)))
 
 
-def _execute(pool: WorkerPool, run: Run, title: str, tests: set[str]) -> Run:
+def _execute(pool: WorkerPool, run: Run, title: str, tests: set[str], spares: bool = False) -> Run:
     """Riskiest first. It goes on after stopping for a failure that is not confirmed."""
     while tests and not run.must_stop:
         with pool.progress.stage(title, len(tests)):
-            run = _run_once(pool, run, tests)
+            run = _run_once(pool, run, tests, spares)
         # pytest also stops for a failure that the simulation then took the blame for.
         had_stopped = run.must_stop or (run.options.fail_fast and tests & run.results.of.keys())
         run = compare_training(pool, confirm_at_full_size(pool, run))
@@ -142,16 +142,19 @@ def _execute(pool: WorkerPool, run: Run, title: str, tests: set[str]) -> Run:
     return replace(run, unreached=run.unreached | tests)
 
 
-def _run_once(pool: WorkerPool, run: Run, tests: set[str]) -> Run:
-    plan, cases = run.plan, run.plan.in_order(tests)
+def _run_once(pool: WorkerPool, run: Run, tests: set[str], spares: bool) -> Run:
+    plan, cases, options = run.plan, run.plan.in_order(tests), run.options
+    if spares:
+        sparing = sparing_for(plan, tests, options.changed_tests, run.has_new_failure)
+        options = replace(options, sparing=sparing)
     if plan.evidence and not may_count_gpus(plan.analysis.diffs.values()):
         bound = {case.path for case in cases if case.id in plan.order_bound}
         free = [case for case in cases if case.path not in bound]
-        run = run.then(run_in_parallel(pool, free, run.options, plan.workloads, plan.evidence))
+        run = run.then(run_in_parallel(pool, free, options, plan.workloads, plan.evidence))
     if run.must_stop:
         return run
     left = [case for case in cases if case.id not in run.results.of]
-    return run.then(run_tests(pool, left, run.options, plan.workloads))
+    return run.then(run_tests(pool, left, options, plan.workloads))
 
 
 def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Statements]) -> Run:
@@ -166,6 +169,10 @@ def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Statements
 
 def _execute_followers(pool: WorkerPool, run: Run) -> Run:
     """The tests after one that now leaves other state than it did on the base."""
+    unwatched = {test for test, each in run.results.of.items() if not each.test.is_watched}
+    if unwatched and not run.has_new_failure:  # the failure before them did not stand
+        run = run.without_results(unwatched)
+        run = _execute(pool, run, "Running again the tests after that failure", unwatched)
     while not run.has_new_failure and (
         more := run.plan.sharing.follow_up(run.results, run.plan.reasons, run.plan.workloads)
     ):

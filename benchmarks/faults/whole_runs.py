@@ -23,7 +23,7 @@ def compare(options: argparse.Namespace, cache: Cache, clean: Run, judged: list)
     commands = {"FastCI": ["fastci", "run", "--base=HEAD", f"--json={report}"]}
     commands["FastCI"] += [*options.run_args, *suite]
     if not options.no_peer:
-        flags = ["--testmon", "--testmon-forceselect"]
+        flags = ["--testmon", "--testmon-forceselect", "--tb=no"]
         commands["testmon"] = [sys.executable, "-m", "pytest", *flags, *options.pytest_args]
     if not recorded.exists():
         state.mkdir(exist_ok=True)

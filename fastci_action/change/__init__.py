@@ -15,7 +15,15 @@ from fastci_action.evidence.model import Actor, Case, Evidence, Recording, Suite
 from fastci_action.evidence.store import UnusableStore
 from fastci_action.project.context import Project
 from fastci_action.project.repository import Change
-from fastci_action.select import Graph, Impact, Reason, Revision, impact_of
+from fastci_action.select import (
+    Flow,
+    Graph,
+    Impact,
+    Reason,
+    Revision,
+    follow_change,
+    follow_collection,
+)
 from fastci_action.source.diff import Diff
 from fastci_action.support.text import plural
 
@@ -27,7 +35,7 @@ class ChangeAnalysis:
     revision: Revision | None = None
     diffs: Mapping[str, Diff] = field(default_factory=dict)  # from the recorded files to the disk's
     notes: list[str] = field(default_factory=list)
-    graph: Graph | None = None
+    flow: Flow | None = None  # that has led to the impact
 
     @property
     def recordings(self) -> Mapping[str, Recording]:
@@ -35,16 +43,15 @@ class ChangeAnalysis:
 
     @property
     def is_of_format_1(self) -> bool:
-        """It still selects, but lacks the variables and the outside files that tests read."""
-        return bool(self.evidence and self.evidence.snapshot.inputs is None)
+        return bool(self.evidence and self.evidence.snapshot.is_of_format_1)
 
-    def after_collection(self, footprints: Footprints) -> "ChangeAnalysis":
-        """A new file of tests may reach every test, if it is part of the suite at all."""
-        for path, reason in self.impact.if_collected.items():
-            if any(path in each.ran for each in footprints.of.values()):
-                everything = self.impact.everything or reason
-                return replace(self, impact=replace(self.impact, everything=everything))
-        return self
+    @property
+    def graph(self) -> Graph | None:
+        return self.flow.graph if self.flow else None
+
+    def complete(self, collected: Footprints) -> None:
+        if self.flow:
+            follow_collection(self.flow, collected)
 
     def superseded_by(self, rerun: Collection[str], cases: Collection[Case]) -> set[Actor]:
         """Tests that ran again or are gone, and shared work that only such tests used."""
@@ -115,8 +122,8 @@ def _compare(project: Project, evidence: Evidence, change: Change | None) -> Cha
     if drifted:  # a requirement may have changed on purpose
         revision = replace(revision, redescribed=frozenset())
     diffs = {path: diff for path, diff in revision.diffs.items() if path in since_recording}
-    graph = Graph(evidence, revision)
-    return ChangeAnalysis(impact_of(graph), evidence, revision, diffs, notes, graph)
+    flow = follow_change(Graph(evidence, revision))
+    return ChangeAnalysis(flow.impact, evidence, revision, diffs, notes, flow)
 
 
 def _may_drift(package: str, patterns: Collection[str]) -> bool:

@@ -52,7 +52,7 @@ class Variables:
         return {name: self._fingerprint(name) for name in {*names, *self._matching(scanned)}}
 
     def compared_with(self, snapshot: Snapshot) -> dict[str, sealing.Comparison]:
-        new = () if snapshot.inputs is None else self._matching(snapshot.scanned)
+        new = () if snapshot.is_of_format_1 else self._matching(snapshot.scanned)
         before = dict.fromkeys(new, "") | snapshot.variables
         return {name: self._compare(name, before[name]) for name in sorted(before)}
 

@@ -229,6 +229,11 @@ class Snapshot(Struct, frozen=True):
     scanned: tuple[str, ...] = ()  # patterns of the variables that a scan of them all may seek
     is_sealed: bool = False  # no guess at a secret can be checked against it: see sealing.py
 
+    @property
+    def is_of_format_1(self) -> bool:
+        """It still selects, but lacks the variables and the outside files that tests read."""
+        return self.inputs is None
+
 
 class Evidence(Struct, frozen=True):
     """The store reads `uses` and `calls` a file at a time. Both answer for any path."""

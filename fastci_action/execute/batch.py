@@ -9,6 +9,15 @@ from fastci_action.execute.results import Results
 
 
 @dataclass(frozen=True)
+class Sparing:
+    """Lets pytest trace and watch less, once that can tell little more."""
+
+    statements: Mapping[str, Sequence[tuple[int, int]]]  # the changed ones, by first and last line
+    unlike_base: Sequence[str]  # tests for which no passing run of the base can stand in
+    has_failed: bool  # then what tests leave for others is of no more interest
+
+
+@dataclass(frozen=True)
 class Request:
     """What the plugin is to do. None means all."""
 
@@ -22,6 +31,7 @@ class Request:
     deadline: float = math.inf  # once it has passed, pytest stops after the test in hand
     fail_fast: bool = False
     shows_tracebacks: bool = True
+    sparing: Sparing | None = None
     find_knobs: tuple[Sequence[str], Sequence[str]] | None = None  # the declared, and the pinned
 
 

@@ -39,6 +39,8 @@ def current_tests(pool: WorkerPool, analysis: ChangeAnalysis, options: RunOption
     if not (analysis.impact.needs_collection or is_partial or has_list):
         return Collection(cases, is_fresh=False)
     expects_cpu_only = is_partial or any(case.is_cpu_only for case in cases)
+    if analysis.impact.awaits_collection:  # an import may take another way without GPUs
+        expects_cpu_only |= any(map(_ran_on_cpu, analysis.recordings.values()))
     is_safe = bool(evidence and may_start_together(project, evidence))
     has_spare_core = (project.settings.jobs or cores()) > 1
     if project.may_fall_back and expects_cpu_only and is_safe and has_spare_core:
@@ -78,11 +80,7 @@ def collection_of(
         title, _, output = first.problem.partition("\n")
         errors.append(f"{title}{'' if first.cases else f' {_ADVICE}'}\n{output}")
     usable = [each for each in batches if each.cases or not each.problem]
-    ran_on_cpu = {
-        each.case.path
-        for each in recordings.values()
-        if each.passes_on_cpu or (each.outcome == "passed" and not each.simulated)
-    }
+    ran_on_cpu = {each.case.path for each in recordings.values() if _ran_on_cpu(each)}
     broken = {name: output for each in usable for name, output in each.broken.items()}
     for name, output in broken.items():
         with_gpus = first.broken.get(name)
@@ -95,6 +93,10 @@ def collection_of(
         cases.setdefault(case.id, msgspec.structs.replace(case, is_cpu_only=True))
     skipped = frozenset(first.skipped_files).intersection(last.skipped_files)
     return Collection([*cases.values()], results.with_errors(*errors), skipped, frozenset(broken))
+
+
+def _ran_on_cpu(recording: Recording) -> bool:
+    return recording.passes_on_cpu or (recording.outcome == "passed" and not recording.simulated)
 
 
 def may_start_together(project: Project, evidence: Evidence) -> bool:

@@ -36,6 +36,7 @@ class EventLog:
         self.process_of: dict[str, str] = {}  # by test
         self._logs, self._footprints = logs, Footprints()
         self._own_lines: list[tuple[Actor, dict[str, list[int]]]] = []
+        self._collectors: set[str] = set()
         self._readers: dict[str, events.LogReader] = {}
         self._started: dict[str, list[events.Started]] = defaultdict(list)
         self._parts: dict[str, list[events.Finished]] = defaultdict(list)  # from each rank
@@ -95,7 +96,9 @@ class EventLog:
                         actors.append(record.actor)
             case events.Collected():
                 self.cases.update((case.id, case) for case in record.cases)
-                self.has_collected, self.startup_seconds = True, time.monotonic() - self._began
+                self._collectors.add(session)
+                self.has_collected = len(self._collectors) >= record.ranks
+                self.startup_seconds = time.monotonic() - self._began
                 self.pytest_cov = record.pytest_cov
             case events.Stateful():
                 self.stateful_files.add(record.path)
@@ -166,6 +169,8 @@ def _merged(ranks: list[events.Finished]) -> events.Finished:
         max(ranks, key=telling),
         seconds=max(rank.seconds for rank in ranks),
         peak_gpu_bytes=max(rank.peak_gpu_bytes for rank in ranks),
+        is_traced=all(rank.is_traced for rank in ranks),
+        is_watched=all(rank.is_watched for rank in ranks),
         leftovers=tuple(each for rank in ranks for each in rank.leftovers),
         draws=tuple(each for rank in ranks for each in rank.draws),
         fixtures=tuple(sorted({fixture for rank in ranks for fixture in rank.fixtures})),

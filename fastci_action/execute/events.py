@@ -12,6 +12,7 @@ from fastci_action.evidence.model import Actor, Case, Draw, Leftover, Outcome, P
 class Collected(Struct, tag=True):
     cases: list[Case]
     pytest_cov: PytestCov | None = None
+    ranks: int = 1  # that a launcher has started
 
 
 class Stateful(Struct, tag=True):
@@ -47,6 +48,8 @@ class Finished(Struct, tag=True):
     costly_fixtures: tuple[str, ...] = ()  # that would be set up again if their tests were parted
     delegating: tuple[int, ...] = ()  # the lines of a test function that checks nothing itself
     knobs: dict[str, int] = {}
+    is_traced: bool = True  # in all of the project's code
+    is_watched: bool = True  # for the state that it leaves
     leftovers: tuple[Leftover, ...] = ()
     draws: tuple[Draw, ...] = ()
     inputs: dict[str, int | float | str] | None = None

@@ -9,6 +9,7 @@ from threading import Event
 from typing import Literal
 
 from fastci_action.evidence.model import Recording
+from fastci_action.execute.batch import Sparing
 from fastci_action.execute.results import Results
 from fastci_action.project.settings import LONGEST_TEST_SECONDS
 
@@ -33,6 +34,7 @@ class RunOptions:
     shares_starts: bool = False  # a launcher's ranks need not each have a hash seed of their own
     # How each pytest runs
     tracing: Tracing = Tracing("lines")
+    sparing: Sparing | None = None
     is_recording: bool = False
     simulated: bool | None = None  # whether every test is, if not each as it needs
     starts_afresh: bool = False  # on simulated GPUs, also a test that was recorded without

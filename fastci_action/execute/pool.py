@@ -46,7 +46,12 @@ class WorkerPool(ExitStack):
         """In a pytest that is waiting for this, in a fork of an earlier one, or in a new one."""
         settings, launch = self.project.settings, self._launch(options, simulated)
         knobs = (settings.knobs, settings.pinned_knobs) if options.is_recording else None
-        request = replace(request, find_knobs=knobs, shows_tracebacks=options.shows_tracebacks)
+        request = replace(
+            request,
+            find_knobs=knobs,
+            shows_tracebacks=options.shows_tracebacks,
+            sparing=options.sparing,
+        )
         options = replace(options, time_limit=options.time_limit or settings.test_timeout)
         if worker := self._take_waiting(launch):
             worker.ask(request)

@@ -133,13 +133,13 @@ def _plan(pool: WorkerPool, run: RecordRun) -> tuple[RecordRun, Selection, Work]
         collection = collect(pool, options)
     else:
         collection = current_tests(pool, analysis, options)
-        analysis = analysis.after_collection(collection.results.footprints)
+        analysis.complete(collection.results.footprints)
     selection = select_tests(collection, analysis, run.history, options)
     options = selection.options
     if run.starts_afresh:
         options = replace(options, also_collected=None)
     due = frozenset(test for test, each in selection.reasons.items() if each[0].kind != "stuck")
-    run = replace(run, analysis=analysis, options=options, cases=selection.cases, due=due)
+    run = replace(run, options=options, cases=selection.cases, due=due)
     cases = [case for case in run.cases if run.starts_afresh or case.id in due]
     bound = selection.order_bound if analysis.evidence else frozenset()
     return run.then(collection.results), selection, Work(cases, analysis.recordings, bound)

@@ -165,7 +165,7 @@ def _joined(earlier: Evidence, fresh: Sequence[Evidence], collected: Sequence[st
             if path in snapshots[0].files
         },
         inputs=earlier.snapshot.inputs
-        if earlier.snapshot.inputs is None
+        if earlier.snapshot.is_of_format_1
         else _agreed([each.inputs or {} for each in (earlier.snapshot, *snapshots)]),
         scanned=tuple(sorted({p for each in (earlier.snapshot, *snapshots) for p in each.scanned})),
         resident=frozenset(footprints.resident),

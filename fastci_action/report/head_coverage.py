@@ -50,5 +50,6 @@ def _floor(project: Project, run: Run) -> Floor | None:
 def _superseded(run: Run) -> set[Actor]:
     plan = run.plan
     elsewhere = (test for test in plan.reasons if not plan.owns(test))  # their shards count them
-    rerun = plan.analysis.superseded_by({*run.results.of, *elsewhere}, plan.cases)
+    traced = (test for test, each in run.results.of.items() if each.test.is_traced)
+    rerun = plan.analysis.superseded_by({*traced, *elsewhere}, plan.cases)
     return rerun | plan.analysis.reimported(run.results.footprints)

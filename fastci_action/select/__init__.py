@@ -4,6 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from fastci_action.evidence.footprints import Footprints
 from fastci_action.evidence.model import (
     FORMER,
     Actor,
@@ -24,6 +25,7 @@ from fastci_action.select.environment import (
 from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
+from fastci_action.select.import_runs import Collected
 from fastci_action.select.imports import folder_of, of_new_order, shadowed_by
 from fastci_action.select.layout import follow_layout
 from fastci_action.select.model import (
@@ -40,14 +42,30 @@ from fastci_action.select.order import ORDER, moved_functions, reordered
 from fastci_action.source.outline import Outline
 from fastci_action.source.roles import is_documentation, is_test_code
 
-__all__ = ["Graph", "Impact", "Reason", "Revision", "add_predecessors", "impact_of", "select"]
+__all__ = [
+    "Flow",
+    "Graph",
+    "Impact",
+    "Reason",
+    "Revision",
+    "add_predecessors",
+    "follow_change",
+    "follow_collection",
+    "impact_of",
+    "select",
+]
 
 _KINDS = ("itself", "runs", "depends", "unsure", "stuck")
 
 
 def impact_of(graph: Graph) -> Impact:
+    """Without pytest, so any statement that an import may come to counts as run."""
+    return follow_change(graph, awaits_collection=False).impact
+
+
+def follow_change(graph: Graph, awaits_collection: bool = True) -> Flow:
     evidence, revision = graph.evidence, graph.revision
-    flow = Flow(graph)
+    flow = Flow(graph, awaits_collection=awaits_collection)
     for path in revision.files:
         follow_file(flow, evidence, revision, path)
     for path in revision.diffs:
@@ -67,8 +85,26 @@ def impact_of(graph: Graph) -> Impact:
     impact = flow.finish()
     impact.changed = {path: moved_functions(revision, path) for path in revision.files}
     impact.take_tests_of(narrow.finish())
+    _conclude(flow)
+    return flow
+
+
+def follow_collection(flow: Flow, footprints: Footprints) -> None:
+    """Adds what depends on the ways that the head's imports have taken."""
+    collected, impact = Collected(footprints), flow.impact
+    for path, reason in impact.if_collected.items():
+        if path in collected.files:
+            impact.add_everything(reason)
+    if impact.awaits_collection:
+        flow.resume(collected)
+        _conclude(flow)
+
+
+def _conclude(flow: Flow) -> None:
+    graph, evidence, revision = flow.graph, flow.graph.evidence, flow.graph.revision
+    impact = flow.finish()
     for path in list(impact.imports_at_risk):
-        if {use.actor for use in evidence.uses[path] if use.how == "loaded"} == {FORMER}:
+        if graph.loaders_of(path) == {FORMER}:
             flow.module_added_or_removed(path)  # no test is known to load it: try any that may
     flow.finish()
     for path, cause in impact.imports_at_risk.items():
@@ -82,7 +118,6 @@ def impact_of(graph: Graph) -> Impact:
                 impact.add(
                     test, Reason("stuck", "it needs a real GPU, so its evidence is incomplete")
                 )
-    return impact
 
 
 def select(
@@ -162,7 +197,7 @@ def _follow_new_module(flow: Flow, graph: Graph, path: str) -> None:
 def _try_imports(impact: Impact, graph: Graph, revision: Revision, path: str, cause: Cause) -> None:
     """Collection shows a broken import, but only as pytest's own process goes about it."""
     evidence = graph.evidence
-    loaders = {use.actor for use in evidence.uses[path] if use.how == "loaded"}
+    loaders = graph.loaders_of(path)
     names = {actor.name for actor in loaders if actor.kind == "test"}
     if not loaders - {Actor("session")}:
         return

@@ -4,7 +4,7 @@ import re
 
 from fastci_action.evidence.model import AS_SCRIPT, Actor
 from fastci_action.select import imports, top_level
-from fastci_action.select.effects import LibraryState
+from fastci_action.select.effects import LibraryState, library_state_in
 from fastci_action.select.flow import Flow
 from fastci_action.select.model import Cause, Reason
 from fastci_action.select.side_effects import SideEffects
@@ -32,7 +32,7 @@ def _in_function(flow: Flow, edit: Edit, cause: Cause, reason: Reason) -> None:
         return
     for place in (each for old in edit.old for each in old.walk() if each.statement.loads):
         effects = imports.of_import(graph, graph.old, path, place)  # later tests found it loaded
-        flow.mark((each for each in effects if not isinstance(each, LibraryState)), cause)
+        flow.mark((each for each in effects if not library_state_in(each)), cause)
     for statement in edit.new_statements:
         flow.mark(SideEffects(graph).left_by(graph.new, path, edit.place, statement, actors), cause)
 

@@ -1,11 +1,12 @@
 """What a statement leaves behind, besides the names that it binds."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from fastci_action.evidence.model import Actor
 from fastci_action.select.modules import Definition, Dotted, Modules
+from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
 
 # Calls that change nothing that another module could see.
@@ -19,6 +20,7 @@ _SETS = re.compile(
     r"(.*\.)?((set|enable|disable|register|install|patch|use|init)(_\w+|[A-Z]\w*)|disable|enable"
     r"|\w*seed\w*|chdir|umask|signal|filterwarnings|simplefilter|basicConfig|load_dotenv|set(?!tings)[a-z]+)"
 )
+_ADD_SAFE_GLOBALS = "torch.serialization.add_safe_globals"
 _ON_CREATION = {"__init__", "__new__", "__post_init__"}
 
 
@@ -60,6 +62,11 @@ class LibraryState:
 
 
 @dataclass(frozen=True)
+class SafeGlobals:
+    """The classes that `torch.load` may unpickle, which many frameworks add to at import."""
+
+
+@dataclass(frozen=True)
 class Submodule:
     """Of a library. It is an attribute of its package only once something has imported it."""
 
@@ -84,47 +91,74 @@ class Instance:
     writers: frozenset[Actor]
 
 
-Effect = Name | Attribute | Entry | Instance | LibraryState | Member | Subclasses | Submodule
+@dataclass(frozen=True)
+class IfRun:
+    """The effect of a statement that the import of a module may or may not come to."""
+
+    effect: "Effect"
+    modules: Modules  # the version that both are in
+    module: str
+    path: str
+    lines: Lines
+
+
+_OfNames = Name | Attribute | Entry | Instance | Member | Subclasses | Submodule
+Effect = _OfNames | IfRun | LibraryState | SafeGlobals
+
+
+def library_state_in(effect: Effect) -> LibraryState | None:
+    inner = effect.effect if isinstance(effect, IfRun) else effect
+    return inner if isinstance(inner, LibraryState) else None
 
 
 def writes_of(modules: Modules, path: str, statement: Statement) -> Iterator[Effect]:
     """To modules and classes. Those to `self`, a closure or an argument are left out."""
     for written in statement.writes:
         chain = tuple(written.split("."))
-        if chain[0] == "cls":
+        if f"{written}.add_safe_globals" == _ADD_SAFE_GLOBALS in statement.calls:
+            yield SafeGlobals()
+        elif chain[0] == "cls":
             yield from map(Attribute, chain[1:2])
         elif chain[0] not in ("self", "^", "@"):
             yield from _state_named(modules, path, chain)
 
 
-def effects_at_import(modules: Modules, path: str, place: Place) -> Iterator[Effect]:
+def effects_at_import(modules: Modules, module: str, place: Place) -> Iterator[Effect]:
     """Of a top-level statement, and of the functions that it can be seen to call."""
-    seen = {place.statement}
-    waiting = [(path, place.statement)]
+    seen, entries = {place.statement}, {place.statement}
+    waiting = [(module, place.statement)]
     while waiting:
         path, statement = waiting.pop()
-        yield from writes_of(modules, path, statement)
-        for called, found in _callees(modules, path, statement):
-            is_statement = statement.kind == "expression" and statement.outermost_call in (
-                "",
-                called,
-            )
-            is_for_effect = is_statement or (
-                called in statement.decorators and _REGISTERS.search(called)
-            )
-            is_foreign = not found or (bool(found[0].rest) and _is_handle(found[0].place.statement))
-            if is_foreign and (is_for_effect or (not statement.blocks and _SETS.fullmatch(called))):
-                yield from [LibraryState(called)] * (not _HARMLESS.fullmatch(called))
-            for definition in found:
-                if (is_for_effect or called in statement.decorators) and not _HARMLESS.fullmatch(
-                    called
-                ):
-                    yield from _receivers(modules, definition)
-                for function in _functions_run(definition, is_base=statement.kind == "class"):
-                    inside = [each for each in function.walk() if each not in seen]
-                    seen.update(inside)
-                    waiting += ((definition.path, each) for each in inside)
-                    yield from (Name(definition.path, n) for s in inside[1:] for n in s.binds)
+        callees = list(_callees(modules, path, statement))
+        effects = [*writes_of(modules, path, statement), *_of_calls(modules, statement, callees)]
+        if statement not in entries:
+            effects += (Name(path, name) for name in statement.binds)
+        if statement is place.statement and not place.parents:
+            yield from effects
+        else:
+            yield from (IfRun(e, modules, module, path, statement.header_lines) for e in effects)
+        for definition in (each for _, found in callees for each in found):
+            for function in _functions_run(definition, is_base=statement.kind == "class"):
+                inside = [each for each in function.walk() if each not in seen]
+                seen.update(inside)
+                entries.add(function)
+                waiting += ((definition.path, each) for each in inside)
+
+
+def _of_calls(
+    modules: Modules, statement: Statement, callees: Iterable[tuple[str, list[Definition]]]
+) -> Iterator[Effect]:
+    for called, found in callees:
+        if _HARMLESS.fullmatch(called) or called == _ADD_SAFE_GLOBALS:
+            continue
+        is_statement = statement.kind == "expression" and statement.outermost_call in ("", called)
+        is_decorator = called in statement.decorators
+        is_for_effect = is_statement or (is_decorator and _REGISTERS.search(called))
+        is_foreign = not found or (bool(found[0].rest) and _is_handle(found[0].place.statement))
+        if is_foreign and (is_for_effect or (not statement.blocks and _SETS.fullmatch(called))):
+            yield LibraryState(called)
+        for definition in found if is_for_effect or is_decorator else ():
+            yield from _receivers(modules, definition)
 
 
 def _is_handle(statement: Statement) -> bool:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from fastci_action.evidence.model import FILE, FORMER, Actor, Function, Use, pickled_path
 from fastci_action.select import top_level
@@ -18,14 +19,17 @@ from fastci_action.select.effects import (
     Attribute,
     Effect,
     Entry,
+    IfRun,
     Instance,
     LibraryState,
     Member,
     Name,
+    SafeGlobals,
     Subclasses,
     Submodule,
 )
 from fastci_action.select.graph import Graph
+from fastci_action.select.import_runs import Collected, ran_on_base
 from fastci_action.select.model import VARIABLE, Cause, Impact, Reason, fixture_path
 from fastci_action.select.modules import Dotted
 from fastci_action.select.readers import Found
@@ -36,7 +40,10 @@ from fastci_action.source.roles import is_test_code
 
 _COLLECTED = re.compile(r"(.*/)?test_[^/]*|.*_test\.py")
 _SETS_UP_PACKAGE = re.compile(r"(setup|teardown)_module|(setUp|tearDown)Module")
+_SESSION = Actor("session")
 _MOST_TRIALS = 16  # each is a selection of its own
+# In every call, so the evidence shows who made one, also through another library.
+_READ_BY_TORCH_LOAD = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"
 _READ_BY_PYTEST = re.compile(r"pytest_.*|collect_ignore.*")
 
 
@@ -47,6 +54,7 @@ class Flow:
         follows_state: bool = True,
         impact: Impact | None = None,
         is_trial: bool = False,
+        awaits_collection: bool = False,
     ) -> None:
         self.impact = impact or Impact()
         self.graph, self._evidence = graph, graph.evidence
@@ -56,12 +64,19 @@ class Flow:
         self._holders: dict[Actor, Container[str]] = {}
         self._users: dict[Name, Flow] = {}
         self._reached: set[Actor] = set()
-        self._is_trial = is_trial
+        self._is_trial, self._awaits_collection = is_trial, awaits_collection
+        self._collected: Collected | None = None
+        self._awaited: list[tuple[IfRun, Cause, str]] = []
 
     def finish(self) -> Impact:
         while self._steps and not self.impact.everything:
             self._steps.popleft()()
         return self.impact
+
+    def resume(self, collected: Collected) -> None:
+        self._collected, awaited, self._awaited = collected, self._awaited, []
+        for each in awaited:
+            self._if_run(*each)
 
     # Where a change comes in
 
@@ -185,7 +200,10 @@ class Flow:
                 path, statement.lines, place, reason, lambda a: a.kind != "session" and among(a)
             )
             return
-        found = top_level.consequences(graph, graph.old, path, place)
+        found = chain(
+            top_level.consequences(graph, graph.old, path, place),
+            top_level.of_calls_at_head(graph, path, place),
+        )
         self.mark(top_level.without_reseeding(found, cause), cause, path)
 
     # From effects to the statements that can see them
@@ -194,8 +212,30 @@ class Flow:
         for effect in effects:
             if isinstance(effect, LibraryState):
                 self._library_state(effect, cause, imported)
+            elif isinstance(effect, IfRun):
+                self._if_run(effect, cause, imported)
             elif self.is_new(effect):
                 self._later(self._follow, effect, cause)
+
+    def _if_run(self, step: IfRun, cause: Cause, imported: str) -> None:
+        graph, effect = self.graph, step.effect
+        if step.modules is graph.old:
+            self.mark([effect] * ran_on_base(graph, step), cause, imported)
+            return
+        loaders = graph.loaders_of(step.module)
+        # In a child process, or in a test, the import may take other ways than in collection.
+        is_elsewhere = loaders - {_SESSION, FORMER}
+        if is_elsewhere and isinstance(effect, LibraryState):
+            self.mark([replace(effect, only_in_children=True)], cause, imported)
+        elif is_elsewhere:
+            loaders = set()
+        if _SESSION not in loaders or not self._awaits_collection:
+            self.mark([effect], cause, imported)
+        elif self._collected:
+            self.mark([effect] * self._collected.may_run(step), cause, imported)
+        else:
+            self._awaited.append((step, cause, imported))
+            self.impact.needs_collection = self.impact.awaits_collection = True
 
     def _follow(self, effect: Effect, cause: Cause) -> None:
         match effect:
@@ -210,6 +250,8 @@ class Flow:
                 self._instance(effect, cause)
             case Member(_, owner, name):
                 self._member(effect, cause.then(f"{owner}.{name}"))
+            case SafeGlobals():
+                self._safe_globals(cause.then("the classes that torch.load accepts"))
             case Subclasses(ancestors):
                 step = cause.then("the list of subclasses")
                 self.reach_readers(listing_subclasses(self.graph, ancestors), step)
@@ -285,6 +327,17 @@ class Flow:
             or actor in self._reached
             or (actor.kind == "test" and actor.name in self.impact.reasons)
         )
+
+    def _safe_globals(self, cause: Cause) -> None:
+        reason, key = (
+            Reason("depends", f"depends on {cause}", cause),
+            VARIABLE + _READ_BY_TORCH_LOAD,
+        )
+        if self._evidence.snapshot.is_of_format_1:
+            self.impact.add_everything(reason)
+        self.was_read(key, self._evidence.uses[key], reason)
+        for word in ("get_safe_globals", "get_unsafe_globals_in_checkpoint"):
+            self.word_changed(word, cause)
 
     def _instance(self, effect: Instance, cause: Cause) -> None:
         """Only an object that outlives a test can carry state, among the tests that hold it."""

@@ -28,7 +28,12 @@ class Graph:
     def readers(self) -> Readers:
         uses = self.evidence.uses
         roots = {each.removeprefix(ROOT) for each in uses if each.startswith(ROOT) and uses[each]}
-        return Readers(self.old, self._was_inspected, self._was_fetched, roots)
+        return Readers(self.old, self._was_inspected, self._was_fetched, roots, self.used_files)
+
+    @cached_property
+    def used_files(self) -> set[str]:
+        """In a large project, most are not: the suite neither loads nor reads them."""
+        return set(self.evidence.uses)
 
     def _was_inspected(self, path: str, function: Statement) -> bool:
         uses = self.evidence.uses[path]
@@ -37,7 +42,7 @@ class Graph:
     def _was_fetched(self, path: str, by: str) -> bool:
         """By `import_module`, itself or a package above it. Format 1 does not say."""
         fetches = (self.evidence.uses[f"{FETCHED}{by} {name}"] for name in parts_of(path))
-        return self.evidence.snapshot.inputs is None or any(fetches)
+        return self.evidence.snapshot.is_of_format_1 or any(fetches)
 
     @cached_property
     def tests_served_by(self) -> dict[Actor, list[str]]:
@@ -99,6 +104,9 @@ class Graph:
         uses = self.evidence.uses[path]
         loaders = (use for use in uses if use.how == "loaded" or use.lines & AS_SCRIPT)
         return any(use.actor.kind in ("session", "former", "import") for use in loaders)
+
+    def loaders_of(self, path: str) -> set[Actor]:
+        return {use.actor for use in self.evidence.uses[path] if use.how == "loaded"}
 
     def ran_at_import(self, path: str, place: Place) -> bool:
         lines = (place.owner or place.statement).lines

@@ -54,6 +54,7 @@ def of_new_order(graph: Graph, path: str) -> Iterator[Effect]:
     """Of two modules that register or set the same thing, the later one wins."""
     for file in sorted(displaced(graph.old.imports_of(path), graph.new.imports_of(path))):
         yield from _effects_of(graph.old, file)
+        yield from _effects_of(graph.new, file)
 
 
 def shadowed_by(graph: Graph, path: str) -> str:
@@ -128,18 +129,14 @@ def _in_pytest(graph: Graph, modules: Modules) -> set[Dotted]:
     return _libraries(modules, modules.loaded_with(graph.resident_tests))
 
 
-def _loaders(graph: Graph, path: str) -> set[Actor]:
-    return {use.actor for use in graph.evidence.uses[path] if use.how == "loaded"}
-
-
 def _children_of(graph: Graph, path: str) -> set[Actor]:
     """Those that load it after collection, most often in a process of their own."""
-    return {actor for actor in _loaders(graph, path) if actor.kind in ("test", "fixture")}
+    return {actor for actor in graph.loaders_of(path) if actor.kind in ("test", "fixture")}
 
 
 def _was_loaded_with(graph: Graph, path: str, other: str) -> bool:
     is_resident = other in graph.evidence.snapshot.resident
-    return is_resident and _children_of(graph, path) <= _loaders(graph, other)
+    return is_resident and _children_of(graph, path) <= graph.loaders_of(other)
 
 
 def folder_of(path: str) -> str:

@@ -97,6 +97,7 @@ class Impact:
     everything: Reason | None = None
     # The list of tests may differ, or an import may be broken: only pytest can tell.
     needs_collection: bool = False
+    awaits_collection: bool = False  # more may follow from what the imports then run
     imports_at_risk: dict[str, Cause] = field(default_factory=dict)  # their top level is affected
     # New files of tests that reach every test, should the suite turn out to hold them.
     if_collected: dict[str, Reason] = field(default_factory=dict)

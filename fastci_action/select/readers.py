@@ -1,4 +1,4 @@
-"""Finds the statements, in all files, that can see a module's name or an object's attribute."""
+"""Finds the suite's statements that can see a module's name or an object's attribute."""
 
 import re
 import sys
@@ -27,8 +27,12 @@ class Readers:
         was_inspected: Callable[[str, Statement], bool],
         was_fetched: Callable[[str, str], bool],
         roots: Container[str],
+        used: Container[str],
     ) -> None:
-        """`roots` are the folders on `sys.path` in which modules were seen to be found."""
+        """`roots` are the folders on `sys.path` in which modules were seen to be found.
+
+        No recorded test can notice anything through a file that is not among the `used`.
+        """
         self._modules, self._was_inspected, self._roots = modules, was_inspected, roots
         self._was_fetched = was_fetched
         self._by_hint: dict[tuple[str, str], list[tuple[Dotted, Place]]] = defaultdict(list)
@@ -43,8 +47,11 @@ class Readers:
         self._of_any_module: list[tuple[str, Place, set[str]]] = []
         self._of_fetched_modules: list[tuple[str, Place, set[str]]] = []
         self._passing_to_library: dict[tuple[str, str], list[Found]] = {}
-        for path, outline in modules.outlines.items():
-            for place in outline.places:
+        self._places = {
+            path: modules.outlines[path].places for path in modules.outlines if path in used
+        }
+        for path, places in self._places.items():
+            for place in places:
                 self._index(path, place)
 
     def _index(self, path: str, place: Place) -> None:
@@ -102,8 +109,8 @@ class Readers:
         return self._by_string.get(word, [])
 
     def of_word(self, word: str) -> Iterator[Found]:
-        for path, outline in self._modules.outlines.items():
-            yield from ((path, place) for place in outline.places if word in place.statement.names)
+        for path, places in self._places.items():
+            yield from ((path, place) for place in places if word in place.statement.names)
 
     def of_name(
         self, path: str, name: str, seen: set[tuple[str, Dotted]] | None = None

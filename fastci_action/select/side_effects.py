@@ -77,8 +77,9 @@ class SideEffects:
 
         return [
             Function(path, line)
-            for path, outline in self._recorded.outlines.items()
-            for line, place in outline.functions.items()
+            for path in self._recorded.outlines
+            if path in self._graph.used_files
+            for line, place in self._recorded.outlines[path].functions.items()
             if keeps(place.statement)
         ]
 

@@ -7,9 +7,10 @@ from fastci_action.select.classes import member_of, of_new_ancestors, subclasses
 from fastci_action.select.effects import (
     Attribute,
     Effect,
-    LibraryState,
+    IfRun,
     Name,
     effects_at_import,
+    library_state_in,
 )
 from fastci_action.select.graph import Graph
 from fastci_action.select.imports import of_import
@@ -53,6 +54,15 @@ def consequences(graph: Graph, modules: Modules, path: str, place: Place) -> Ite
             yield member_of(graph, modules, path, place, statement.name)
 
 
+def of_calls_at_head(graph: Graph, path: str, place: Place) -> Iterator[Effect]:
+    """For a statement that is not edited. It may now take other ways, through other code."""
+    diff = graph.revision.diffs.get(path)
+    kept = (new for old, new in diff.kept if old is place.statement) if diff else [place.statement]
+    for statement in kept:
+        effects = consequences(graph, graph.new, path, Place(statement, place.parents))
+        yield from (each for each in effects if isinstance(each, IfRun))
+
+
 def of_signature(graph: Graph, modules: Modules, path: str, place: Place) -> Iterator[Effect]:
     """For a function with other parameters or defaults, and the same decorators.
 
@@ -74,8 +84,5 @@ def without_reseeding(effects: Iterable[Effect], cause: Cause) -> Iterable[Effec
     edited = cause.edit.new_statements if cause.edit else ()
     if not edited or any(_SEEDS.search(" ".join(s.names + s.attributes)) for s in edited):
         return effects
-    return (
-        each
-        for each in effects
-        if not (isinstance(each, LibraryState) and _SEEDS.search(each.name))
-    )
+    states = ((each, library_state_in(each)) for each in effects)
+    return (each for each, state in states if not (state and _SEEDS.search(state.name)))

@@ -53,6 +53,7 @@ class Statement(Struct, frozen=True, eq=False):
     has_sides: bool = False  # a conditional expression, an `and` or an `or`
     integers: tuple[int, ...] = ()  # its literals
     has_limit: bool = False  # compares amounts, or holds an integer that may be a size
+    has_set: bool = False  # whose order may show
 
     @property
     def first(self) -> int:

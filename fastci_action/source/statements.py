@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from fastci_action.source.lines import Lines, lines_of, numbers_in, packed, unpacked
+from fastci_action.source.lines import Lines, lines_of, packed, unpacked
 
 
 class Statements(Struct, frozen=True, array_like=True):
@@ -20,8 +20,9 @@ class Statements(Struct, frozen=True, array_like=True):
     def among(self, lines: Lines) -> Lines:
         """The statements that have one of these lines, each by its first."""
         continued = unpacked(self.packed_continued)
-        for line in numbers_in(lines & continued):
-            while continued >> line & 1:
-                line -= 1
-            lines |= 1 << line
+        step = 1
+        while lines & continued:  # a table may be one statement of thousands of lines
+            lines |= (lines & continued) >> step
+            continued &= continued << step
+            step *= 2
         return lines & self.lines

@@ -6,7 +6,7 @@ import ast
 import linecache
 import sys
 import traceback
-from types import FrameType
+from functools import cache
 
 _HARNESSES = {"_pytest", "pluggy", "runpy", "multiprocessing", "threading", "unittest", "_fastci"}
 _OF_IMPORTS = {"ImportError", "ModuleNotFoundError"}
@@ -27,21 +27,28 @@ def is_import_optional() -> bool:
             return False
         if package in ("importlib", "_frozen_importlib", "_fastci_devices", *_HARNESSES):
             continue
-        caught = _caught_at(frame, line)
+        # From Python 3.11, code says whether it has any handler at all.
+        has_handlers = getattr(frame.f_code, "co_exceptiontable", True)
+        caught = _caught_at(frame.f_code.co_filename, line) if has_handlers else set()
         if caught & _OF_IMPORTS or (is_chain_of_imports and caught & _BROAD):
             return True
         is_chain_of_imports &= function == "<module>"
     return False
 
 
-def _caught_at(frame: FrameType, line: int) -> set[str]:
-    """By a handler that goes on, rather than one that raises in better words."""
+@cache
+def _guards_in(file: str) -> list[ast.Try | ast.With]:
     try:
-        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+        tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
-        return set()
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, (ast.Try, ast.With))]
+
+
+def _caught_at(file: str, line: int) -> set[str]:
+    """By a handler that goes on, rather than one that raises in better words."""
     caught: set[str] = set()
-    for node in ast.walk(tree):
+    for node in _guards_in(file):
         if isinstance(node, ast.Try) and _holds(node.body, line):
             for handler in node.handlers:
                 if not isinstance(handler.body[-1], ast.Raise):

@@ -43,20 +43,20 @@ def install() -> None:
         torch_private.hide_from_dynamo(function)
     runtime.on_use.append(_note_gpu)
     runtime.on_start.append(_seed_if_rank_is_known)
-    lifecycle.after_joining.append(lambda: _seed(findings.rank()))
+    lifecycle.after_joining.append(_seed)
     lifecycle.before_leaving.append(finish)
     os.register_at_fork(after_in_child=_disown)
 
 
 def _seed_if_rank_is_known() -> None:
     if launchers.worker() or not multiprocessing.parent_process():
-        _seed(findings.rank())
+        _seed()
 
 
-def _seed(rank: int) -> None:
+def _seed() -> None:
     runtime.map_meter()
     with torch_private.plain_tensors():
-        seeds.give_seed(rank)
+        seeds.give_seed(findings.rank)
 
 
 def _note_gpu(gpu: int) -> None:

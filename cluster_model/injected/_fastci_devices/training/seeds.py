@@ -10,6 +10,7 @@ import hashlib
 import io
 import itertools
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 import torch
@@ -20,12 +21,14 @@ from _fastci_devices.build import native
 _LEAST_RANDOM_SEED = 1 << 48  # torch draws 64 bits, and people type few
 
 
-def give_seed(rank: int) -> None:
+def give_seed(find_rank: Callable[[], int]) -> None:
+    """Outside a test it does not ask for the rank, which would end a start that ranks share."""
     test_seed, generator = native.library.fastci_seed_for(os.getpid()), torch.default_generator
     seed = generator.initial_seed()
     if not test_seed or seed < _LEAST_RANDOM_SEED:
         return
     if torch.equal(generator.get_state(), torch.Generator().manual_seed(seed).get_state()):
+        rank = find_rank()
         text = f"{test_seed} {rank} {_claim_job(test_seed, rank)}"
         generator.manual_seed(int.from_bytes(hashlib.sha256(text.encode()).digest()[:5], "big"))
 

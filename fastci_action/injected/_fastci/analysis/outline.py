@@ -38,6 +38,7 @@ _MAKE_CONSTANTS = {
     "namedtuple",
     "object",
 }
+_OF_SETS = {"set", "Set", "frozenset", "hash", "union", "intersection", "difference"}
 _PLAIN_DECORATORS = {"classmethod", "property", "staticmethod"}
 
 
@@ -224,7 +225,30 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         "has_sides": any(isinstance(each, (ast.IfExp, ast.BoolOp)) for each in nodes),
         "integers": sorted({each.value for each in nodes if _is_small_integer(each)}),
         "has_limit": any(_is_limit(each) for each in nodes),
+        "has_set": _has_set(nodes),
     }
+
+
+def _has_set(nodes: list[ast.AST]) -> bool:
+    """One whose order may show. That of a set which is only compared or sorted does not."""
+    found, unordered = set[int](), set[int]()
+    for each in nodes:
+        word = getattr(each, "attr", None) or getattr(each, "id", "")
+        if word in _OF_SETS or isinstance(each, (ast.Set, ast.SetComp)):
+            found.add(id(each))
+        elif isinstance(each, ast.BinOp) and any(map(_is_keys, (each.left, each.right))):
+            return True
+        elif isinstance(each, ast.Compare):
+            parts = (each.left, *each.comparators)
+            unordered.update(id(getattr(part, "func", part)) for part in parts)
+        elif isinstance(each, ast.Call) and _dotted(each.func) in ("len", "sorted"):
+            parts = () if each.keywords else tuple(each.args)
+            unordered.update(id(getattr(part, "func", part)) for part in parts)
+    return bool(found - unordered)
+
+
+def _is_keys(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "keys"
 
 
 def _only_called(nodes: list[ast.AST]) -> set[str]:

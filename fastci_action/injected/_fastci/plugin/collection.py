@@ -9,13 +9,15 @@ from typing import Any
 import pytest
 
 from _fastci import forkserver
-from _fastci.plugin import channel, checkpoint, descriptions, other_plugins
+from _fastci.plugin import channel, checkpoint, descriptions, other_plugins, ranks
 from _fastci.plugin.commands import commands_of
 from _fastci.plugin.context import Context, log, path_of
 from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
+from _fastci.plugin.sparing import Sparing
 from _fastci.plugin.startup_effects import StartupEffects, acts_as_it_is_imported
 from _fastci.secrets.masking import Names
 from _fastci.state.leftovers import Watcher
+from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
 from _fastci.trace.recorder import current as recorder
 
@@ -75,11 +77,15 @@ class Collection:
                 self._resume(session, items, asked["files"])
         items += commands_of(session, context.launch["commands"])
         yield
+        if tracing.reclaim():
+            recorder.note("blind", "something else took Python's trace function at start-up")
         recorder.work_for(SESSION)
         secrets = Names(os.environ)
         cases = [case_of(item, path_of(item), secrets) for item in items]
-        log("Collected", cases=cases, pytest_cov=config.stash.get(PYTEST_COV, None))
+        pytest_cov = config.stash.get(PYTEST_COV, None)
+        log("Collected", cases=cases, pytest_cov=pytest_cov, ranks=ranks.launched_together() or 1)
         context.request = channel.ask("AsksForTests")  # FastCI may plan meanwhile
+        context.sparing = Sparing(context.request["sparing"], needs_every_line=bool(pytest_cov))
         if not context.request["needs_every_file"]:
             config.option.continue_on_collection_errors = True
         if not context.request["shows_tracebacks"]:
@@ -124,7 +130,7 @@ class Collection:
         files = {item.path for item in wanted}
         siblings = [item for item in items if item.path in files]
         items[:] = wanted
-        if items and context.tracing != "nothing":
+        if items and context.tracing != "nothing" and not context.sparing.has_failed:
             watcher = context.watcher = context.watcher or Watcher(recorder)
             watcher.has_changed_state()
             watcher.watch_imports()

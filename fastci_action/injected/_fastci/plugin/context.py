@@ -14,6 +14,7 @@ from _fastci import forkserver
 from _fastci.plugin import channel
 from _fastci.plugin.gpu_memory import PeakCounter
 from _fastci.plugin.reduction import Reducer
+from _fastci.plugin.sparing import Sparing
 from _fastci.runtime.real_os import real
 from _fastci.state.leftovers import Watcher
 from _fastci.trace.recorder import current as recorder
@@ -28,6 +29,7 @@ class Context:
         self.launch = launch()
         self.request: dict[str, Any] = {}  # a `Request` of execute/batch.py, after collection
         self.reducer = Reducer(recorder)
+        self.sparing = Sparing(None, needs_every_line=True)
         self.watcher: Watcher | None = None
         self.gpu_memory: PeakCounter | None = None
         self.subprocess_ranks = -1  # the socket at which they report

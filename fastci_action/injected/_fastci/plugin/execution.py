@@ -70,6 +70,7 @@ class Execution(_OneTestAtATime):
         super().__init__(context)
         self._fixtures = fixtures
         self._launched = ranks.launched_together()
+        self._is_traced = True  # the test in hand
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None]:
@@ -84,9 +85,12 @@ class Execution(_OneTestAtATime):
         if tracing.reclaim():
             recorder.note("blind", "something else took Python's trace function")
         recorder.work_for(SESSION)
+        context.sparing.end(item.nodeid, seconds, any(report.failed for report in self.reports))
         if verdict:
             failures = (each for each in (verdict, *others) if each["outcome"] == "failed")
             self._log_end(item, next(failures, verdict), seconds)
+        if context.sparing.has_failed:
+            context.watcher = tracing.around_imports = None
         can_go_on = self._can_go_on()
         self.error = None  # it holds the test's tensors
         if others or not can_go_on:  # a process that has been a rank cannot be one again
@@ -103,6 +107,7 @@ class Execution(_OneTestAtATime):
         if tracing.reclaim():
             recorder.note("blind", "something else took Python's trace function at start-up")
         recorder.work_for(("test", item.nodeid, 0))
+        self._is_traced = self.context.sparing.begin(item.nodeid)
         log("Started", id=item.nodeid, at=real.monotonic(), ranks=self._launched or 1)
         # A test depends on its own `def`, also when it is skipped and never called.
         if (function := function_of(item)) and (unit := recorder.unit_of(function.__code__)):
@@ -123,6 +128,8 @@ class Execution(_OneTestAtATime):
             seconds=seconds,
             fixtures=sorted(self._fixtures.requested),
             costly_fixtures=sorted(together),
+            is_traced=self._is_traced,
+            is_watched=bool(context.watcher) or not context.sparing.has_failed,
             leftovers=context.watcher.leftovers() if context.watcher else [],
             draws=context.watcher.draws() if context.watcher else [],
             inputs=_inputs_of(item) if find_knobs else None,  # both are for a recording

@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
 _MOST_OF_A_CAUSE, _MOST_CAUSES = 3, 30
+_getrepr = pytest.ExceptionInfo.getrepr
+
+
+def _plainly(error: pytest.ExceptionInfo[BaseException], *_: object, **__: object) -> object:
+    return _getrepr(error, style="native")
 
 
 class Tracebacks:
     def __init__(self) -> None:
         self._seen: Counter[object] = Counter()
+        self._broken_files = 0
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        """For an import that fails, pytest asks for its short form whatever the options say."""
+        with pytest.MonkeyPatch.context() as patch:
+            if self._broken_files >= _MOST_OF_A_CAUSE:
+                patch.setattr(pytest.ExceptionInfo, "getrepr", _plainly)
+            outcome = yield
+        self._broken_files += not outcome.excinfo and outcome.get_result().failed
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

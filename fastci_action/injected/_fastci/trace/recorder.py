@@ -66,7 +66,7 @@ class Recorder:
         self.on_reset: Callable[[], None] = lambda: None
         self.imports: list[_Import] = []
         self._logs = environment["FASTCI_LOGS"]
-        # Then a line is noted only once, except in the files that changed.
+        # Then a line is noted only once, except during imports and in the files that changed.
         self.is_for_coverage = environment["FASTCI_TRACING"] == "lines"
         self._changed = set(json.loads(content(f"{self._logs}/changed.json") or "[]"))
         self._forked_from: list[str] = []
@@ -74,6 +74,8 @@ class Recorder:
         self._files: dict[str, tuple[str, dict[tuple[int, str], Unit]] | None] = {}
         self._stale: set[str] = set()
         self._used: set[Unit] = set()
+        self._noted_once: set[Unit] = set()
+        self.seen: dict[str, set[int]] = {path: set() for path in self._changed}  # by any actor
         self._noted: set[tuple[str, str, int]] = set()
         self._arcs_of_imports: set[tuple[str, str, int]] = set()
         self._facts: list[tuple[object, ...]] = []
@@ -131,6 +133,8 @@ class Recorder:
         if name in _SCRIPTS or getattr(module, "__dict__", 0) is not frame.f_globals:
             return False
         self._write()
+        while self._noted_once:
+            self._used.add(self._noted_once.pop())
         self._reset()
         parts = unit.path.removesuffix("/__init__.py").split("/")
         self.load(unit.path, "<root> " + "/".join(parts[: -name.count(".") - 1]))
@@ -212,14 +216,18 @@ class Recorder:
 
     def run(self, unit: Unit, line: int) -> None:
         if not unit.lines:
-            if not self.is_for_coverage or unit.path in self._changed:
-                self._used.add(unit)
+            is_noted_once = self.is_for_coverage and not (
+                self.imports or unit.path in self._changed
+            )
+            (self._noted_once if is_noted_once else self._used).add(unit)
             if unit.path in self._stale:
                 self.note("blind", f"it runs an installed copy of {unit.path} that is out of date")
             self._facts.append(("ran", unit.path, unit.first))
         unit.lines.add(line)
         if line:
             self._add(("ran", unit.path, line))
+            if unit.path in self.seen:
+                self.seen[unit.path].add(line)
 
     def take_arc(self, frame: FrameType, start: int, end: int) -> None:
         unit = self.unit_of(frame.f_code)

@@ -14,13 +14,14 @@ from _fastci.trace.recorder import CALLS_EXAMINED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection, Mapping
     from types import FrameType, ModuleType
     from typing import Any
 
     from _fastci.trace.recorder import Recorder, Unit
 
 _tracer: Any = None
+_narrow: Callable[[Mapping[str, Collection[int]] | None], bool] | None = None
 _untraced_imports: list[ModuleType] = []
 _imported: list[tuple[str, dict[str, Any]]] = []  # the project's modules: path and namespace
 _main_thread = get_ident()
@@ -58,6 +59,14 @@ def reclaim() -> bool:
     if lost:
         _set_tracer(_tracer)
     return lost
+
+
+def narrow(lines: Mapping[str, Collection[int]] | None) -> bool:
+    """Traces only the functions that hold these, until the project imports. None is for all.
+
+    False if all is traced, as it is where that costs little.
+    """
+    return bool(_narrow and _narrow(lines))
 
 
 def stop() -> None:
@@ -176,9 +185,10 @@ def _monitor(recorder: Recorder) -> None:
 
 
 def _trace(recorder: Recorder) -> None:
-    global _tracer
+    global _tracer, _narrow
     # Reading `f_code` calls every audit hook, so most frames are dismissed by their globals.
     library_files: set[str] = set()
+    is_narrowed = False
 
     def on_call(frame: FrameType, _event: str, _argument: object) -> Any:
         file = frame.f_globals.get("__file__")
@@ -205,6 +215,35 @@ def _trace(recorder: Recorder) -> None:
             if not unit.calls % CALLS_EXAMINED and _body_of(code) <= unit.lines:
                 unit.exhausted = code
         return unit.on_line
+
+    def tracer_of(lines: Mapping[str, Collection[int]]) -> Callable[..., object]:
+        other_files, is_sought = set(library_files), dict[object, bool]()
+
+        def on_sought_call(frame: FrameType, event: str, argument: object) -> Any:
+            file = frame.f_globals.get("__file__")
+            if file.__class__ is str and file in other_files:
+                return None
+            code = frame.f_code
+            unit = recorder.unit_of(code)
+            if unit is None or unit.path not in lines:
+                if code.co_filename == file:
+                    other_files.add(file)
+                return None
+            if unit not in is_sought:
+                body = {code.co_firstlineno, *_body_of(code)}
+                is_sought[unit] = not body.isdisjoint(lines[unit.path])
+            return on_call(frame, event, argument) if is_sought[unit] else None
+
+        return on_sought_call
+
+    def narrow_to(lines: Mapping[str, Collection[int]] | None) -> bool:
+        global _tracer
+        nonlocal is_narrowed
+        if is_narrowed or lines is not None:
+            is_narrowed = lines is not None
+            _tracer = on_call if lines is None else tracer_of(lines) if lines else None
+            _set_tracer(_tracer)
+        return is_narrowed
 
     def clearing(snapshot: dict[str, object], then: Callable[..., object]) -> Callable[..., object]:
         def on_first_line(frame: FrameType, event: str, argument: object) -> object:
@@ -234,6 +273,7 @@ def _trace(recorder: Recorder) -> None:
 
     def untraced(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
         tracer = sys.gettrace()
+        was_ours = tracer is _tracer
         if recorder.paths.relative(module.__file__ or "/") is None:  # the project may be one
             _set_tracer(None)
         _untraced_imports.append(module)
@@ -241,12 +281,13 @@ def _trace(recorder: Recorder) -> None:
             execute(module)
         finally:
             _untraced_imports.remove(module)
-            _set_tracer(tracer)
+            _set_tracer(_tracer if was_ours else tracer)
 
     def resume(_event: str, arguments: tuple[Any, ...], _caller: object) -> None:
-        """A library whose import goes untraced may be importing the project."""
-        code = arguments[0]
-        if _untraced_imports and isinstance(code, CodeType) and recorder.unit_of(code):
+        """A test or a library that goes untraced may be importing the project."""
+        code, is_untraced = arguments[0], _untraced_imports or is_narrowed
+        if is_untraced and isinstance(code, CodeType) and recorder.unit_of(code):
+            narrow_to(None)
             _set_tracer(_tracer)
 
     def trace_new_threads(threading: ModuleType) -> None:
@@ -261,7 +302,7 @@ def _trace(recorder: Recorder) -> None:
 
         threading.Thread._bootstrap_inner = run_traced
 
-    _tracer = on_call
+    _tracer, _narrow = on_call, narrow_to
     audit.listen(["exec"], resume)
     for name in SLOW_IMPORTS:
         around_import(name, untraced)

@@ -1,0 +1,41 @@
+"""Stops tracing and watching tests once that can tell FastCI little more."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from _fastci.trace import tracing
+from _fastci.trace.recorder import current as recorder
+
+_FULLY_TRACED_SECONDS = 2.0
+
+
+class Sparing:
+    def __init__(self, asked: dict[str, Any] | None, needs_every_line: bool) -> None:
+        """`asked` is a `Sparing` of execute/batch.py."""
+        self._is_on, self._needs_every_line = bool(asked), needs_every_line
+        self._unseen: dict[str, list[tuple[int, int]]] = asked["statements"] if asked else {}
+        self._unlike_base = set(asked["unlike_base"] if asked else ())
+        self.has_failed = bool(asked and asked["has_failed"])
+        self._seconds = 0.0
+
+    def begin(self, test: str) -> bool:
+        """Whether all that it runs is traced."""
+        if not self._is_on or self._needs_every_line:
+            return True
+        is_early = self._seconds < _FULLY_TRACED_SECONDS and not self.has_failed
+        return not tracing.narrow(None if is_early or test in self._unlike_base else self._sought())
+
+    def end(self, test: str, seconds: float, has_failed: bool) -> None:
+        self._seconds += seconds
+        self.has_failed |= self._is_on and has_failed and test not in self._unlike_base
+
+    def _sought(self) -> dict[str, set[int]]:
+        """The lines of the changed statements that no test has run yet."""
+        sought = {}
+        for path, spans in self._unseen.items():
+            seen = recorder.seen[path]
+            spans[:] = [(a, b) for a, b in spans if seen.isdisjoint(range(a, b + 1))]
+            if spans:
+                sought[path] = {line for first, last in spans for line in range(first, last + 1)}
+        return sought
