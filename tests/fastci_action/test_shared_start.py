@@ -95,3 +95,17 @@ def test_each_rank_starts_for_itself_where_sharing_could_hide_a_fault(checkout, 
     checkout.edit("lib.py", "'b'", "list({'b', 'c'})")
     starts, _, hashes, *_ = launch("0")
     assert (starts, len(set(hashes))) == (4, 4)
+
+
+def test_a_set_that_is_only_searched_or_that_no_test_reaches_costs_no_start(checkout, launch):
+    checkout.edit("lib.py", "'b'", "'b' in {'b', 'c'}  # as set above")
+    assert launch("0")[0] == 2
+    checkout.write({"lib.py": "def names():\n    return 'a'\ndef unused():\n    return [*{1, 2}]"})
+    assert launch("0")[0] == 2
+
+
+def test_a_file_that_breaks_in_the_slowest_rank_alone_fails_a_run_of_no_test(checkout, launch):
+    late = "import os, time\nassert os.environ['RANK'] != '3' or time.sleep(0.5)\n"
+    checkout.write({"lib.py": "def names():\n    return 'a'\n", "test_new.py": late})
+    ended = checkout.run("--launcher", str(checkout.root.parent / "launcher"))
+    assert (ended.status, "test_new.py" in ended.report["errors"][0]) == (1, True)

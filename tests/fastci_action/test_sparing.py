@@ -1,0 +1,83 @@
+"""A long or red run traces and watches less, and still reports what a traced one would."""
+
+import sys
+
+import pytest
+
+LIB = """\
+    FLAGS = []
+    def scale(number):
+        return number * 1
+    def unrelated():
+        return 1
+    """
+TESTS = """\
+    import sys, time, pytest, lib
+    @pytest.mark.parametrize("number", range(4))
+    def test_it(number):
+        open("../traced", "a").write("+" if sys._getframe().f_trace else "-")
+        time.sleep(2.1 * (len(open("../traced").read()) == 1 and not lib.FLAGS and {waits}))
+        assert lib.scale(number) == number
+        if number == 3:
+            import late
+            assert lib.unrelated()
+    """
+before_monitoring = pytest.mark.skipif(sys.version_info >= (3, 12), reason="tracing is cheap")
+
+
+def run(checkout, new, waits):
+    files = {"lib.py": LIB, "late.py": "X = 1\n", "test_m.py": TESTS.format(waits=waits)}
+    checkout.write({"../traced": "already"})
+    checkout.record(files, "--no-reduce")
+    checkout.write({"../traced": ""})
+    checkout.edit("lib.py", "return number * 1", new)
+    ended = checkout.run("--no-prune", "--jobs=1")
+    return ended, (checkout.root.parent / "traced").read_text()[:4]
+
+
+@before_monitoring
+def test_a_long_run_finds_each_changed_line_and_keeps_the_others(checkout):
+    new = "if number == 2:\n        return 2\n    if number == 9:\n        return 9\n    return number"
+    ended, traced = run(checkout, new, waits=True)
+    assert (ended.status, traced) == (0, "+---")
+    assert ended.report["coverage"]["uncovered"] == {"lib.py": [6]}
+    assert ended.report["coverage"]["head_percent"] == 90
+
+
+@before_monitoring
+def test_tracing_ends_at_the_first_failure(checkout):
+    ended, traced = run(checkout, "return number + 1", waits=False)
+    assert (ended.status, traced) == (1, "+---")
+    assert ended.report["coverage"]["patch_percent"] == 100
+
+
+def test_state_is_watched_after_all_if_the_failure_before_it_does_not_stand(checkout):
+    lib = "FLAGS = []\ndef get(): return list(FLAGS)\n"
+    tests = """\
+        import os, pytest, lib
+        @pytest.mark.parametrize("number", range(2))
+        def test_changes_a_copy(number):
+            if os.path.exists("../flaky"):
+                os.remove("../flaky")
+                pytest.fail("once")
+            lib.get().append(number)
+        """
+    reader = "import lib\ndef test_reads(): assert not vars(lib)['FLA' + 'GS']"
+    settings = '[tool.fastci]\nallow-failures = ["flaky"]\n'
+    files = {"lib.py": lib, "test_a.py": tests, "test_b.py": reader, "pyproject.toml": settings}
+    checkout.record(files, "--no-reduce")
+    checkout.write({"../flaky": ""})
+    checkout.edit("lib.py", "list(FLAGS)", "FLAGS")
+    ended = checkout.run("--no-prune", "--jobs=1")
+    assert (ended.status, ended.tests["test_reads"]["outcome"]) == (1, "failed")
+
+
+def test_many_files_that_do_not_import_each_keep_the_line_and_the_message(checkout):
+    files = {f"test_{number}.py": "import lib\ndef test_it(): pass" for number in range(5)}
+    checkout.record({"lib.py": "X = 1\n", **files}, "--no-reduce")
+    checkout.edit("lib.py", "X = 1", "import absent")
+    errors = checkout.run().report["errors"]
+    assert [("No module named 'absent'" in each, "lib.py" in each) for each in errors] == [
+        (1, 1)
+    ] * 5
+    assert ["most recent call last" in each for each in errors] == [False] * 3 + [True] * 2
