@@ -61,7 +61,7 @@ class Flow:
         self._state, self._follows_state = SideEffects(graph), follows_state
         self._marked: set[object] = set()
         self._steps: deque[Callable[[], None]] = deque()
-        self._holders: dict[Actor, Container[str]] = {}
+        self._holders: dict[frozenset[Actor], Container[str]] = {}
         self._users: dict[Name, Flow] = {}
         self._reached: set[Actor] = set()
         self._is_trial, self._awaits_collection = is_trial, awaits_collection
@@ -341,10 +341,12 @@ class Flow:
 
     def _instance(self, effect: Instance, cause: Cause) -> None:
         """Only an object that outlives a test can carry state, among the tests that hold it."""
-        for creator in self.graph.creators_of(effect.path, effect.owner):
-            holders = self._tests_holding(creator, cause)
+        creators = frozenset(self.graph.creators_of(effect.path, effect.owner))
+        is_common = len(creators) > _MOST_TRIALS
+        for makers in [creators] if is_common else [frozenset([each]) for each in creators]:
+            holders = self._tests_holding(makers, cause)
             is_written = any(each.kind != "test" or each.name in holders for each in effect.writers)
-            if is_written and self.is_new((creator, effect.attribute)):
+            if is_written and self.is_new((makers, effect.attribute)):
                 step = cause.then(
                     f"the attribute {effect.attribute} of a shared {effect.owner.name}"
                 )
@@ -354,13 +356,14 @@ class Flow:
                         path, place.statement.header_lines, place, reason, _tests_among(holders)
                     )
 
-    def _tests_holding(self, creator: Actor, cause: Cause) -> Container[str]:
-        if creator not in self._holders:
+    def _tests_holding(self, creators: frozenset[Actor], cause: Cause) -> Container[str]:
+        if creators not in self._holders:
             trial = Flow(self.graph, follows_state=False)
-            trial.reach(creator, Reason("depends", "", cause))
+            for creator in creators:
+                trial.reach(creator, Reason("depends", "", cause))
             found = trial.finish()
-            self._holders[creator] = self._evidence.tests if found.everything else found.reasons
-        return self._holders[creator]
+            self._holders[creators] = self._evidence.tests if found.everything else found.reasons
+        return self._holders[creators]
 
     def _tests_named(self, path: str, name: str, reason: Reason) -> None:
         if path.endswith("__init__.py") and _SETS_UP_PACKAGE.fullmatch(name):

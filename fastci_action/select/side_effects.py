@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from fastci_action.evidence.model import FILE, Actor, Function
 from fastci_action.select.calls import actors_past_cap, callers_of, may_be_called_unnamed, naming
@@ -24,6 +25,7 @@ from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
 
 _CACHES = re.compile(r"cache|memo|once|lazy", re.IGNORECASE)
+_MANY_ACTORS = 8
 
 
 class SideEffects:
@@ -64,7 +66,16 @@ class SideEffects:
         named = naming(self._graph, path, callee)
         yield from (Function(file, p.function.first) for file, p in named if p.function)
         if may_be_called_unnamed(self._graph, path, callee, actors):
-            yield from self._caching
+            busy = actors_past_cap(self._graph, Function(path, callee.statement.first))
+            yield from (each for each in self._caching if not self._is_known_well(each, busy))
+
+    def _is_known_well(self, function: Function, besides: set[Actor]) -> bool:
+        """Many others ran the same lines of it, so whom it calls is in the evidence."""
+        lines = self._recorded.outlines[function.path].functions[function.line].statement.lines
+        runs = [u for u in self._evidence.uses[function.path] if u.how == "ran" and u.lines & lines]
+        others = [use.lines for use in runs if use.actor not in besides]
+        unseen = lines & ~reduce(or_, others, 0)
+        return len(others) >= _MANY_ACTORS and not any(use.lines & unseen for use in runs)
 
     @cached_property
     def _caching(self) -> list[Function]:

@@ -15,7 +15,7 @@ class StateReaders:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._evidence = graph, graph.evidence
         self.recorded = cache(self._recorded)
-        self._words_of = cache(self._new_words)
+        self._words_of, self._words_around = cache(self._new_words), cache(_words_around)
 
     def _recorded(self, state: State) -> Collection[str]:
         """Those that could on the base."""
@@ -49,16 +49,13 @@ class StateReaders:
 
     def may_begin_to_read(self, state: State, reasons: Iterable[Reason]) -> bool:
         """Whether the edits that reach a test lead to code that names the state."""
-        return any(_word(state) in self._words_of(each.cause) for each in reasons if each.cause)
+        word = _word(state)
+        return any(word in self._words_of(each.cause) for each in reasons if each.cause)
 
     def is_named_around(self, state: State, reasons: Iterable[Reason]) -> bool:
         """Whether an edited function names it, as one with a path for a cache's hits does."""
-        edits = (each.cause.edit for each in reasons if each.cause and each.cause.edit)
-        places = (place for edit in edits for place in (*edit.old, *edit.new))
-        functions = {place.function for place in places if place.function}
-        return any(
-            each.mentions(_word(state)) for function in functions for each in function.walk()
-        )
+        word = _word(state)
+        return any(word in self._words_around(each.cause) for each in reasons if each.cause)
 
     def _new_words(self, cause: Cause) -> set[str]:
         edit, modules = cause.edit, self._graph.new
@@ -79,6 +76,12 @@ class StateReaders:
                     seen |= further
                     waiting += further
         return words
+
+
+def _words_around(cause: Cause) -> set[str]:
+    places = (*cause.edit.old, *cause.edit.new) if cause.edit else ()
+    functions = {place.function for place in places if place.function}
+    return {word for f in functions for each in f.walk() for word in each.names + each.attributes}
 
 
 def _word(state: State) -> str:

@@ -42,7 +42,8 @@ TEST = """\
         print(rank)
         assert (capfd.readouterr().out, conftest.reading.read(6)) == (f"{rank}\\n", b"import")
         seen = [conftest.SEEN, hash("text"), random.random(), os.getppid()]
-        json.dump(seen, open(f"../rank{rank}", "w"))
+        json.dump(seen, open(f"../new{rank}", "w"))
+        os.replace(f"../new{rank}", f"../rank{rank}")  # a rank may be stopped at any time
         assert lib.names()
     """
 

@@ -192,7 +192,12 @@ def _references(node: ast.stmt, nodes: list[ast.AST], scope: Scope) -> dict[str,
         elif isinstance(each, ast.Call):
             add(calls, each.func)
             word = getattr(each.func, "attr", None) or getattr(each.func, "id", "")
-            if isinstance(each.func, ast.Attribute) and word.startswith(_MUTATORS):
+            gives_copy = word == "update" and isinstance(node, ast.Assign) and node.value is each
+            if (
+                isinstance(each.func, ast.Attribute)
+                and word.startswith(_MUTATORS)
+                and not gives_copy
+            ):
                 write(each.func.value, in_place=True)
             if word in _LOOK_UP_BY_NAME and len(each.args) > 1:
                 attributes.add(_text(each.args[1]) or "*")

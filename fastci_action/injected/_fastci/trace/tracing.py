@@ -196,6 +196,8 @@ def _trace(recorder: Recorder) -> None:
             return None
         code = frame.f_code
         unit = recorder.unit_of(code)
+        if unit and unit.lines and frame.f_trace:  # a generator goes on, which is no call
+            return frame.f_trace
         if unit is None:
             if code.co_filename == file or code.co_filename.startswith("<frozen"):
                 library_files.add(str(file))
