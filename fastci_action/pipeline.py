@@ -2,12 +2,12 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from fastci_action.change import analyse_change
 from fastci_action.change.revision import statements_of, to_recount
-from fastci_action.change.sets import may_rely_on_hashes
+from fastci_action.change.sets import may_rely_on_hashes, ran_new_sets
 from fastci_action.confirm import history
 from fastci_action.confirm.escapes import escapes
 from fastci_action.confirm.failures import confirm_failures
@@ -61,17 +61,30 @@ def make_plan(
     deadline = math.inf if settings.budget is None else time.monotonic() + settings.budget
 
     change = project.repository.change_since(base, project.files)
-    analysis = analyse_change(project, change)
-    options = RunOptions(
-        analysis.recordings,
-        tracing=Tracing("lines", changed=sorted({*analysis.diffs, *change.lines})),
-        shares_starts=bool(project.suite.launcher) and not may_rely_on_hashes(analysis),
-        repeats_seeds=True,
-        deadline=deadline,
-        fail_fast=settings.fail_fast,
+
+    def options_for(differing: Collection[str]) -> RunOptions:
+        return RunOptions(
+            tracing=Tracing("lines", changed=sorted({*differing, *change.lines})),
+            shares_starts=True,
+            repeats_seeds=True,
+            deadline=deadline,
+            fail_fast=settings.fail_fast,
+        )
+
+    def start_collecting(differing: Collection[str]) -> None:
+        pool.start_collecting(options_for(differing), bool(project.suite.simulated_gpus))
+
+    analysis = analyse_change(project, change, start_collecting)
+    options = replace(
+        options_for(analysis.diffs),
+        recordings=analysis.recordings,
+        shares_starts=pool.is_collecting or not may_rely_on_hashes(analysis),
     )
     collection = current_tests(pool, analysis, options)
     analysis.complete(collection.results.footprints)
+    if pool.shares_starts(options) and may_rely_on_hashes(analysis):
+        options = replace(options, shares_starts=False)
+        collection = replace(collection, results=collection.results.then(pool.release()))
     past_runs = project.store.history()
     selection = select_tests(collection, analysis, past_runs, options)
     reductions = prune_and_reduce(selection.reasons, analysis, past_runs)
@@ -113,6 +126,7 @@ def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
     project, settings = pool.project, pool.project.settings
     run = _execute(pool, run, "Running the selected tests", run.plan.to_run, spares=True)
     run = run.then(pool.release())
+    run = _execute_with_own_seeds(pool, run)
     run = confirm_without_gpus(pool, run)
     counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
     run = _execute_pruned(pool, run, counted)
@@ -155,6 +169,17 @@ def _run_once(pool: WorkerPool, run: Run, tests: set[str], spares: bool) -> Run:
         return run
     left = [case for case in cases if case.id not in run.results.of]
     return run.then(run_tests(pool, left, options, plan.workloads))
+
+
+def _execute_with_own_seeds(pool: WorkerPool, run: Run) -> Run:
+    """Ranks that shared a start had the same order in their sets."""
+    if run.has_new_failure or not pool.shares_starts(run.options):
+        return run
+    if not ran_new_sets(run.plan.analysis, run.results.footprints):
+        return run
+    tests = set(run.results.passes)
+    run = replace(run, options=replace(run.options, shares_starts=False)).without_results(tests)
+    return _execute(pool, run, "Running them with a hash seed for each rank", tests)
 
 
 def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Statements]) -> Run:

@@ -55,8 +55,8 @@ class Matcher:
         """Gloo does so, out of sight, with a group that was given different members."""
         if not (part.issue.connects and part.issue.backend == "gloo"):
             return False
-        groups = (group for rank in self._membership.members for group in rank.groups)
-        given = {group.members for group in groups if group.name == part.operation.group_name}
+        name = part.operation.group_name
+        given = {each for rank in self._membership.members for each in rank.members_of[name]}
         return sum(len(members) > 1 for members in given) > 1
 
     def _finish(self, collective: PendingCollective, parts: list[Contribution]) -> list[Rank]:

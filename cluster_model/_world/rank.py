@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -31,6 +31,8 @@ class Rank:
     end: Literal["finished", "crashed", "stopped"] | None = None
     failure: c4.Failure | None = None
     groups: list[c4.Group] = field(default_factory=list)
+    # Of the groups of each name. A long job makes thousands.
+    members_of: dict[str, set[tuple[int, ...]]] = field(default_factory=lambda: defaultdict(set))
     operations: dict[int, c4.Operation] = field(default_factory=dict)  # by work
     unfinished: dict[int, Contribution] = field(default_factory=dict)  # by work
     held: dict[int, Contribution] = field(default_factory=dict)  # not yet reached by their stream

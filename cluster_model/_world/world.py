@@ -37,6 +37,7 @@ class World:
         match message:
             case Create():
                 rank.groups.append(message.group)
+                rank.members_of[message.group.name].add(message.group.members)
                 rank.timeout = min(rank.timeout, message.timeout)
                 self.membership.has_nccl |= message.backend == "nccl"
             case Issue():

@@ -1,7 +1,7 @@
 """Compares the project with its evidence: the first step of a plan, and of a recording."""
 
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 
@@ -26,6 +26,8 @@ from fastci_action.select import (
 )
 from fastci_action.source.diff import Diff
 from fastci_action.support.text import plural
+
+OnCollection = Callable[[Collection[str]], None]  # is given the Python files that differ
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,14 @@ class ChangeAnalysis:
         return {use.actor for path, use in uses if use.actor[:2] == ("import", path)}
 
 
-def analyse_change(project: Project, change: Change | None = None) -> ChangeAnalysis:
+def analyse_change(
+    project: Project, change: Change | None = None, on_collection: OnCollection | None = None
+) -> ChangeAnalysis:
+    """`on_collection` is called as soon as it is plain that pytest must collect."""
     try:
         evidence = project.store.evidence()
         if evidence:
-            return _compare(project, evidence, change)
+            return _compare(project, evidence, change, on_collection)
         others = "".join(
             f"; there is some for {_describe(s)}" for s in project.store.recorded_suites()
         )
@@ -84,7 +89,9 @@ def analyse_change(project: Project, change: Change | None = None) -> ChangeAnal
     return ChangeAnalysis(Impact(everything=reason, needs_collection=True))
 
 
-def _compare(project: Project, evidence: Evidence, change: Change | None) -> ChangeAnalysis:
+def _compare(
+    project: Project, evidence: Evidence, change: Change | None, on_collection: OnCollection | None
+) -> ChangeAnalysis:
     files, presumed = unsealed(project, evidence)
     snapshot = msgspec.structs.replace(evidence.snapshot, files=files)
     evidence = msgspec.structs.replace(evidence, snapshot=snapshot)
@@ -122,7 +129,10 @@ def _compare(project: Project, evidence: Evidence, change: Change | None) -> Cha
     if drifted:  # a requirement may have changed on purpose
         revision = replace(revision, redescribed=frozenset())
     diffs = {path: diff for path, diff in revision.diffs.items() if path in since_recording}
-    flow = follow_change(Graph(evidence, revision))
+    graph = Graph(evidence, revision)
+    if on_collection and not revision.packages and graph.edits_what_is_collected():
+        on_collection(diffs.keys())
+    flow = follow_change(graph)
     return ChangeAnalysis(flow.impact, evidence, revision, diffs, notes, flow)
 
 

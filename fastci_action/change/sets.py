@@ -1,34 +1,33 @@
 """Whether a change may rely on the order of a set, which differs from one process to the next."""
 
 from fastci_action.change import ChangeAnalysis
+from fastci_action.evidence.footprints import Footprints
 from fastci_action.source.diff import Edit
 from fastci_action.source.outline import Place
-from fastci_action.source.roles import is_test_code
 
 _NEAR_LINES = 40
 
 
 def may_rely_on_hashes(analysis: ChangeAnalysis) -> bool:
-    """An edit that a test may come to drops a sort, or has a set near it."""
-    impact = analysis.impact
+    """An edit that reaches a test drops a sort, or has a set near it."""
     if not analysis.revision or analysis.revision.packages:
         return True
+    impact = analysis.impact
     causes = {reason.cause for reasons in impact.reasons.values() for reason in reasons}
-    reaching = {cause.path for cause in causes if cause}
-    return any(
-        _is_near_a_set(edit)
-        for path, diff in analysis.revision.diffs.items()
-        for edit in diff.edits
-        if impact.everything
-        or path in reaching
-        or is_test_code(path)
-        or (reaching and _defines(edit))
-    )
+    reaching = {id(cause.edit) for cause in causes if cause}
+    edits = (edit for diff in analysis.revision.diffs.values() for edit in diff.edits)
+    return any(_is_near_a_set(e) for e in edits if impact.everything or id(e) in reaching)
 
 
-def _defines(edit: Edit) -> bool:
-    """What is new reaches no recorded test, but the edits that do may call it."""
-    return edit.place.runs_at_import
+def ran_new_sets(analysis: ChangeAnalysis, footprints: Footprints) -> bool:
+    """Only a run shows whether a test comes to a new function."""
+    for path, diff in analysis.diffs.items():
+        statements = (each for edit in diff.edits for each in edit.new_statements)
+        for lines in (each.header_lines for each in statements if each.has_set):
+            runs = (each for actor, each in footprints.of.items() if actor.kind != "import")
+            if any(each.lines.get((path, "ran"), 0) & lines for each in runs):
+                return True
+    return False
 
 
 def _is_near_a_set(edit: Edit) -> bool:
@@ -38,7 +37,8 @@ def _is_near_a_set(edit: Edit) -> bool:
 
 
 def _has_set_around(place: Place) -> bool:
-    statement = place.statement
-    near = range(statement.first - _NEAR_LINES, statement.last + _NEAR_LINES)
-    around = (each for each in (place.function or statement).walk() if each.first in near)
+    if not place.function:
+        return any(each.statement.has_set for each in place.walk(enter_functions=False))
+    near = range(place.statement.first - _NEAR_LINES, place.statement.last + _NEAR_LINES)
+    around = (each for each in place.function.walk() if each.first in near)
     return any(each.has_set for each in (*around, *place.parents))

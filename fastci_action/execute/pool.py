@@ -38,6 +38,13 @@ class WorkerPool(ExitStack):
         is_forkable = sys.platform == "linux" and not machine.has_gpus()
         self._can_fork = is_forkable and project.settings.fork_ranks
 
+    @property
+    def is_collecting(self) -> bool:
+        return bool(self._waiting)
+
+    def shares_starts(self, options: RunOptions) -> bool:
+        return self._can_fork and options.shares_starts and bool(self.project.suite.launcher)
+
     def start_collecting(self, options: RunOptions, simulated: bool) -> None:
         """So that it is under way when `run` asks for it."""
         self._waiting.append(self._start(Request(waits=True), options, simulated))
@@ -76,8 +83,7 @@ class WorkerPool(ExitStack):
 
     def _launch(self, options: RunOptions, simulated: bool) -> Launch:
         tunes_gc = options.tunes_gc and self.project.settings.hasten
-        may_share = self._can_fork and options.shares_starts and self.project.suite.launcher
-        starts = max(machine.cores(), 2) if may_share else 0
+        starts = max(machine.cores(), 2) if self.shares_starts(options) else 0
         return Launch(
             simulated, options.tracing, options.variables, tunes_gc, options.shuffles, starts
         )

@@ -31,6 +31,7 @@ def measure_pace(
         tracing=Tracing("nothing"),
         shows_tracebacks=False,
         may_fork=False,
+        shares_starts=True,
         is_shown=False,
         deadline=options.deadline,
     )
@@ -40,8 +41,10 @@ def measure_pace(
     pairs = [(recordings[test].seconds, trial.of[test].test.seconds) for test in passed]
     if not pairs:
         return None
-    startup = min(trial.startup.seconds, traced.startup.seconds)
-    plain = startup + total - in_short * (1 - typical_ratio(pairs))
+    ratio, startup = typical_ratio(pairs), min(trial.startup.seconds, traced.startup.seconds)
+    if pool.shares_starts(options):  # as plain pytest's ranks do not
+        startup = max(startup, ratio * traced.startup.seconds)
+    plain = startup + total - in_short * (1 - ratio)
     return round(plain / (traced.startup.seconds + total), 3)
 
 

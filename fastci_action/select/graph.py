@@ -105,6 +105,11 @@ class Graph:
         loaders = (use for use in uses if use.how == "loaded" or use.lines & AS_SCRIPT)
         return any(use.actor.kind in ("session", "former", "import") for use in loaders)
 
+    def edits_what_is_collected(self) -> bool:
+        diffs = self.revision.diffs.items()
+        edited = (path for path, diff in diffs if any(e.place.runs_at_import for e in diff.edits))
+        return any(map(self.may_be_collected, edited))
+
     def loaders_of(self, path: str) -> set[Actor]:
         return {use.actor for use in self.evidence.uses[path] if use.how == "loaded"}
 

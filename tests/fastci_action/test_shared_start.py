@@ -98,11 +98,14 @@ def test_each_rank_starts_for_itself_where_sharing_could_hide_a_fault(checkout, 
     assert (starts, len(set(hashes))) == (4, 4)
 
 
-def test_a_set_that_is_only_searched_or_that_no_test_reaches_costs_no_start(checkout, launch):
+def test_a_set_costs_more_starts_only_if_a_test_can_see_its_order(checkout, launch):
     checkout.edit("lib.py", "'b'", "'b' in {'b', 'c'}  # as set above")
     assert launch("0")[0] == 2
     checkout.write({"lib.py": "def names():\n    return 'a'\ndef unused():\n    return [*{1, 2}]"})
     assert launch("0")[0] == 2
+    checkout.edit("lib.py", "return 'a'", "return unused()")
+    starts, _, hashes, *_ = launch("0")
+    assert (starts, len(set(hashes))) == (2 + 4, 4)
 
 
 def test_a_file_that_breaks_in_the_slowest_rank_alone_fails_a_run_of_no_test(checkout, launch):

@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import PathFinder
 
 from _fastci import forkserver
-from _fastci.runtime import child_env
+from _fastci.runtime import child_env, quick_exit
 from _fastci.runtime.import_hooks import after_import, around_import
 
 TYPE_CHECKING = False
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 def start() -> None:
     descriptor = os.environ.pop("FASTCI_SHARED_START", "")
     child_env.keep_variables()
+    if "FASTCI_TUNE_GC" in os.environ:
+        quick_exit.install()
     if "FASTCI_HUB" in os.environ:
         _simulate_gpus()
     if "FASTCI_FORK_RANKS" in os.environ or os.environ.get("FASTCI_LAUNCHER") == "parent":

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from _fastci import forkserver
-from _fastci.plugin import coverage_floor, other_plugins, secret_ids
+from _fastci.plugin import coverage_floor, other_plugins, ranks, secret_ids
 from _fastci.plugin.collection import PYTEST_COV, STARTUP_EFFECTS, Collection
 from _fastci.plugin.context import Context, launch, log
 from _fastci.plugin.execution import Execution, SubprocessRank
@@ -21,7 +21,7 @@ from _fastci.plugin.fixtures import SharedFixtures
 from _fastci.plugin.reduction import MARKER
 from _fastci.plugin.startup_effects import StartupEffects
 from _fastci.plugin.tracebacks import Tracebacks
-from _fastci.runtime import child_env, gc_tuning
+from _fastci.runtime import child_env, gc_tuning, quick_exit
 from _fastci.state.leftovers import Watcher
 from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
@@ -76,6 +76,7 @@ def pytest_configure(config: pytest.Config) -> None:
 class _Ending:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._session: pytest.Session | None = None
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -83,6 +84,7 @@ class _Ending:
             session.exitstatus = pytest.ExitCode.OK  # or a launcher would make a failure of it
         if "FASTCI_TUNE_GC" in os.environ:
             gc_tuning.spare_pytest_its_collections(session.config)
+            self._session = session
         recorder.work_for(SESSION)
         if self._context.watcher:
             self._context.watcher.note_what_is_hidden()
@@ -93,3 +95,16 @@ class _Ending:
     def pytest_unconfigure(self) -> None:
         recorder.work_for(SESSION)  # the project's last hooks can fail a run too
         tracing.stop()
+        if self._session and _can_show_no_more(self._session):
+            quick_exit.ask_for(int(self._session.exitstatus))
+
+
+def _can_show_no_more(session: pytest.Session) -> bool:
+    """By how it ends. If no test ran, the first rank shows that for all."""
+    if session.config.pluginmanager.hasplugin("dsession") or hasattr(session.config, "workerinput"):
+        return False
+    if session.items:
+        return session.exitstatus == pytest.ExitCode.TESTS_FAILED
+    groups = sys.modules.get("torch.distributed.distributed_c10d")
+    is_alone = not (groups and getattr(groups, "is_initialized", bool)())
+    return is_alone and bool(ranks.launched_together()) and os.environ.get("RANK", "0") != "0"

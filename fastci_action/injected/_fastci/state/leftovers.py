@@ -59,7 +59,7 @@ class Watcher:
         self._observer, self._watched = Observer(), list[Watched]()
         self._fixtures: dict[str, Watched] = {}
         self._own_modules, self._libraries = set[str](), set[int]()
-        self._patches = Libraries([], self._observer, self._own_modules)
+        self._patches = Libraries(self._own_modules)
         self._owners = [""]
         self._booked: dict[str, Changes] = {}
         self._ready: list[list[object]] = []
@@ -175,7 +175,8 @@ class Watcher:
         writes.set_by_libraries.clear()
         self._variables, self._settings = variables, settings
         found: Changes = {}
-        watched = (*self._watched, self._patches, *self._fixtures.values())
+        watched: list[Watched | Libraries] = [*self._watched, self._patches]
+        watched += self._fixtures.values()
         for (path, prefix, names), old, new in (*pairs, *(c for w in watched for c in w.changes())):
             for name in old.keys() | new.keys() if old != new else ():
                 before, after = old.get(name, _ABSENT), new.get(name, _ABSENT)
@@ -256,7 +257,6 @@ class Watcher:
         """Those of the modules and classes that the project holds, or that tests often patch."""
         held += map(sys.modules.get, process_state.PATCHED_OFTEN)
         held += (class_in(*each) for each in process_state.PATCHED_CLASSES)
-        roots = list(self._patches.roots)
         for each in held:
             is_class = issubclass(type(each), type)
             if (is_class or type(each) is ModuleType) and address(each) not in self._libraries:
@@ -264,9 +264,7 @@ class Watcher:
                 names = gc.get_referents(vars(each))[0] if is_class else vars(each)
                 module = names.get("__module__" if is_class else "__name__")
                 if module not in self._own_modules:
-                    roots.append(("", f"{each.__name__ if is_class else module}.", names))
-        if len(roots) > len(self._patches.roots):
-            self._patches = Libraries(roots, self._observer, self._own_modules)
+                    self._patches.add(("", f"{each.__name__ if is_class else module}.", names))
 
     def _roots_of(self, path: str, namespace: dict[str, Any], prefix: str = "") -> Iterator[Root]:
         """A module or class, the classes that it defines, and what its functions keep."""

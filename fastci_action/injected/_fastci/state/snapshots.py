@@ -265,6 +265,9 @@ class Observer:
         self._stamps: dict[type, Callable[[Any], object]] = {}
         self._is_telling = _IsTelling(self._stamps)
 
+    def is_telling(self, value: Any) -> bool:
+        return self._is_telling[type(value)]
+
     def can_change(self, value: Any) -> bool:
         if type(value) is tuple:
             return any(map(self.can_change, value))
@@ -289,9 +292,10 @@ class Observer:
                     waiting.append(part)
         return True
 
-    def signature(self, holders: list[Any], depth: int = 2 * DEPTH - 1) -> int:
+    def signature(self, values: list[Any], depth: int = 2 * DEPTH - 1) -> int:
         """An instance and its `__dict__` are two levels here, and one in a snapshot."""
         marks: list[object] = []
+        holders: list[Any] = [values]
         seen = {address(vars(sys.modules["builtins"]))}
         while holders and depth:
             level, depth = gc.get_referents(*holders), depth - 1

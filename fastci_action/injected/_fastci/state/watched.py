@@ -7,11 +7,13 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 from zlib import crc32
 
 from _fastci.runtime.real_os import content, real
 from _fastci.state import process_state
+from _fastci.state.plain import PlainPart
 from _fastci.state.snapshots import Node, Observer, address
 
 Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a namespace
@@ -28,36 +30,47 @@ class Watched:
     def __init__(self, roots: list[Root], observer: Observer, project: str) -> None:
         self.roots, self._observer, self._project = roots, observer, project
         self._paths: list[str] = []
-        self._snapshots = self._look()
+        self._part_anew()
+        self._look()
 
     def changes(self) -> Iterator[tuple[Root, Node, Node]]:
-        if self._sign() != self._signature:
-            before, self._snapshots = self._snapshots, self._look()
-            yield from zip(self.roots, before, self._snapshots, strict=True)
+        if (others := self._plain.others()) is None:
+            self._part_anew()
+        elif self._sign(others) == self._signature:
+            return
+        del others
+        before = self._snapshots
+        self._look()
+        yield from zip(self.roots, before, self._snapshots, strict=True)
 
-    def _look(self) -> list[Node]:
-        snapshots = self._snap()
-        self._signature = self._sign()  # afterwards, since a look can make a `__dict__`
-        return snapshots
+    def _part_anew(self) -> None:
+        namespaces = [namespace for _, _, namespace in self.roots]
+        values = (value for each in self._states() for value in each.values())
+        self._plain = PlainPart(namespaces, values, self._observer, self._is_temporary)
+        self._of_plain: dict[int, Node] = {}
+        self._observer.snapshot(Node(enumerate(self._plain.values)), self._of_plain)
 
-    def _sign(self) -> object:
-        files = [each for path in self._paths for each in _files_at(path)]
-        return self._observer.signature([namespace for _, _, namespace in self.roots]), files
-
-    def _snap(self) -> list[Node]:
-        seen: dict[int, Node] = {}
+    def _states(self) -> Iterator[Node]:
         names = (list(namespace.items()) for _, _, namespace in self.roots)
-        own = (Node(item for item in each if _is_state(item[0])) for each in names)
-        snapshots = [self._observer.snapshot(each, seen) for each in own]
+        return (Node(item for item in each if _is_state(item[0])) for each in names)
+
+    def _sign(self, others: list[Any]) -> object:
+        files = [each for path in self._paths for each in _files_at(path)]
+        return self._observer.signature(others), files
+
+    def _look(self) -> None:
+        seen = dict(self._of_plain)
+        self._snapshots = [self._observer.snapshot(each, seen) for each in self._states()]
         self._paths.clear()
-        for node in (*snapshots, *seen.values()):
+        for node in (*self._snapshots, *islice(seen.values(), len(self._of_plain), None)):
             for key, path in [item for item in node.items() if self._is_temporary(item[1])]:
                 self._paths.append(path)
                 files = (file for file, _, _ in _files_at(path))
                 node[key] = Node(
                     (f[len(path) :], crc32(content(f, _MOST_BYTES) or b"")) for f in files
                 )
-        return snapshots
+        # Afterwards, since a look can make a `__dict__`.
+        self._signature = self._sign(self._plain.others() or [])
 
     def _is_temporary(self, value: object) -> bool:
         if type(value) is not str or not value.startswith(_TEMPORARY) or "\0" in value:
@@ -66,16 +79,28 @@ class Watched:
         return not (value.startswith(self._project) or self._project.startswith(value))
 
 
-class Libraries(Watched):
-    def __init__(self, roots: list[Root], observer: Observer, own_modules: set[str]) -> None:
-        self._own_modules = own_modules
-        super().__init__(roots, observer, project="")
+class Libraries:
+    """Only their own slots, since what they hold is their affair."""
 
-    def _sign(self) -> object:
-        return hash(tuple(map(address, gc.get_referents(*(each[2] for each in self.roots)))))
+    def __init__(self, own_modules: set[str]) -> None:
+        self._own_modules, self._roots = own_modules, list[Root]()
+        self._signatures, self._snapshots = list[int](), list[Node]()
 
-    def _snap(self) -> list[Node]:
-        return [process_state.patches_in(each[2], self._own_modules) for each in self.roots]
+    def changes(self) -> Iterator[tuple[Root, Node, Node]]:
+        for place, root in enumerate(self._roots):
+            if (now := _addresses_in(root[2])) != self._signatures[place]:
+                before, self._signatures[place] = self._snapshots[place], now
+                self._snapshots[place] = process_state.patches_in(root[2], self._own_modules)
+                yield root, before, self._snapshots[place]
+
+    def add(self, root: Root) -> None:
+        self._roots.append(root)
+        self._signatures.append(_addresses_in(root[2]))
+        self._snapshots.append(process_state.patches_in(root[2], self._own_modules))
+
+
+def _addresses_in(namespace: dict[Any, Any]) -> int:
+    return hash(tuple(map(address, gc.get_referents(namespace))))
 
 
 def _is_state(name: object) -> bool:

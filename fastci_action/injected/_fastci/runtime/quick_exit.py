@@ -1,0 +1,33 @@
+"""Ends a pytest without taking its objects apart, where no verdict can depend on that.
+
+With torch that is half of what a forked rank costs. Threads are joined, and `atexit` runs.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+_status: int | None = None
+
+
+def install() -> None:
+    """Before anything else registers with `atexit`, so that all of that runs first."""
+    atexit.register(_exit)
+
+
+def ask_for(status: int) -> None:
+    global _status
+    _status = status
+    finalizers = getattr(getattr(sys.modules.get("weakref"), "finalize", None), "_registry", {})
+    for finalizer, details in list(finalizers.items()):
+        if getattr(details.func, "__module__", "") == "torch.library":  # it unregisters operators
+            finalizer.atexit = False
+
+
+def _exit() -> None:
+    if _status is not None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(_status)
