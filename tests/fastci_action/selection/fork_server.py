@@ -80,7 +80,9 @@ def run_pytest(connection):
     try:
         runpy.run_module("pytest", run_name="__main__", alter_sys=True)
     except SystemExit as ending:
+        leave, os._exit = os._exit, bool  # the status has yet to be sent
         atexit._run_exitfuncs()
+        os._exit = leave
         sys.stdout.flush()
         connection.send(bytes([ending.code]))
     os._exit(0)

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from ctypes import string_at
 from functools import partial, wraps
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -150,7 +151,7 @@ def _of_numpy(get_state: Callable[..., Any]) -> Reading:
 def _of_torch(torch: Any) -> Reading:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         state = torch.default_generator.get_state()
-        data = sys.modules["ctypes"].string_at(state.data_ptr(), state.numel())
+        data = string_at(state.data_ptr(), state.numel())
     return Reading(int.from_bytes(data[_TORCH_POSITION], sys.byteorder), crc32(data))
 
 

@@ -6,11 +6,11 @@ import gc
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from enum import Enum
-from itertools import chain, compress
+from itertools import chain
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
-from _fastci.state.snapshots import DEPTH, SCALARS, Observer, address
+from _fastci.state.snapshots import DEPTH, SCALARS, Observer, address, addresses_of
 
 _CHANGING = frozenset({dict, list, set, Counter, OrderedDict, defaultdict, CellType})
 _LASTING = (type, BuiltinFunctionType, ModuleType, Enum)
@@ -38,18 +38,18 @@ class PlainPart:
             elif observer.is_telling(value) and not self._take(value):
                 others.add(address(value))
         slots = map(address, gc.get_referents(*namespaces))
-        self._is_other = list(map(others.__contains__, slots))
+        self._places = [place for place, each in enumerate(slots) if each in others]
         self._addresses = self._addresses_of(gc.get_referents(*self._holders))
 
     def others(self) -> list[Any] | None:
         """The remaining values, or None if the plain part has changed."""
         parts = gc.get_referents(*self._holders)
         is_same = self._addresses_of(parts) == self._addresses
-        return list(compress(parts, self._is_other)) if is_same else None
+        return list(map(parts.__getitem__, self._places)) if is_same else None
 
-    def _addresses_of(self, parts: list[Any]) -> int:
+    def _addresses_of(self, parts: list[Any]) -> tuple[bytes, bytes]:
         """The collector is not shown a table's keys if they are all strings."""
-        return hash(tuple(map(address, chain(parts, *self._tables))))
+        return addresses_of(parts), addresses_of(chain(*self._tables))
 
     def _take(self, value: Any) -> bool:
         holders, kept, seen, level = [], [], set(), [value]

@@ -10,9 +10,10 @@ import gc
 import sys
 from _thread import _local
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from ctypes import string_at
 from enum import Enum
 from functools import _lru_cache_wrapper
 from itertools import compress, count, pairwise
@@ -66,6 +67,12 @@ class Attributes(Node):
     """Of an object that is no container."""
 
 
+def addresses_of(objects: Iterable[object]) -> bytes:
+    """Straight from a tuple's memory, which is eight times as quick as asking for each."""
+    held = tuple(objects)
+    return string_at(id(held) + tuple.__basicsize__, len(held) * tuple.__itemsize__)
+
+
 def class_in(module: str, name: str) -> Any:
     """For `issubclass`. The module may be absent, or a mock."""
     found = sys.modules.get(module)
@@ -106,9 +113,8 @@ def ends_of(tensor: Any, most: int) -> bytes:
     if not is_on_host or not tensor.numel() or start + size > storage.nbytes():  # FSDP frees them
         return shape
     first, length = storage.data_ptr() + start, min(size, most)
-    read = sys.modules["ctypes"].string_at  # torch has imported it
     return b"".join(
-        [shape, *(read(each, length) for each in sorted({first, first + size - length}))]
+        [shape, *(string_at(each, length) for each in sorted({first, first + size - length}))]
     )
 
 
@@ -299,7 +305,7 @@ class Observer:
         seen = {address(vars(sys.modules["builtins"]))}
         while holders and depth:
             level, depth = gc.get_referents(*holders), depth - 1
-            marks.append(hash(tuple(map(address, level))))
+            marks.append(addresses_of(level))
             level = list(compress(level, map(self._is_telling.__getitem__, map(type, level))))
             holders = []
             for each in level:

@@ -14,7 +14,7 @@ from zlib import crc32
 from _fastci.runtime.real_os import content, real
 from _fastci.state import process_state
 from _fastci.state.plain import PlainPart
-from _fastci.state.snapshots import Node, Observer, address
+from _fastci.state.snapshots import Node, Observer, addresses_of
 
 Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a namespace
 
@@ -84,7 +84,7 @@ class Libraries:
 
     def __init__(self, own_modules: set[str]) -> None:
         self._own_modules, self._roots = own_modules, list[Root]()
-        self._signatures, self._snapshots = list[int](), list[Node]()
+        self._signatures, self._snapshots = list[bytes](), list[Node]()
 
     def changes(self) -> Iterator[tuple[Root, Node, Node]]:
         for place, root in enumerate(self._roots):
@@ -99,8 +99,8 @@ class Libraries:
         self._snapshots.append(process_state.patches_in(root[2], self._own_modules))
 
 
-def _addresses_in(namespace: dict[Any, Any]) -> int:
-    return hash(tuple(map(address, gc.get_referents(namespace))))
+def _addresses_in(namespace: dict[Any, Any]) -> bytes:
+    return addresses_of(gc.get_referents(namespace))
 
 
 def _is_state(name: object) -> bool:
