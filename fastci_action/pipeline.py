@@ -16,7 +16,7 @@ from fastci_action.confirm.pruned import pruned_to_run
 from fastci_action.confirm.run import Run
 from fastci_action.confirm.training import compare_training
 from fastci_action.confirm.without_gpus import confirm_without_gpus
-from fastci_action.execute.collect import collect, current_tests
+from fastci_action.execute.collect import collect, current_tests, get_ready_without_gpus
 from fastci_action.execute.options import RunOptions, Tracing
 from fastci_action.execute.parallel import may_count_gpus, run_in_parallel
 from fastci_action.execute.pool import WorkerPool
@@ -124,10 +124,11 @@ def make_plan(
 
 def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
     project, settings = pool.project, pool.project.settings
+    if run.plan.on_cpu & run.plan.to_run:
+        get_ready_without_gpus(pool, run.plan.evidence, run.options)
     run = _execute(pool, run, "Running the selected tests", run.plan.to_run, spares=True)
-    run = run.then(pool.release())
-    run = _execute_with_own_seeds(pool, run)
     run = confirm_without_gpus(pool, run)
+    run = _execute_with_own_seeds(pool, run.then(pool.release()))
     counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
     run = _execute_pruned(pool, run, counted)
     run = _execute_followers(pool, run)

@@ -41,14 +41,22 @@ def current_tests(pool: WorkerPool, analysis: ChangeAnalysis, options: RunOption
     expects_cpu_only = is_partial or any(case.is_cpu_only for case in cases)
     if analysis.impact.awaits_collection:  # an import may take another way without GPUs
         expects_cpu_only |= any(map(_ran_on_cpu, analysis.recordings.values()))
-    is_safe = bool(evidence and may_start_together(project, evidence))
-    has_spare_core = (project.settings.jobs or cores()) > 1
-    if project.may_fall_back and expects_cpu_only and is_safe and has_spare_core:
-        pool.start_collecting(options, simulated=False)
+    if expects_cpu_only:
+        get_ready_without_gpus(pool, evidence, options)
     collection = collect(pool, options, expects_cpu_only)
     if not collection.cases and not collection.results.errors:
         raise no_tests(project)
     return collection
+
+
+def get_ready_without_gpus(
+    pool: WorkerPool, evidence: Evidence | None, options: RunOptions
+) -> None:
+    """On a spare core, while pytest starts with them."""
+    project = pool.project
+    is_safe = bool(evidence and may_start_together(project, evidence))
+    if project.may_fall_back and is_safe and (project.settings.jobs or cores()) > 1:
+        pool.start_collecting(options, simulated=False)
 
 
 def collect(pool: WorkerPool, options: RunOptions, expects_cpu_only: bool = True) -> Collection:
@@ -57,7 +65,10 @@ def collect(pool: WorkerPool, options: RunOptions, expects_cpu_only: bool = True
         batches = [collect_once(pool, options, bool(pool.project.suite.simulated_gpus))]
         first = batches[0]
         may_hide_tests = expects_cpu_only or first.skipped_files or first.broken or first.problem
-        if pool.project.may_fall_back and may_hide_tests:
+        has_failed = first.broken and not any(
+            map(needs_gpu.stops_collection, first.broken.values())
+        )
+        if pool.project.may_fall_back and may_hide_tests and not has_failed:
             batches.append(collect_once(pool, options, simulated=False))
     results = reduce(Results.then, (each.results for each in batches))
     return collection_of(batches, results, options.recordings)

@@ -47,7 +47,8 @@ class WorkerPool(ExitStack):
 
     def start_collecting(self, options: RunOptions, simulated: bool) -> None:
         """So that it is under way when `run` asks for it."""
-        self._waiting.append(self._start(Request(waits=True), options, simulated))
+        if all(each.launch.simulated != simulated for each in self._waiting):
+            self._waiting.append(self._start(Request(waits=True), options, simulated))
 
     def run(self, request: Request, options: RunOptions, simulated: bool) -> Batch:
         """In a pytest that is waiting for this, in a fork of an earlier one, or in a new one."""

@@ -45,7 +45,7 @@ def select_tests(
     on_cpu = without_gpus.to_repeat(reasons, impact, evidence, cases) if evidence else set()
     remembered = add_predecessors(reasons, history, cases)
     sharing = Sharing(cases, analysis)
-    bound = remembered | sharing.complete(reasons)
+    bound = remembered | sharing.complete(reasons, is_collected=not collection.results.errors)
     stateful = evidence.snapshot.stateful_files if evidence else ()
     options = replace(
         options,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from fastci_action.evidence.model import AS_SCRIPT, Actor, Evidence, Use, package_path
-from fastci_action.select.model import FETCHED, MISSED, ROOT, Revision
+from fastci_action.select.model import ALIVE, FETCHED, MISSED, ROOT, Revision
 from fastci_action.select.modules import Modules, parts_of
 from fastci_action.select.readers import Readers
 from fastci_action.select.texts import Texts
@@ -122,7 +122,13 @@ class Graph:
         creators = {use.actor for use in self.uses_of(path, owner.lines, Place(owner))}
         if owner.kind == "class" and all(each.name != "__init__" for each in owner.blocks[0]):
             creators.update(self._callers_of_class(path, owner.name, set()))  # they run none of it
+        uses = self.evidence.uses
+        if owner.kind == "class" and uses[ALIVE] and not uses[ALIVE + owner.name]:
+            creators = {actor for actor in creators if not self._is_only_in_collection(actor)}
         return {actor for actor in creators if actor.kind not in ("test", "former")}
+
+    def _is_only_in_collection(self, actor: Actor) -> bool:
+        return actor.kind == "import" and self.loaders_of(actor.name) == {Actor("session")}
 
     def _callers_of_class(self, path: str, name: str, seen: set[Statement]) -> Iterator[Actor]:
         for file, place in self.readers.of_name(path, name):

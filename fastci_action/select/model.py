@@ -12,6 +12,7 @@ from fastci_action.source.outline import Outline
 # The plugin notes these in place of a file's path.
 CONDITION = "<condition>"  # of a mark, in a string
 DOCSTRINGS = "<docstrings> "  # and a file, one of whose docstrings `inspect` was asked for
+ALIVE = "<alive> "  # and a class of which an instance outlasts collection
 HIDDEN = "<hidden> "  # and a file and a name in it, whose value cannot be watched for changes
 SOURCE = "<source>"  # any Python file, which a program other than Python may read
 METADATA = "<metadata> "  # and the name of the installed package whose description was read

@@ -36,12 +36,13 @@ class Sharing:
         self._preparing: set[str] = set()  # those that run only for what they leave
         self._readers = StateReaders(analysis.graph) if analysis.graph else None
 
-    def complete(self, selected: dict[str, list[Reason]]) -> frozenset[str]:
+    def complete(self, selected: dict[str, list[Reason]], is_collected: bool) -> frozenset[str]:
         """Adds the tests that those selected share state with. Returns all that share any."""
         if not self._readers:
             return frozenset(selected)
         chained = self._generators.before_run(self._diffs.values())
-        for test, reason in [*self._bereft(), *self._readers_of_files(selected), *chained.items()]:
+        bereft = self._bereft() if is_collected else ()  # a broken file's tests are not gone
+        for test, reason in [*bereft, *self._readers_of_files(selected), *chained.items()]:
             selected.setdefault(test, [reason])
         running = {test: each for test, each in selected.items() if each[0].kind != "stuck"}
         bound = set(chained)

@@ -134,3 +134,12 @@ def test_many_failures_of_one_cause_each_keep_their_line_and_message(checkout):
         ("lib.py:2", "KeyError: 'gone'")
     }
     assert sum("Traceback (most recent call last)" in each["output"] for each in tests) == 3
+
+
+def test_threads_that_torch_started_in_collection_cost_no_second_start(checkout, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    conftest = "import torch\nLARGE = torch.ones(1 << 20).exp()"
+    test = "from conftest import LARGE\ndef test_one(): assert LARGE.exp().sum() < 0"
+    checkout.commit({"conftest.py": COUNTING + conftest, "test_m.py": test})
+    starts, ended = starts_of_a_run(checkout)
+    assert (starts, ended.tests["test_one"]["blame"]) == (1, "change")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import os
 import signal
@@ -10,12 +11,14 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Container
+from contextlib import suppress
 from typing import Any
 
 from _fastci import forkserver
 from _fastci.runtime.real_os import content, real, resolved
 
 Files = dict[int, os.stat_result]  # by descriptor
+_OMP_PAUSE_SOFT = 1
 _LOGS = resolved(os.environ["FASTCI_LOGS"])
 
 
@@ -102,10 +105,20 @@ def _has_shared_memory() -> bool:
         return any(" rw-s " in line and _LOGS not in line for line in maps)
 
 
+def _end_threads_of_openmp() -> None:
+    """Those of torch's operators, for which a fork would wait. The next one starts them anew."""
+    with open("/proc/self/maps", errors="replace") as maps:
+        libraries = {line[line.index("/") : -1] for line in maps if "/libgomp" in line}
+    for library in libraries:
+        with suppress(OSError, AttributeError):  # it is older than OpenMP 5
+            ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
 def _has_native_threads() -> bool:
     """OpenBLAS's do not count: it stops them at a fork, and starts them again when it must."""
     if len(real.listdir("/proc/self/task")) == 1:
         return False
+    _end_threads_of_openmp()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         os.waitpid(os.fork() or os._exit(0), 0)

@@ -77,6 +77,8 @@ class Collection:
                 self._resume(session, items, asked["files"])
         items += commands_of(session, context.launch["commands"])
         yield
+        if context.watcher:
+            context.watcher.note_instances(is_whole=self._files is None)
         if tracing.reclaim():
             recorder.note("blind", "something else took Python's trace function at start-up")
         recorder.work_for(SESSION)

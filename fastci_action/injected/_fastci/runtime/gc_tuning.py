@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_FROZEN_BY_PYTHON = 10_000  # 3.12 starts with a few hundred
+FROZEN_BY_PYTHON = 10_000  # 3.12 starts with a few hundred
 
 
 def start() -> None:
@@ -39,7 +39,7 @@ def _without_collections(execute: Callable[[ModuleType], None], module: ModuleTy
     try:
         execute(module)
     finally:
-        if gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        if gc.get_freeze_count() < FROZEN_BY_PYTHON:
             gc.freeze()  # with the next call, this makes all objects old without a look at them
             gc.unfreeze()
         gc.enable()

@@ -14,6 +14,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 from zlib import crc32
 
+from _fastci.runtime import gc_tuning
 from _fastci.secrets.credentials import is_named_as_secret
 from _fastci.state import process_state
 from _fastci.state.generators import Generators
@@ -125,6 +126,22 @@ class Watcher:
                     if name[:2] != "__" and not self._observer.sees_all_of(value):
                         self._recorder.note("probed", f"<hidden> {path} {name}")
             self._recorder.note("probed", "<hidden> ")
+
+    def note_instances(self, is_whole: bool) -> None:
+        """The project's classes of which collection has left any, for tests to share."""
+        with tracing.paused(), self._guarded():
+            gc.collect()
+            kinds = list(map(type, gc.get_objects()))
+            distinct = dict(zip(map(address, kinds), kinds, strict=True)).values()
+            alive = {address(base): base for kind in distinct for base in kind.__mro__}
+            outermost = {each.__qualname__.partition(".")[0] for each in alive.values()}
+            roots = (root for each in self._watched for root in each.roots if not root[1])
+            for _, _, namespace in roots:
+                for name, value in list(namespace.items()):
+                    if name in outermost or address(value) in alive:
+                        self._recorder.note("probed", f"<alive> {name}")
+            if is_whole and gc.get_freeze_count() < gc_tuning.FROZEN_BY_PYTHON:
+                self._recorder.note("probed", "<alive> ")
 
     def has_changed_state(self) -> bool:
         """Since this was last asked, and in more than a cache or a generator with no seed."""
