@@ -29,7 +29,7 @@ def confirm_without_gpus(pool: WorkerPool, run: Run) -> Run:
     gpu_free = (t for t in passed - new if t in recordings and not recordings[t].gpus)
     moved = {t for t in gpu_free if recordings[t].passes_on_cpu and results.of[t].activity.gpus}
     tests = ((passed & plan.on_cpu) | moved | (new if unrun else set())) - run.repeated
-    if not tests or run.has_new_failure:
+    if not tests or run.options.has_failed_fast(results):
         return run
     options = replace(run.options.for_retry(), simulated=False)
     if plan.analysis.impact.imports_at_risk and options.also_collected is not None:

@@ -65,13 +65,17 @@ def collect(pool: WorkerPool, options: RunOptions, expects_cpu_only: bool = True
         batches = [collect_once(pool, options, bool(pool.project.suite.simulated_gpus))]
         first = batches[0]
         may_hide_tests = expects_cpu_only or first.skipped_files or first.broken or first.problem
-        has_failed = first.broken and not any(
-            map(needs_gpu.stops_collection, first.broken.values())
-        )
-        if pool.project.may_fall_back and may_hide_tests and not has_failed:
+        if pool.project.may_fall_back and may_hide_tests and not _is_newly_broken(first, options):
             batches.append(collect_once(pool, options, simulated=False))
     results = reduce(Results.then, (each.results for each in batches))
     return collection_of(batches, results, options.recordings)
+
+
+def _is_newly_broken(batch: Batch, options: RunOptions) -> bool:
+    """In files that collected on the base, and not for want of a real GPU."""
+    recorded = {each.case.path for each in options.recordings.values() if each.simulated}
+    is_limited = any(map(needs_gpu.stops_collection, batch.broken.values()))
+    return bool(batch.broken) and recorded.issuperset(batch.broken) and not is_limited
 
 
 def collect_once(pool: WorkerPool, options: RunOptions, simulated: bool) -> Batch:

@@ -5,18 +5,18 @@ import sys
 import pytest
 
 LIB = """\
-    FLAGS = []
     def scale(number):
         return number * 1
     def unrelated():
         return 1
     """
 TESTS = """\
-    import sys, time, pytest, lib
+    import os, sys, pytest, lib
     @pytest.mark.parametrize("number", range(4))
     def test_it(number):
         open("../traced", "a").write("+" if sys._getframe().f_trace else "-")
-        time.sleep(2.1 * (len(open("../traced").read()) == 1 and not lib.FLAGS and {waits}))
+        for _ in range({calls} * (len(open("../traced").read()) == 1)):
+            os.path.isabs("")
         assert lib.scale(number) == number
         if number == 3:
             import late
@@ -25,8 +25,8 @@ TESTS = """\
 before_monitoring = pytest.mark.skipif(sys.version_info >= (3, 12), reason="tracing is cheap")
 
 
-def run(checkout, new, waits):
-    files = {"lib.py": LIB, "late.py": "X = 1\n", "test_m.py": TESTS.format(waits=waits)}
+def run(checkout, new, calls):
+    files = {"lib.py": LIB, "late.py": "X = 1\n", "test_m.py": TESTS.format(calls=calls)}
     checkout.write({"../traced": "already"})
     checkout.record(files, "--no-reduce")
     checkout.write({"../traced": ""})
@@ -38,15 +38,15 @@ def run(checkout, new, waits):
 @before_monitoring
 def test_a_long_run_finds_each_changed_line_and_keeps_the_others(checkout):
     new = "if number == 2:\n        return 2\n    if number == 9:\n        return 9\n    return number"
-    ended, traced = run(checkout, new, waits=True)
+    ended, traced = run(checkout, new, calls=1_100_000)
     assert (ended.status, traced) == (0, "+---")
-    assert ended.report["coverage"]["uncovered"] == {"lib.py": [6]}
-    assert ended.report["coverage"]["head_percent"] == 90
+    assert ended.report["coverage"]["uncovered"] == {"lib.py": [5]}
+    assert ended.report["coverage"]["head_percent"] == 88.88
 
 
 @before_monitoring
-def test_tracing_ends_at_the_first_failure(checkout):
-    ended, traced = run(checkout, "return number + 1", waits=False)
+def test_tracing_ends_sooner_after_a_failure(checkout):
+    ended, traced = run(checkout, "return number + 1", calls=110_000)
     assert (ended.status, traced) == (1, "+---")
     assert ended.report["coverage"]["patch_percent"] == 100
 

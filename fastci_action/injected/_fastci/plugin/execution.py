@@ -85,7 +85,7 @@ class Execution(_OneTestAtATime):
         if tracing.reclaim():
             recorder.note("blind", "something else took Python's trace function")
         recorder.work_for(SESSION)
-        context.sparing.end(item.nodeid, seconds, any(report.failed for report in self.reports))
+        context.sparing.end(item.nodeid, any(report.failed for report in self.reports))
         if verdict:
             failures = (each for each in (verdict, *others) if each["outcome"] == "failed")
             self._log_end(item, next(failures, verdict), seconds)

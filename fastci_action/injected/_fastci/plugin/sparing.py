@@ -7,7 +7,7 @@ from typing import Any
 from _fastci.trace import tracing
 from _fastci.trace.recorder import current as recorder
 
-_FULLY_TRACED_SECONDS = 2.0
+_MOST_CALLS, _MOST_CALLS_IF_FAILED = 2_000_000, 200_000  # about a second, and a tenth
 
 
 class Sparing:
@@ -17,17 +17,17 @@ class Sparing:
         self._unseen: dict[str, list[tuple[int, int]]] = asked["statements"] if asked else {}
         self._unlike_base = set(asked["unlike_base"] if asked else ())
         self.has_failed = bool(asked and asked["has_failed"])
-        self._seconds = 0.0
+        self._calls_before = tracing.calls_traced
 
     def begin(self, test: str) -> bool:
         """Whether all that it runs is traced."""
         if not self._is_on or self._needs_every_line:
             return True
-        is_early = self._seconds < _FULLY_TRACED_SECONDS and not self.has_failed
+        most = _MOST_CALLS_IF_FAILED if self.has_failed else _MOST_CALLS
+        is_early = tracing.calls_traced - self._calls_before < most
         return not tracing.narrow(None if is_early or test in self._unlike_base else self._sought())
 
-    def end(self, test: str, seconds: float, has_failed: bool) -> None:
-        self._seconds += seconds
+    def end(self, test: str, has_failed: bool) -> None:
         self.has_failed |= self._is_on and has_failed and test not in self._unlike_base
 
     def _sought(self) -> dict[str, set[int]]:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Generator
+from contextlib import nullcontext
 from typing import Any
 
 import pytest
+
+from _fastci.trace import tracing
 
 _MOST_OF_A_CAUSE, _MOST_CAUSES = 3, 30
 _getrepr = pytest.ExceptionInfo.getrepr
@@ -44,5 +47,6 @@ class Tracebacks:
             self._seen[cause] += 1
             if self._seen[cause] > _MOST_OF_A_CAUSE or len(self._seen) > _MOST_CAUSES:
                 option.tbstyle = "native"
-        yield
+        with tracing.paused() if is_failure else nullcontext():
+            yield
         option.tbstyle = style

@@ -52,7 +52,7 @@ class PlainPart:
         return addresses_of(parts), addresses_of(chain(*self._tables))
 
     def _take(self, value: Any) -> bool:
-        holders, kept, seen, level = [], [], set(), [value]
+        holders, kept, seen, level = list[Any](), list[Any](), set[int](), [value]
         for _ in range(DEPTH):
             containers = []
             for each in level:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _tracer: Any = None
 _narrow: Callable[[Mapping[str, Collection[int]] | None], bool] | None = None
+calls_traced = 0  # by a trace function, whose cost this measures
 _untraced_imports: list[ModuleType] = []
 _imported: list[tuple[str, dict[str, Any]]] = []  # the project's modules: path and namespace
 _main_thread = get_ident()
@@ -191,6 +192,8 @@ def _trace(recorder: Recorder) -> None:
     is_narrowed = False
 
     def on_call(frame: FrameType, _event: str, _argument: object) -> Any:
+        global calls_traced
+        calls_traced += 1
         file = frame.f_globals.get("__file__")
         if file.__class__ is str and file in library_files:
             return None
