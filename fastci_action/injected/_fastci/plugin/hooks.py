@@ -95,16 +95,16 @@ class _Ending:
     def pytest_unconfigure(self) -> None:
         recorder.work_for(SESSION)  # the project's last hooks can fail a run too
         tracing.stop()
-        if self._session and _can_show_no_more(self._session):
+        if self._session and _can_show_no_more(self._session, self._context):
             quick_exit.ask_for(int(self._session.exitstatus))
 
 
-def _can_show_no_more(session: pytest.Session) -> bool:
-    """By how it ends. If no test ran, the first rank shows that for all."""
+def _can_show_no_more(session: pytest.Session, context: Context) -> bool:
+    """By how it ends. Of a retry only the tests count; with none, rank 0 stands for all."""
     if session.config.pluginmanager.hasplugin("dsession") or hasattr(session.config, "workerinput"):
         return False
     if session.items:
-        return session.exitstatus == pytest.ExitCode.TESTS_FAILED
+        return not context.request.get("shows_tracebacks", True)
     groups = sys.modules.get("torch.distributed.distributed_c10d")
     is_alone = not (groups and getattr(groups, "is_initialized", bool)())
     return is_alone and bool(ranks.launched_together()) and os.environ.get("RANK", "0") != "0"
