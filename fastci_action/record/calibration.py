@@ -15,6 +15,7 @@ from fastci_action.execute.run import run_tests
 from fastci_action.support.text import plural
 
 _LEAST_BUDGET_SECONDS = 120
+_LEAST_SHARE = 0.2
 _SLACK_SECONDS = 60  # for pytest's start-up, beyond a test's own time
 
 
@@ -43,6 +44,10 @@ def calibrate(
     sizes = {t: each for t in heavy if (each := reduce.trials(full.of[t].test.knobs))}
     futile = {t: earlier[t] for t in sizes if _was_futile(earlier.get(t), sizes[t], recordings[t])}
     untried = {t: _in_turn(sizes[t], earlier.get(t)) for t in sizes if t not in futile}
+    has_paid = any(earlier[test].workload for test in untried if test in earlier)
+    at_stake = sum(recordings[test].seconds for test in untried)
+    if not (has_paid or pool.project.settings.calibration_budget or _can_pay(at_stake, full)):
+        return futile
     while trial := _next_trials(untried, sizes, recordings, deadline - full.startup.seconds):
         with pool.progress.stage(f"Trying {plural(len(trial), 'test')} at a reduced size"):
             results = _run_small(pool, trial, replace(options, deadline=deadline))
@@ -72,6 +77,12 @@ def calibrate(
         usable = structs.replace(accepted[test], values=steady, unsteady=tuple(unsteady))
         found[test] = usable if steady else _futile(sizes[test], recordings[test])
     return futile | found
+
+
+def _can_pay(seconds: float, full: Results) -> bool:
+    """Tests that take less than the start, and are a small part of the whole, save little."""
+    whole = full.startup.seconds + sum(each.test.seconds for each in full.of.values())
+    return seconds >= min(full.startup.seconds, _LEAST_SHARE * whole)
 
 
 def _futile(sizes: list[Workload], full: Recording) -> Calibration:

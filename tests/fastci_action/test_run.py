@@ -436,3 +436,10 @@ def test_a_file_that_collection_loads_by_its_path_is_loaded_again(checkout):
     checkout.record({"gen.py": "class Base: pass\nclass Child(Base): pass", "test_m.py": tests})
     checkout.write({"gen.py": "class Child(Base): pass\nclass Base: pass"})
     assert checkout.run().status == 1
+
+
+def test_coverage_counts_a_checkout_in_a_folder_that_the_project_omits(checkout):
+    settings = f"[run]\nomit =\n  {checkout.root.parent}/*\n  {checkout.root}/left_out.py\n"
+    files = {"lib.py": "X = 1\n", "left_out.py": "Y = 1\n", ".coveragerc": settings}
+    checkout.record({**files, "test_m.py": "import lib\ndef test_it(): pass"}, "--no-reduce")
+    assert checkout.plan().report["coverage"]["base_percent"] == 100

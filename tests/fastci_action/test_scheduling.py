@@ -192,17 +192,17 @@ def test_only_tests_with_the_same_checks_stand_in_and_an_escape_ends_that(checko
 
 def test_a_parameter_that_differs_in_kind_is_not_pruned(checkout, eager):
     tests = """\
-        import pytest
+        import pytest, time
         from lib import shard
         @pytest.mark.parametrize("n", [8, 12, 13, 16, 20, 24, 32])
-        def test_shard(n): assert shard({"n": n}) * 4 >= n
+        def test_shard(n): assert time.sleep(0.1 * (n > 8)) or shard({"n": n}) * 4 >= n
         """
     library = "def shard(data):\n    return -(-data['n'] // 4)\n"
     checkout.record({"lib.py": library, "test_m.py": tests})
     checkout.edit("lib.py", "-(-data['n'] // 4)", "data['n'] // 4")
     ended = checkout.run()
     assert (ended.status, ended.tests["test_shard[13]"]["outcome"]) == (1, "failed")
-    assert ended.decided("pruned")  # how many depends on which were the quickest
+    assert len(ended.decided("pruned")) >= 3
     checkout.edit("lib.py", "data['n'] // 4", "{20: 0}.get(data['n'], 99)")
     assert "test_shard[20]" in checkout.plan().decided("run")
 

@@ -143,3 +143,11 @@ def test_threads_that_torch_started_in_collection_cost_no_second_start(checkout,
     checkout.commit({"conftest.py": COUNTING + conftest, "test_m.py": test})
     starts, ended = starts_of_a_run(checkout)
     assert (starts, ended.tests["test_one"]["blame"]) == (1, "change")
+
+
+def test_calibration_starts_nothing_for_tests_that_are_quicker_than_the_start(checkout):
+    test = "import time\ndef test_it(num_steps=60): time.sleep(num_steps / 100)"
+    files = {"conftest.py": "import time\ntime.sleep(3)", "test_m.py": test}
+    assert "at a reduced size" not in checkout.record(files).output
+    checkout.write({"conftest.py": ""})
+    assert "at a reduced size" in checkout.fastci("record").output

@@ -16,6 +16,12 @@ def measure(root: str, paths: list[str], tests: list[str]) -> dict[str, Any]:
     """For each file that counts: its statements, and the lines that continue the one before."""
     tool = coverage.Coverage(data_file=None)
     tool.set_option("run:relative_files", False)
+    # A checkout that FastCI has made in /tmp is not what `omit = /tmp/*` is meant for.
+    beside = os.path.join(os.path.dirname(root), "other")
+    for option in ("run:omit", "report:omit"):
+        patterns: Any = tool.get_option(option) or []
+        around = {p for p in patterns if p.startswith("/") and GlobMatcher([p]).match(beside)}
+        tool.set_option(option, [each for each in patterns if each not in around])
     files = {os.path.join(root, path): path for path in paths}
     results = {}
     for file in _counted(tool, files, set(tests)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from _fastci.plugin import ranks
 from _fastci.trace import tracing
 from _fastci.trace.recorder import current as recorder
 
@@ -17,6 +18,7 @@ class Sparing:
         self._unseen: dict[str, list[tuple[int, int]]] = asked["statements"] if asked else {}
         self._unlike_base = set(asked["unlike_base"] if asked else ())
         self.has_failed = bool(asked and asked["has_failed"])
+        self._ranks = ranks.launched_together() or 1
         self._calls_before = tracing.calls_traced
 
     def begin(self, test: str) -> bool:
@@ -24,7 +26,7 @@ class Sparing:
         if not self._is_on or self._needs_every_line:
             return True
         most = _MOST_CALLS_IF_FAILED if self.has_failed else _MOST_CALLS
-        is_early = tracing.calls_traced - self._calls_before < most
+        is_early = (tracing.calls_traced - self._calls_before) * self._ranks < most
         return not tracing.narrow(None if is_early or test in self._unlike_base else self._sought())
 
     def end(self, test: str, has_failed: bool) -> None:
