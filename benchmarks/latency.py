@@ -73,7 +73,7 @@ def main() -> None:
                     for each, content in recorded.items():  # testmon learns from every run
                         each.write_bytes(content)
                     if not launcher:
-                        timed("testmon", [*pytest, "--testmon"], full)
+                        timed("testmon", [*pytest, "--testmon", "--testmon-forceselect"], full)
                     timed("fastci run", run, full)
             finally:
                 file.write_text(original)

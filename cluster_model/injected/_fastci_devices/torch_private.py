@@ -10,6 +10,7 @@ import inspect
 import multiprocessing
 import sys
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
@@ -121,6 +122,7 @@ def replace_cuda_runtime(
     def current_stream(index: int) -> tuple[int, int, int]:
         return _C._accelerator_getStream(index).stream_id, index, _CUDA_TYPE
 
+    sync_debug_mode = deque([0], maxlen=1)
     stand_ins: dict[str, Callable[..., object]] = {
         "init": initialise,
         "getDeviceCount": count_by_driver,
@@ -144,7 +146,8 @@ def replace_cuda_runtime(
         "ipc_collect": nothing,
         "clearCublasWorkspaces": nothing,
         "record_memory_history": nothing,
-        "set_sync_debug_mode": nothing,
+        "set_sync_debug_mode": sync_debug_mode.append,
+        "get_sync_debug_mode": lambda: sync_debug_mode[-1],
         "sleep": nothing,
     }
     vars(_C).update({f"_cuda_{name}": function for name, function in stand_ins.items()})

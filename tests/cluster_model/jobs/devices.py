@@ -366,6 +366,9 @@ def other_tools_see_the_same_gpus():
 @scenario(backend=None)
 def asking_about_devices_is_no_use_of_them():
     assert torch.cuda.get_device_capability(3) == (8, 0)
+    for mode in (1, 0):
+        torch.cuda.set_sync_debug_mode(mode)
+        assert torch.cuda.get_sync_debug_mode() == mode
     with torch.backends.cudnn.flags(enabled=True):
         assert torch.backends.cudnn.is_available()
         assert torch.backends.cudnn.version() >= 90000
