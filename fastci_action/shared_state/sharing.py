@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 from fastci_action.change import ChangeAnalysis
 from fastci_action.evidence.model import Actor, Case
@@ -73,17 +73,24 @@ class Sharing:
         """For each test that leaves something for a selected one: which one, and what."""
         found: dict[str, tuple[str, State]] = {}
         for state, slots in self._timeline.writes.items() if self._readers else ():
+            assert self._readers
+            naming = [t for t in selected if self._readers.is_named_around(state, selected[t])]
             for writes in slots.values():
-                for test, write in self._in_effect(writes, selected):
+                is_entry = state.is_cache and state.path and not any(w.left.before for w in writes)
+                for test, write in self._in_effect(
+                    writes, selected, naming if is_entry else selected
+                ):
                     if write.test not in found and self._depends(test, write, state, selected):
                         found[write.test] = test, state
         return found
 
-    def _in_effect(self, writes: list[Write], selected: Selected) -> Iterator[tuple[str, Write]]:
-        """For each selected test the last write before it, if that would be missed."""
+    def _in_effect(
+        self, writes: list[Write], selected: Selected, among: Iterable[str]
+    ) -> Iterator[tuple[str, Write]]:
+        """For each of these selected tests the last write before it, if that would be missed."""
         places, untouched = [each.place for each in writes], writes[0].left.before
         first_run = min((each.place for each in writes if each.test in selected), default=None)
-        for test in selected:
+        for test in among:
             if not (count := bisect_left(places, self._place.get(test, 0))):
                 continue
             write = writes[count - 1]

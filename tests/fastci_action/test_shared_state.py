@@ -43,6 +43,13 @@ def remembered():
 @functools.lru_cache(maxsize=4)
 def table(size):
     return [0] * size
+@functools.lru_cache(maxsize=1024)
+def row(number):
+    return [number]
+def crowded():
+    first = list(row(1))
+    first[0] = 0
+ROWS = [row(number) is None for number in range(500)]
 def filled():
     rows = list(table(2))
     rows[0] = 1
@@ -75,6 +82,7 @@ OF_THE_PROJECT = {
     "renumbered()": ("dict(VOCABULARY)", "VOCABULARY", "VOCABULARY['77'] == 77"),
     "buried()": ("dict(DEEP", "(DEEP", "'1' not in str(DEEP)"),
     "remembered()": ("list(remember())", "remember()", "not remember()"),
+    "crowded()": ("list(row(1))", "row(1)", "row(1) == [1]"),
     "filled()": ("list(table(2))", "table(2)", "table(2) == [0, 0]"),
     "trained(weights)": ("dict(weights)", "weights", "weights == {'w': 0}"),
     "scaled(image)": ("image.copy()", "image", "image.max() == 1"),

@@ -59,6 +59,7 @@ class Watcher:
         self._modules, self._now = len(sys.modules), time.time()
         self._observer, self._watched = Observer(), list[Watched]()
         self._fixtures: dict[str, Watched] = {}
+        self._caches: dict[int, Watched] = {}
         self._own_modules, self._libraries = set[str](), set[int]()
         self._patches = Libraries(self._own_modules)
         self._owners = [""]
@@ -173,7 +174,16 @@ class Watcher:
             self._recorder.note("blind", f"watching its state raised {type(error).__name__}")
 
     def _watch(self, roots: list[Root]) -> Watched:
-        return Watched(roots, self._observer, self._root)
+        return Watched(roots, self._observer, self._root, self._caches.keys())
+
+    def _watch_caches(self, roots: list[Root]) -> None:
+        """Each by itself, since most tests change some, and need not have all else looked at."""
+        for path, prefix, namespace in roots:
+            for name, value in list(namespace.items()):
+                is_new = type(value) is _lru_cache_wrapper and address(value) not in self._caches
+                if is_new and (prefix or value.__module__ == namespace.get("__name__")):
+                    own = path, prefix, {name: value, "__name__": value.__module__}
+                    self._caches[address(value)] = Watched([own], self._observer, self._root)
 
     def _take(self) -> Changes:
         variables, settings = process_state.variables(), process_state.settings()
@@ -193,7 +203,7 @@ class Watcher:
         self._variables, self._settings = variables, settings
         found: Changes = {}
         watched: list[Watched | Libraries] = [*self._watched, self._patches]
-        watched += self._fixtures.values()
+        watched += (*self._fixtures.values(), *self._caches.values())
         for (path, prefix, names), old, new in (*pairs, *(c for w in watched for c in w.changes())):
             for name in old.keys() | new.keys() if old != new else ():
                 before, after = old.get(name, _ABSENT), new.get(name, _ABSENT)
@@ -262,6 +272,7 @@ class Watcher:
         self._imported.update(path for path, _ in modules)
         self._own_modules.update(str(namespace.get("__name__")) for _, namespace in modules)
         roots = [root for module in modules for root in self._roots_of(*module)]
+        self._watch_caches(roots)
         if roots and self._watched and len(self._watched[-1].roots) < _ROOTS_AT_ONCE:
             roots[:0] = self._watched.pop().roots
         for start in range(0, len(roots), _ROOTS_AT_ONCE):

@@ -30,6 +30,7 @@ address = object.__hash__  # `id` would call every audit hook
 # Below this, an object shows under one name only: comparing every path to it could take for ever.
 _SHARED_DEPTH = 5
 _MANY_ITEMS = 64  # then it pays to look for a container of scalars alone
+_RECENT_REFERENTS = 200  # of a bounded cache, which has three for each entry
 _WHOLE_ARRAY_BYTES = 1 << 22
 _SAMPLE = 1 << 12  # of the numbers in a larger array, and of the bytes at each end of a tensor
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
@@ -235,14 +236,24 @@ def _attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _cached_by(wrapper: Any) -> Node:
-    """A bounded cache hides its results, but shows each to the collector after its key."""
+    """A bounded cache hides its results, but shows each to the collector after its key.
+
+    It does so in the order of their use. Comparing thousands would take longer than a test.
+    """
     held = gc.get_referents(wrapper)
     tables = [each for each in held if type(each) is dict and each is not vars(wrapper)]
     table = tables[-1].copy() if tables else {}
     if wrapper.cache_info().maxsize is not None:
-        following = {address(key): result for key, result in reversed(list(pairwise(held)))}
-        table = {label_of(key): following.get(address(key)) for key in table}
+        keys, recent = set(map(address, table)), list(pairwise(held[-_RECENT_REFERENTS:]))
+        table = {label_of(key): result for key, result in reversed(recent) if address(key) in keys}
     return parts_of(table)
+
+
+def _recent_parts(wrapper: Any) -> list[Any]:
+    """Without its table of all entries."""
+    recent = gc.get_referents(wrapper)[-_RECENT_REFERENTS:]
+    tables = [each for each in recent if type(each) is dict and each is not vars(wrapper)]
+    return [each for each in recent if each is not tables[-1]] if tables else recent
 
 
 def _flat(container: Any) -> tuple[object, ...]:
@@ -320,6 +331,8 @@ class Observer:
                     seen.add(place)
                     if kind in _SIZED and len(each) > _MANY_ITEMS and (flat := _flat(each)):
                         marks.append(flat)
+                    elif kind is _lru_cache_wrapper and each.cache_info().maxsize:
+                        holders.append(_recent_parts(each))
                     else:
                         holders.append(each)
         return hash(tuple(marks))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -14,7 +14,7 @@ from zlib import crc32
 from _fastci.runtime.real_os import content, real
 from _fastci.state import process_state
 from _fastci.state.plain import PlainPart
-from _fastci.state.snapshots import Node, Observer, addresses_of
+from _fastci.state.snapshots import Node, Observer, address, addresses_of, label_of
 
 Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a namespace
 
@@ -27,8 +27,11 @@ _MOST_FILES, _MOST_BYTES = 200, 1 << 20
 class Watched:
     """A path into the temporary folder stands for its files: one test saves, and the next loads."""
 
-    def __init__(self, roots: list[Root], observer: Observer, project: str) -> None:
-        self.roots, self._observer, self._project = roots, observer, project
+    def __init__(
+        self, roots: list[Root], observer: Observer, project: str, apart: Container[int] = ()
+    ) -> None:
+        """`apart` are the addresses of caches whose entries are watched elsewhere."""
+        self.roots, self._observer, self._project, self._apart = roots, observer, project, apart
         self._paths: list[str] = []
         self._part_anew()
         self._look()
@@ -52,7 +55,10 @@ class Watched:
 
     def _states(self) -> Iterator[Node]:
         names = (list(namespace.items()) for _, _, namespace in self.roots)
-        return (Node(item for item in each if _is_state(item[0])) for each in names)
+        return (Node((k, self._own(v)) for k, v in each if _is_state(k)) for each in names)
+
+    def _own(self, value: Any) -> Any:
+        return label_of(value.__wrapped__) if address(value) in self._apart else value
 
     def _sign(self, others: list[Any]) -> object:
         files = [each for path in self._paths for each in _files_at(path)]
