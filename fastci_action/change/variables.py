@@ -79,14 +79,15 @@ class Variables:
         return (_hash if self._is_public(name) else seal)(self._value(name))
 
     def _is_public(self, name: str) -> bool:
-        """A flag, a library's setting, a list of folders, or what a workflow spells out."""
+        """A flag, a library's setting, a list of paths, or what a workflow spells out."""
         value = self._values[name]
         if is_named_as_secret(name):
             return False
         return (
             bool(_PLAIN_VALUE.fullmatch(value))
             or bool(READ_UNSEEN.fullmatch(name) and name != "PYTEST_ADDOPTS")
-            or all(map(os.path.isdir, value.split(os.pathsep)))
+            or all(map(os.path.exists, value.split(os.pathsep)))
+            or name in ("TERM", "COLORTERM")
             or (name.endswith("PATH") and any(map(os.path.isdir, value.split(os.pathsep))))
             or any(name in text and value in text for text in self._workflows)
         )

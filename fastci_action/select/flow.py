@@ -105,7 +105,8 @@ class Flow:
 
     def variable_changed(self, name: str, in_libraries: bool = True) -> None:
         cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
-        self.reach_readers(self.graph.readers.of_word(name), cause)
+        if name != "_":  # the shell's, which is also in many a string
+            self.reach_readers(self.graph.readers.of_string(name), cause)
         hows = ("opened", "probed") if in_libraries else ("opened",)
         uses = [use for use in self._evidence.uses[key] if use.how in hows]
         self.was_read(key, uses, Reason("depends", f"reads {cause}", cause))
@@ -329,10 +330,8 @@ class Flow:
         )
 
     def _safe_globals(self, cause: Cause) -> None:
-        reason, key = (
-            Reason("depends", f"depends on {cause}", cause),
-            VARIABLE + _READ_BY_TORCH_LOAD,
-        )
+        reason = Reason("depends", f"depends on {cause}", cause)
+        key = VARIABLE + _READ_BY_TORCH_LOAD
         if self._evidence.snapshot.is_of_format_1:
             self.impact.add_everything(reason)
         self.was_read(key, self._evidence.uses[key], reason)
