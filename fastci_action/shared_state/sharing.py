@@ -73,16 +73,20 @@ class Sharing:
         """For each test that leaves something for a selected one: which one, and what."""
         found: dict[str, tuple[str, State]] = {}
         for state, slots in self._timeline.writes.items() if self._readers else ():
-            assert self._readers
-            naming = [t for t in selected if self._readers.is_named_around(state, selected[t])]
+            minding = self._minding_entries(state, selected)
             for writes in slots.values():
-                is_entry = state.is_cache and state.path and not any(w.left.before for w in writes)
-                for test, write in self._in_effect(
-                    writes, selected, naming if is_entry else selected
-                ):
+                among = selected if any(each.left.before for each in writes) else minding
+                for test, write in self._in_effect(writes, selected, among):
                     if write.test not in found and self._depends(test, write, state, selected):
                         found[write.test] = test, state
         return found
+
+    def _minding_entries(self, state: State, selected: Selected) -> Iterable[str]:
+        """What is only added to a cache of the project's matters to few."""
+        assert self._readers
+        if not (state.is_cache and state.path):
+            return selected
+        return [test for test in selected if self._readers.is_named_around(state, selected[test])]
 
     def _in_effect(
         self, writes: list[Write], selected: Selected, among: Iterable[str]

@@ -241,8 +241,7 @@ def _cached_by(wrapper: Any) -> Node:
     It does so in the order of their use. Comparing thousands would take longer than a test.
     """
     held = gc.get_referents(wrapper)
-    tables = [each for each in held if type(each) is dict and each is not vars(wrapper)]
-    table = tables[-1].copy() if tables else {}
+    table = _table_among(held, wrapper).copy()
     if wrapper.cache_info().maxsize is not None:
         keys, recent = set(map(address, table)), list(pairwise(held[-_RECENT_REFERENTS:]))
         table = {label_of(key): result for key, result in reversed(recent) if address(key) in keys}
@@ -252,8 +251,13 @@ def _cached_by(wrapper: Any) -> Node:
 def _recent_parts(wrapper: Any) -> list[Any]:
     """Without its table of all entries."""
     recent = gc.get_referents(wrapper)[-_RECENT_REFERENTS:]
-    tables = [each for each in recent if type(each) is dict and each is not vars(wrapper)]
-    return [each for each in recent if each is not tables[-1]] if tables else recent
+    table = _table_among(recent, wrapper)
+    return [each for each in recent if each is not table]
+
+
+def _table_among(held: list[Any], wrapper: Any) -> dict[Any, Any]:
+    tables = [each for each in held if type(each) is dict and each is not vars(wrapper)]
+    return tables[-1] if tables else {}
 
 
 def _flat(container: Any) -> tuple[object, ...]:
