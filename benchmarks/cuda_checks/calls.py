@@ -83,7 +83,8 @@ def variants(call, device):
             yield f"mixed {name} {own} among {rest}", lambda mixed=mixed: mixed.on(device)
         if device != "cpu":
             shape = "tensor" if tensor.dim() else "scalar"
-            for own, rest in ("cpu", device), (device, "cpu"), ("cuda:1", device):
+            second = [("cuda:1", device)] if torch.cuda.device_count() > 1 else []
+            for own, rest in ("cpu", device), (device, "cpu"), *second:
                 label = f"device {name} {shape} {own} among {rest}"
                 yield label, lambda n=name, own=own, rest=rest: call.on(rest).on(own, [n])
 

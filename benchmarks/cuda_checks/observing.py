@@ -49,7 +49,10 @@ def _work(calls, device, log, first, done):
                 print(json.dumps([number, step, label, CRASH]), file=log)
                 signal.alarm(10)
                 torch._C._set_deterministic_algorithms(label == "deterministic")
-                print(json.dumps([number, step, label, _outcome(make)]), file=log)
+                outcome, fault = _outcome(make), device == "cuda" and _fault()
+                print(json.dumps([number, step, label, fault or outcome]), file=log)
+                if fault:
+                    return
     print(json.dumps("end"), file=log)
 
 
@@ -60,6 +63,14 @@ def _outcome(make):
     except Exception as error:
         return f"{type(error).__name__}: {str(error).splitlines()[0]}"
     return [str(each.dtype).removeprefix("torch.") for each in results if torch.is_tensor(each)]
+
+
+def _fault():
+    """Of a kernel that has run. After one, the process cannot use the GPU again."""
+    try:
+        return torch.cuda.synchronize()
+    except RuntimeError as error:
+        return f"In a kernel: {str(error).splitlines()[0]}"
 
 
 def operators_with(key, *, without=None):
