@@ -201,7 +201,9 @@ def _try_imports(impact: Impact, graph: Graph, revision: Revision, path: str, ca
     names = {actor.name for actor in loaders if actor.kind == "test"}
     if not loaders - {Actor("session")}:
         return
-    imports_differ = _may_break_a_cycle(graph, revision, path)
+    imports_differ = _may_break_a_cycle(graph, revision, path) and not (
+        Actor("session") in loaders and _is_loaded_alike_everywhere(graph, revision, path)
+    )
     ways: dict[object, list[str]] = defaultdict(list)  # whether a cycle breaks depends on the entry
     for test, recording in evidence.tests.items():
         if test in names or loaders.intersection(recording.shared):
@@ -230,6 +232,19 @@ def _may_break_a_cycle(graph: Graph, revision: Revision, path: str) -> bool:
         seen |= found
         waiting += found
     return path in seen or graph.old.imports_of(path) != graph.new.imports_of(path)
+
+
+def _is_loaded_alike_everywhere(graph: Graph, revision: Revision, path: str) -> bool:
+    """A condition around an edited import may hold only in another process."""
+    edits = (edit for edit in revision.diffs[path].edits if edit.place.runs_at_import)
+    edited = (
+        p
+        for edit in edits
+        for place in (*edit.old, *edit.new)
+        for p in place.walk(enter_functions=False)
+    )
+    is_conditional = any(each.statement.loads and each.parents for each in edited)
+    return not is_conditional and graph.new.has_one_way_in(path)
 
 
 def _own_reasons(case: Case, recording: Recording | None) -> list[Reason]:

@@ -47,6 +47,15 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """A call of a method that ended in a `TypeError`, for its arguments, before it got in."""
+
+    path: str
+    owner: str
+    name: str
+
+
+@dataclass(frozen=True)
 class Subclasses:
     """What `__subclasses__` gives for the classes of these names. "" stands for any."""
 
@@ -102,7 +111,7 @@ class IfRun:
     lines: Lines
 
 
-_OfNames = Name | Attribute | Entry | Instance | Member | Subclasses | Submodule
+_OfNames = Name | Attribute | Entry | Instance | Member | Refusal | Subclasses | Submodule
 Effect = _OfNames | IfRun | LibraryState | SafeGlobals
 
 

@@ -24,6 +24,7 @@ from fastci_action.select.effects import (
     LibraryState,
     Member,
     Name,
+    Refusal,
     SafeGlobals,
     Subclasses,
     Submodule,
@@ -246,11 +247,13 @@ class Flow:
             case Name(path, name):
                 self._name(effect, cause.then(f"{name} in {path}"))
             case Entry(path, function):
-                self.reach_readers([(path, function)], cause)
+                self.reach_readers(((path, each) for each in function.inside), cause)
             case Instance():
                 self._instance(effect, cause)
             case Member(_, owner, name):
                 self._member(effect, cause.then(f"{owner}.{name}"))
+            case Refusal(_, owner, name):
+                self._refusal(effect, cause.then(f"{owner}.{name}"))
             case SafeGlobals():
                 self._safe_globals(cause.then("the classes that torch.load accepts"))
             case Subclasses(ancestors):
@@ -311,6 +314,15 @@ class Flow:
                 step = cause.then(f"{path}:{statement.first} reads it")
                 reason = Reason("depends", f"depends on {cause}", step)
                 self.reach_lines(path, statement.reading_lines, place, reason, users._has_reached)
+
+    def _refusal(self, effect: Refusal, cause: Cause) -> None:
+        readers, refused = self.graph.readers, self.graph.refused
+        self.reach_readers(readers.passing_to_library(effect.path, effect.owner), cause)
+        for path, place in (*readers.of_attribute(effect.name), *readers.reflective):
+            step = cause.then(f"{path}:{place.statement.first} may call it in vain")
+            reason = Reason("depends", f"depends on {cause}", step)
+            lines = place.statement.reading_lines
+            self.reach_lines(path, lines, place, reason, refused.__contains__)
 
     def _users_of(self, name: Name, cause: Cause) -> "Flow | None":
         """What any change to it would reach, unless it does not pay to find that out."""

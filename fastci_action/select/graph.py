@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from fastci_action.evidence.model import AS_SCRIPT, Actor, Evidence, Use, package_path
-from fastci_action.select.model import ALIVE, FETCHED, MISSED, ROOT, Revision
+from fastci_action.select.model import ALIVE, FETCHED, MISSED, REFUSED, ROOT, Revision
 from fastci_action.select.modules import Modules, parts_of
 from fastci_action.select.readers import Readers
 from fastci_action.select.texts import Texts
 from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
 from fastci_action.source.roles import is_test_code
+
+_CALL_AND_CATCH = ("assertRaises", "assertRaisesRegex", "assert_raises", "raises")
 
 
 class Graph:
@@ -80,6 +82,20 @@ class Graph:
     def opaque_tests(self) -> set[str]:
         return {test for test, each in self.evidence.tests.items() if not each.case.is_spelled_out}
 
+    @cached_property
+    def refused(self) -> set[Actor]:
+        """Those that may have made a call that ended in a `TypeError` for its arguments.
+
+        The recorder sees none that a library both makes and catches, as `assertRaises` can.
+        """
+        found = {use.actor for use in self.evidence.uses[REFUSED]}
+        for word in _CALL_AND_CATCH:
+            for path, place in (*self.readers.of_attribute(word), *self.readers.of_word(word)):
+                if not place.statement.blocks:
+                    uses = self.uses_of(path, place.statement.lines, place)
+                    found.update(use.actor for use in uses)
+        return found
+
     def uses_of(self, path: str, lines: Lines, place: Place) -> list[Use]:
         """Of `lines`, which are at `place`."""
         uses = self.evidence.uses[path]
@@ -128,7 +144,9 @@ class Graph:
         return {actor for actor in creators if actor.kind not in ("test", "former")}
 
     def _is_only_in_collection(self, actor: Actor) -> bool:
-        return actor.kind == "import" and self.loaders_of(actor.name) == {Actor("session")}
+        """After it, the session only runs finalizers, as garbage is collected between tests."""
+        loaders = self.loaders_of(actor.name) if actor.kind == "import" else {actor}
+        return loaders == {Actor("session")}
 
     def _callers_of_class(self, path: str, name: str, seen: set[Statement]) -> Iterator[Actor]:
         for file, place in self.readers.of_name(path, name):

@@ -14,6 +14,7 @@ CONDITION = "<condition>"  # of a mark, in a string
 DOCSTRINGS = "<docstrings> "  # and a file, one of whose docstrings `inspect` was asked for
 ALIVE = "<alive> "  # and a class of which an instance outlasts collection
 HIDDEN = "<hidden> "  # and a file and a name in it, whose value cannot be watched for changes
+REFUSED = "<refused>"  # a call, for its arguments, with a `TypeError`
 SOURCE = "<source>"  # any Python file, which a program other than Python may read
 METADATA = "<metadata> "  # and the name of the installed package whose description was read
 FETCHED = "<fetched> "  # and a file, and the last part of a name that it gave `import_module`

@@ -103,6 +103,20 @@ class Modules:
                 waiting += self.imports_of(path)
         return found
 
+    def has_one_way_in(self, path: str) -> bool:
+        """Its outermost package always loads it, and nothing of the project's outside itself."""
+        packages = [each for each in (*_packages_of(path), path) if each in self.outlines]
+        if not packages or not packages[0].endswith("/__init__.py"):
+            return False
+        certain = packages[:1]
+        for file in certain:
+            loads = (each.loads for each in self.outlines[file].body if each.loads)
+            loaded = [found for each in loads for found in self.loaded_by(file, each)]
+            loaded += (package for each in tuple(loaded) for package in _packages_of(each))
+            certain += {each for each in loaded if each in self.outlines}.difference(certain)
+        folder = packages[0].removesuffix("__init__.py")
+        return path in certain and all(e.startswith(folder) for e in self.loaded_with(packages[:1]))
+
     def _libraries_of(self, path: str) -> list[Statement]:
         """Its imports, at the top level, of anything but the project."""
         imports = (each for each in self._import_statements(path) if each.loads[0] != ".")

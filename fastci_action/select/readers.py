@@ -103,7 +103,8 @@ class Readers:
     def reflective(self) -> list[Found]:
         """Those that can see any attribute of an object."""
         words = (found for word in _REFLECT for found in self.of_word(word))
-        return [*words, *(found for word in _REFLECT for found in self.of_attribute(word))]
+        found = [*words, *(found for word in _REFLECT for found in self.of_attribute(word))]
+        return [each for each in found if each[1].statement.writes != ("self.__dict__",)]
 
     def of_string(self, word: str) -> list[Found]:
         return self._by_string.get(word, [])

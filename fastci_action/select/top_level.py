@@ -9,6 +9,7 @@ from fastci_action.select.effects import (
     Effect,
     IfRun,
     Name,
+    Refusal,
     effects_at_import,
     library_state_in,
 )
@@ -71,11 +72,15 @@ def of_signature(graph: Graph, modules: Modules, path: str, place: Place) -> Ite
     """
     name, owner = place.statement.name, place.owner
     if owner and not name.startswith("__"):
-        yield member_of(graph, modules, path, place, name)
+        if place.statement.is_lazy or graph.evidence.snapshot.is_of_format_1:
+            yield member_of(graph, modules, path, place, name)
+        else:
+            yield Refusal(path, owner.name, name)
     else:
         yield Name(path, owner.name if owner else name, is_passed_on=False)
     yield from map(
-        Attribute, ("__defaults__", "__kwdefaults__", "__annotations__", "get_type_hints")
+        Attribute,
+        ("__annotations__", "__code__", "__defaults__", "__kwdefaults__", "get_type_hints"),
     )
 
 

@@ -32,6 +32,7 @@ class Statement(Struct, frozen=True, eq=False):
     decoration: str = ""  # the fingerprint of the decorators, with their arguments
     outermost_call: str = ""  # of an expression: the others are made for their results
     has_defaults: bool = False
+    is_lazy: bool = False  # a call of it runs none of its lines: it is a generator or a coroutine
     target: str = ""  # what an import binds its name to: `a` in `import a.b`
     loads: str = ""  # what it loads to that end: `a.b`
     binds: tuple[str, ...] = ()  # in a module or a class
@@ -138,6 +139,12 @@ class Place(Struct, frozen=True):
             each.name for each in (*self.parents, self.statement) if each.kind in ("def", "class")
         ]
         return ".".join(path or self.statement.binds[:1])
+
+    @property
+    def inside(self) -> list[Place]:
+        """The statements of its blocks."""
+        parents = (*self.parents, self.statement)
+        return [Place(each, parents) for block in self.statement.blocks for each in block]
 
     def walk(self, enter_functions: bool = True) -> Iterator[Place]:
         yield self

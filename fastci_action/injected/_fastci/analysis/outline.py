@@ -108,6 +108,8 @@ def _statement(node: ast.stmt, scope: Scope) -> dict[str, Any]:
         else "",
         "has_defaults": isinstance(node, FUNCTIONS)
         and any([*node.args.defaults, *node.args.kw_defaults]),
+        "is_lazy": isinstance(node, ast.AsyncFunctionDef)
+        or (isinstance(node, FUNCTIONS) and inner.is_generator),
         "blocks": [_block(block, inner) for block in blocks],
         **_references(node, nodes, scope),
     }

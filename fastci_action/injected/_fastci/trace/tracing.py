@@ -119,6 +119,13 @@ def _end_import(recorder: Recorder, frame: FrameType) -> None:
         around_imports[1](ended[0][0])
 
 
+def _note_refusal(recorder: Recorder, error: BaseException) -> None:
+    """Of a call for its arguments, which is the only sign of it. A library may have wrapped it."""
+    for each in error, error.__context__:
+        if type(each) is TypeError and any(type(a) is str and "argument" in a for a in each.args):
+            recorder.note("probed", "<refused>")
+
+
 def _set_tracer(tracer: Any) -> None:
     """Python refuses while another thread does the same, for as long as an audit hook takes."""
     while True:
@@ -171,8 +178,13 @@ def _monitor(recorder: Recorder) -> None:
             _on_return(unit, sys._getframe(1), value)
         return None
 
+    def on_raise(code: CodeType, _offset: int, error: BaseException) -> None:
+        if recorder.unit_of(code):
+            _note_refusal(recorder, error)
+
     def switch_returns(is_on: bool) -> None:
-        monitoring.set_events(tool, events.PY_START | events.PY_UNWIND | events.PY_RETURN * is_on)
+        always = events.PY_START | events.PY_UNWIND | events.RAISE * (not recorder.is_for_coverage)
+        monitoring.set_events(tool, always | events.PY_RETURN * is_on)
 
     further_events = loop_exits.watch(tool, on_line)
     global _switch_returns
@@ -181,6 +193,7 @@ def _monitor(recorder: Recorder) -> None:
     monitoring.register_callback(tool, events.LINE, on_line)
     monitoring.register_callback(tool, events.PY_RETURN, on_return)
     monitoring.register_callback(tool, events.PY_UNWIND, on_exit)
+    monitoring.register_callback(tool, events.RAISE, on_raise)
     switch_returns(False)
     recorder.on_reset = monitoring.restart_events
 
@@ -257,9 +270,11 @@ def _trace(recorder: Recorder) -> None:
 
         return on_first_line
 
-    def on_statement(frame: FrameType, event: str, _argument: object) -> Any:
+    def on_statement(frame: FrameType, event: str, argument: Any) -> Any:
         if event == "line":
             recorder.reach_statement(frame, frame.f_lineno)
+        elif event == "exception":
+            _note_refusal(recorder, argument[1])
         elif event == "return":
             _end_import(recorder, frame)
         return on_statement
@@ -267,10 +282,14 @@ def _trace(recorder: Recorder) -> None:
     def line_tracer(unit: Unit) -> Callable[..., object]:
         seen = unit.lines
 
-        def on_line(frame: FrameType, event: str, argument: object) -> Any:
+        def on_line(frame: FrameType, event: str, argument: Any) -> Any:
             if frame.f_lineno not in seen:
                 recorder.run(unit, frame.f_lineno)
-            if _on_return and event == "return":
+            if event == "line":
+                return on_line
+            if event == "exception":
+                _note_refusal(recorder, argument[1])
+            elif _on_return:
                 _on_return(unit, frame, argument)
             return on_line
 
