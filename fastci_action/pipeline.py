@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fastci_action.change import analyse_change
 from fastci_action.change.revision import statements_of, to_recount
-from fastci_action.change.sets import may_rely_on_hashes, ran_new_sets
+from fastci_action.change.sets import may_rely_on_hashes, ran_new_sets, sharing_seeds
 from fastci_action.confirm import history
 from fastci_action.confirm.escapes import escapes
 from fastci_action.confirm.failures import confirm_failures
@@ -21,6 +21,7 @@ from fastci_action.execute.options import RunOptions, Tracing
 from fastci_action.execute.parallel import may_count_gpus, run_in_parallel
 from fastci_action.execute.pool import WorkerPool
 from fastci_action.execute.progress import Progress
+from fastci_action.execute.results import Results
 from fastci_action.execute.run import run_tests
 from fastci_action.order.risk import risks
 from fastci_action.plan import Plan
@@ -28,6 +29,7 @@ from fastci_action.plan.notes import STALE_DAYS, days_behind, notes_on
 from fastci_action.plan.reductions import prune_and_reduce
 from fastci_action.plan.selection import select_tests
 from fastci_action.plan.sparing import sparing_for
+from fastci_action.plan.whole import whole_if_quicker
 from fastci_action.project.context import Project
 from fastci_action.report.build import build_report
 from fastci_action.report.head_coverage import coverage_of, with_floor
@@ -80,11 +82,14 @@ def make_plan(
         recordings=analysis.recordings,
         shares_starts=pool.is_collecting or not may_rely_on_hashes(analysis),
     )
+    if analysis.impact.reasons:
+        pool.expect_tests()
     collection = current_tests(pool, analysis, options)
     analysis.complete(collection.results.footprints)
-    if pool.shares_starts(options) and may_rely_on_hashes(analysis):
+    if may_rely_on_hashes(analysis):
+        if pool.shares_starts(options):
+            collection = replace(collection, results=collection.results.then(pool.release()))
         options = replace(options, shares_starts=False)
-        collection = replace(collection, results=collection.results.then(pool.release()))
     past_runs = project.store.history()
     selection = select_tests(collection, analysis, past_runs, options)
     reductions = prune_and_reduce(selection.reasons, analysis, past_runs)
@@ -124,6 +129,8 @@ def make_plan(
 
 def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
     project, settings = pool.project, pool.project.settings
+    if not shadow:
+        run = replace(run, plan=whole_if_quicker(run.plan, project, run.options))
     if run.plan.on_cpu & run.plan.to_run:
         get_ready_without_gpus(pool, run.plan.evidence, run.options)
     run = _execute(pool, run, "Running the selected tests", run.plan.to_run, spares=True)
@@ -174,11 +181,11 @@ def _run_once(pool: WorkerPool, run: Run, tests: set[str], spares: bool) -> Run:
 
 def _execute_with_own_seeds(pool: WorkerPool, run: Run) -> Run:
     """Ranks that shared a start had the same order in their sets."""
-    if run.has_new_failure or not pool.shares_starts(run.options):
+    footprints, tests = run.results.footprints, set(run.results.passes)
+    if not pool.shares_starts(run.options):
+        tests = sharing_seeds(tests, footprints)
+    if run.has_new_failure or not tests or not ran_new_sets(run.plan.analysis, footprints):
         return run
-    if not ran_new_sets(run.plan.analysis, run.results.footprints):
-        return run
-    tests = set(run.results.passes)
     run = replace(run, options=replace(run.options, shares_starts=False)).without_results(tests)
     return _execute(pool, run, "Running them with a hash seed for each rank", tests)
 
@@ -195,6 +202,8 @@ def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Statements
 
 def _execute_followers(pool: WorkerPool, run: Run) -> Run:
     """The tests after one that now leaves other state than it did on the base."""
+    if run.plan.is_whole and not _was_restarted_by_failure(run.results):
+        return run
     unwatched = {test for test, each in run.results.of.items() if not each.test.is_watched}
     if unwatched and not run.has_new_failure:  # the failure before them did not stand
         run = run.without_results(unwatched)
@@ -206,6 +215,13 @@ def _execute_followers(pool: WorkerPool, run: Run) -> Run:
         run = _execute(pool, run, "Running the tests that share state with those", set(more))
         run = run.with_other_shards_failures()
     return run
+
+
+def _was_restarted_by_failure(results: Results) -> bool:
+    ran = results.of.values()
+    return bool(results.failures) and len({e.process for e in ran}) > len(
+        {e.simulated for e in ran}
+    )
 
 
 def _hold_to_floor(

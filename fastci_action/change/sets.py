@@ -6,6 +6,7 @@ from fastci_action.source.diff import Edit
 from fastci_action.source.outline import Place
 
 _NEAR_LINES = 40
+_SHARED_SEED = "<shared seed>", "probed"
 
 
 def may_rely_on_hashes(analysis: ChangeAnalysis) -> bool:
@@ -28,6 +29,13 @@ def ran_new_sets(analysis: ChangeAnalysis, footprints: Footprints) -> bool:
             if any(each.lines.get((path, "ran"), 0) & lines for each in runs):
                 return True
     return False
+
+
+def sharing_seeds(tests: set[str], footprints: Footprints) -> set[str]:
+    """Those that started more ranks than there were seeds. All, if a wider fixture did."""
+    actors = {actor for actor, each in footprints.of.items() if _SHARED_SEED in each.lines}
+    is_of_tests = all(each.kind == "test" for each in actors)
+    return {each.name for each in actors} & tests if is_of_tests else tests
 
 
 def _is_near_a_set(edit: Edit) -> bool:

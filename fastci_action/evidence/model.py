@@ -141,6 +141,7 @@ class Recording(Struct, frozen=True, omit_defaults=True):
     scripts: tuple[str, ...] = ()  # of the project, that it runs as programs
     runs_unknown_code: bool = False  # Python that is in none of the project's files
     leftovers: tuple[Leftover, ...] = ()
+    watch_seconds: float = 0.0  # that it took to find those
     draws: tuple[Draw, ...] = ()
     # Its parameters and literals: numbers as they are, anything else as a hash. None if unknown.
     inputs: dict[str, int | float | str] | None = None

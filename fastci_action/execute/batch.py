@@ -15,6 +15,7 @@ class Sparing:
     statements: Mapping[str, Sequence[tuple[int, int]]]  # the changed ones, by first and last line
     unlike_base: Sequence[str]  # tests for which no passing run of the base can stand in
     has_failed: bool  # then what tests leave for others is of no more interest
+    is_whole: bool  # likewise, since they all run after it anyway
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Request:
     waits: bool = False  # after collection, for another request
     workloads: Mapping[str, Workload] = field(default_factory=dict)
     seeds: Mapping[str, int] = field(default_factory=dict)  # any other test draws a new one
+    hash_seeds: int = 0  # among the ranks that a test starts, or 0 for one each
     deadline: float = math.inf  # once it has passed, pytest stops after the test in hand
     fail_fast: bool = False
     shows_tracebacks: bool = True

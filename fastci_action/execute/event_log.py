@@ -172,6 +172,7 @@ def _merged(ranks: list[events.Finished]) -> events.Finished:
         is_traced=all(rank.is_traced for rank in ranks),
         is_watched=all(rank.is_watched for rank in ranks),
         leftovers=tuple(each for rank in ranks for each in rank.leftovers),
+        watch_seconds=max(rank.watch_seconds for rank in ranks),
         draws=tuple(each for rank in ranks for each in rank.draws),
         fixtures=tuple(sorted({fixture for rank in ranks for fixture in rank.fixtures})),
     )

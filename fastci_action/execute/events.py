@@ -51,6 +51,7 @@ class Finished(Struct, tag=True):
     is_traced: bool = True  # in all of the project's code
     is_watched: bool = True  # for the state that it leaves
     leftovers: tuple[Leftover, ...] = ()
+    watch_seconds: float = 0.0  # that it took to find those
     draws: tuple[Draw, ...] = ()
     inputs: dict[str, int | float | str] | None = None
     peak_gpu_bytes: int = 0

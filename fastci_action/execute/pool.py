@@ -23,6 +23,11 @@ from fastci_action.project.context import Project
 _LONGEST_TEMPORARY_FOLDER = 60  # a socket's path holds 103 bytes
 
 
+def _starts() -> int:
+    """That ranks share. Each has a hash seed of its own, and so long as it has a core, is free."""
+    return max(machine.cores(), 2)
+
+
 class WorkerPool(ExitStack):
     """Starts nothing until it is asked to. Closing it stops all that is left."""
 
@@ -50,6 +55,10 @@ class WorkerPool(ExitStack):
         if all(each.launch.simulated != simulated for each in self._waiting):
             self._waiting.append(self._start(Request(waits=True), options, simulated))
 
+    def expect_tests(self) -> None:
+        for worker in self._waiting:
+            worker.expect_tests()
+
     def run(self, request: Request, options: RunOptions, simulated: bool) -> Batch:
         """In a pytest that is waiting for this, in a fork of an earlier one, or in a new one."""
         settings, launch = self.project.settings, self._launch(options, simulated)
@@ -59,6 +68,7 @@ class WorkerPool(ExitStack):
             find_knobs=knobs,
             shows_tracebacks=options.shows_tracebacks,
             sparing=options.sparing,
+            hash_seeds=_starts() if options.shares_starts else 0,
         )
         options = replace(options, time_limit=options.time_limit or settings.test_timeout)
         if worker := self._take_waiting(launch):
@@ -84,7 +94,7 @@ class WorkerPool(ExitStack):
 
     def _launch(self, options: RunOptions, simulated: bool) -> Launch:
         tunes_gc = options.tunes_gc and self.project.settings.hasten
-        starts = max(machine.cores(), 2) if self.shares_starts(options) else 0
+        starts = _starts() if self.shares_starts(options) else 0
         return Launch(
             simulated, options.tracing, options.variables, tunes_gc, options.shuffles, starts
         )

@@ -51,6 +51,7 @@ class Result:
             activity.pattern,
             self.test.peak_gpu_bytes,
             leftovers=self.test.leftovers,
+            watch_seconds=self.test.watch_seconds,
             draws=self.test.draws,
             inputs=self.test.inputs,
             seed=self.test.seed if activity.observation else 0,

@@ -65,6 +65,8 @@ class Worker(ExitStack):
             "keeps_checkpoint": keeps_checkpoint,
         }
         (logs / "launch.json").write_text(json.dumps(for_plugin))
+        if request.tests and not (request.sparing and request.sparing.is_whole):
+            self.expect_tests()
         self._begin(request)
         started = NewPytest(project, launch, logs, hub, self._dumps.environment)
         self._processes: NewPytest | ForkedPytest = self.enter_context(started)
@@ -75,6 +77,10 @@ class Worker(ExitStack):
 
     def can_fork(self, request: Request) -> bool:
         return self._channel.can_fork(request.files)
+
+    def expect_tests(self) -> None:
+        """A shared start then gets ready for them before it becomes several ranks."""
+        (self._logs / "expects-tests").touch()
 
     def ask(self, request: Request) -> None:
         """Of one that has collected its tests and waits."""

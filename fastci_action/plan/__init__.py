@@ -38,6 +38,7 @@ class Plan:
     is_stale: bool  # the base has moved on, and nothing has recorded for long
     over_budget: frozenset[str] = frozenset()
     share: Share | None = None
+    is_whole: bool = False  # every test runs, as under plain pytest
 
     @property
     def evidence(self) -> Evidence | None:

@@ -15,7 +15,7 @@ def sparing_for(
         return not known or known.outcome == "failed" or test in edited or test in plan.workloads
 
     statements = {path: sorted(_changed_in(diff)) for path, diff in plan.analysis.diffs.items()}
-    return Sparing(statements, list(filter(is_unlike_base, tests)), has_failed)
+    return Sparing(statements, list(filter(is_unlike_base, tests)), has_failed, plan.is_whole)
 
 
 def _changed_in(diff: Diff) -> Iterator[tuple[int, int]]:

@@ -31,7 +31,7 @@ def measure_pace(
         tracing=Tracing("nothing"),
         shows_tracebacks=False,
         may_fork=False,
-        shares_starts=True,
+        shares_starts=bool(pool.project.suite.launcher),
         is_shown=False,
         deadline=options.deadline,
     )

@@ -55,5 +55,11 @@ def test_many_ranks_take_turns_so_that_neighbours_and_strides_differ(launch):
     assert len(set(sources[::8])) == 4
 
 
+def test_with_two_seeds_ranks_a_power_of_two_apart_differ(launch):
+    sources = launch(8, FASTCI_HASH_SEEDS="2")
+    assert len(set(sources)) == 2
+    assert all(sources[rank] != sources[rank ^ bit] for rank in range(8) for bit in (1, 2, 4))
+
+
 def test_one_is_enough_when_the_user_has_set_the_seed(launch):
     assert launch(4, PYTHONHASHSEED="0") == [0] * 4

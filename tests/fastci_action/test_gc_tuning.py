@@ -67,3 +67,13 @@ def test_the_setting(checkout, hasten):
         }
     )
     assert checkout.run().tests["test_it"]["outcome"] == "passed"
+
+
+@pytest.mark.parametrize("own", ["", "gc.set_threshold(500, 5, 7)"])
+def test_tests_find_the_thresholds_that_they_would_under_plain_pytest(checkout, own):
+    show = f"import gc\n{own}\ndef test_it(): print(gc.get_threshold(), file=open('../seen', 'a'))"
+    checkout.commit({"test_m.py": show})
+    subprocess.run([sys.executable, "-m", "pytest"], check=True, capture_output=True)
+    checkout.run()
+    plain, ours = (checkout.root.parent / "seen").read_text().splitlines()
+    assert plain == ours

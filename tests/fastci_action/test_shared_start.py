@@ -113,3 +113,11 @@ def test_a_file_that_breaks_in_the_slowest_rank_alone_fails_a_run_of_no_test(che
     checkout.write({"lib.py": "def names():\n    return 'a'\n", "test_new.py": late})
     ended = checkout.run("--launcher", str(checkout.root.parent / "launcher"))
     assert (ended.status, "test_new.py" in ended.report["errors"][0]) == (1, True)
+
+
+def test_what_was_made_before_the_split_is_collected_on_request_and_as_rank_0_ends(launch):
+    cycle = "(c := type('Cycle', (), {}), __import__('weakref').ref(c), (c := 0))[1]"
+    split_and_collect = "os.getenv('RANK'), __import__('gc').collect()"
+    assert launch(f"((ref := {cycle}), {split_and_collect}, ref() is None)[-1]")[1] == [True] * 4
+    crash = "type('Held', (), {'__del__': lambda _, end=os._exit: end(3)})()"
+    launch(f"vars(library).setdefault('held', {crash}) and 0", status=1)

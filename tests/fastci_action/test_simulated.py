@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from fastci_action.project import machine
+
 
 @pytest.fixture
 def checkout(checkout, monkeypatch):
@@ -213,3 +215,24 @@ def test_training_is_compared_with_the_bases(checkout):
         assert "Gradients are 2 times the base's at step 1." in text
         assert "Numerics are bit for bit the base's in 1 test." in text
     assert "<title>head, step 3: " in page
+
+
+def test_the_ranks_of_a_test_share_seeds_unless_they_come_to_a_new_set(checkout, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    test = """\
+        import torch.multiprocessing as mp, lib
+        def rank(_):
+            print(hash("text"), lib.names(), file=open("../seeds", "a"))
+        def test_it():
+            mp.spawn(rank, nprocs=3)
+        """
+    lib = "def names():\n    return 'a'\n"
+    checkout.record({"lib.py": lib, "test_m.py": test}, "--no-reduce", "--cluster=sim")
+    seeds = checkout.root.parent / "seeds"
+    assert len(set(seeds.read_text().splitlines())) == 3
+    seeds.unlink()
+    checkout.write({"lib.py": lib.replace("'a'", "new()") + "def new():\n    return [*{1}]\n"})
+    assert checkout.run("--cluster=sim").status == 0
+    seen = seeds.read_text().splitlines()
+    assert (len(set(seen[:3])), len(set(seen[3:]))) == (2, 3)

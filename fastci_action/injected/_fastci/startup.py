@@ -21,6 +21,8 @@ def start() -> None:
     child_env.keep_variables()
     if "FASTCI_TUNE_GC" in os.environ:
         quick_exit.install()
+        if os.path.basename(sys.argv[0]) == "torchrun":
+            after_import("torch.distributed.run", quick_exit.end_torchrun_so)
     if "FASTCI_HUB" in os.environ:
         _simulate_gpus()
     if "FASTCI_FORK_RANKS" in os.environ or os.environ.get("FASTCI_LAUNCHER") == "parent":

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 after_fork: list[Callable[[], None]] = []  # the rank has its own variables and folder
 after_torch_import: list[Callable[[], None]] = []  # its program has asked for torch
+before_splitting: list[Callable[[], None]] = []  # what each rank would otherwise do
 after_cloning: list[Callable[[], None]] = []  # it goes on as the process that it was copied from
 after_leading: list[Callable[[], None]] = []  # such a clone has a log of its own
 own_descriptors: set[int] = set()  # sockets that a clone opens again for itself

@@ -24,8 +24,17 @@ from _fastci.forkserver.pool import Launch, Pool, seeds_for
 
 _MOST_DESCRIPTORS = 200  # a message on a Unix socket holds 253
 _libc = ctypes.CDLL(None)
-_pool = Pool()
 _fork_exec: Any = _posixsubprocess.fork_exec
+
+
+def _note_shared_seed() -> None:
+    if "FASTCI_HASH_SEEDS" in os.environ and "PYTHONHASHSEED" not in os.environ:
+        from _fastci.trace.recorder import current
+
+        current.note("probed", "<shared seed>")
+
+
+_pool = Pool(_note_shared_seed)
 
 
 def install() -> None:

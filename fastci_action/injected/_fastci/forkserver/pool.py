@@ -14,7 +14,7 @@ import socket
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -40,11 +40,19 @@ class Launch(NamedTuple):
 
 def seeds_for(ranks: int, environment: dict[str, str]) -> int:
     """How many servers so many ranks need."""
-    return 1 if environment.get("PYTHONHASHSEED", "").isdecimal() else min(ranks, _MOST_SERVERS)
+    if environment.get("PYTHONHASHSEED", "").isdecimal():
+        return 1
+    return min(ranks, _MOST_SERVERS, int(environment.get("FASTCI_HASH_SEEDS", ranks)))
+
+
+def source_of(rank: int, count: int) -> int:
+    """By the sum of its digits, so that ranks a power of two apart seldom have the same."""
+    return (rank + source_of(rank // count, count)) % count if rank and count > 1 else 0
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, on_shared_seed: Callable[[], object] = bool) -> None:
+        self._on_shared_seed = on_shared_seed
         self._lock = threading.Lock()
         self._kind: object = None
         self._servers: list[tuple[int, socket.socket]] = []
@@ -67,7 +75,7 @@ class Pool:
                 ranks = max(self._most_ranks, len(self._ranks) + expected)
                 missing = seeds_for(ranks, launch.environment) - len(self._servers)
                 self._servers += [_start_server(launch) for _ in range(missing)]
-                self._rotate()
+                self._servers = self._servers[1:] + self._servers[:1]
             return self._fork_least_used(launch)
         return None
 
@@ -83,12 +91,12 @@ class Pool:
 
     def _fork_least_used(self, launch: Launch) -> int | None:
         uses = Counter(self._ranks.values())
-        if all(uses[pid] for pid, _ in self._servers):
+        server, channel = min(self._servers, key=lambda each: uses[each[0]])
+        if uses[server]:
             if len(self._servers) < seeds_for(len(self._ranks) + 1, launch.environment):
                 return None
-            if len({uses[pid] for pid, _ in self._servers}) == 1:
-                self._rotate()  # or ranks 0, 8 and 16, which often form a group, would be alike
-        server, channel = min(self._servers, key=lambda each: uses[each[0]])
+            server, channel = self._servers[source_of(len(self._ranks), len(self._servers))]
+            self._on_shared_seed()
         if pid := ask(channel, marshal.dumps(tuple(launch)), *launch.descriptors.values()):
             self._note(pid, server)
         return pid
@@ -96,9 +104,6 @@ class Pool:
     def _note(self, pid: int, server: int | None) -> None:
         self._ranks[pid] = server
         self._most_ranks = max(self._most_ranks, len(self._ranks))
-
-    def _rotate(self) -> None:
-        self._servers = self._servers[1:] + self._servers[:1]
 
     def _close(self) -> None:
         while self._servers:

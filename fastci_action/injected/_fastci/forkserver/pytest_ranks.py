@@ -11,7 +11,7 @@ import socket
 import subprocess
 from typing import NamedTuple
 
-from _fastci.forkserver.pool import Launch, ask
+from _fastci.forkserver.pool import Launch, ask, source_of
 
 OF_A_RANK = ("RANK", "LOCAL_RANK", "ROLE_RANK", "TORCHELASTIC_ERROR_FILE")
 _SHARED = "FASTCI_SHARED_START"  # the descriptor on which such a pytest is asked
@@ -44,18 +44,13 @@ def fork_rank(launch: Launch) -> int | None:
     try:
         if _common == [launch.command, launch.folder, shared]:
             own = {name: variables[name] for name in OF_A_RANK if name in variables}
-            return ask(_starts[_start_of(rank, count)].channel, marshal.dumps(own))
+            return ask(_starts[source_of(rank, count)].channel, marshal.dumps(own))
     except OSError:  # it has become a rank itself, or has ended
         pass
     finally:
         for each in _starts if rank == ranks - 1 else ():
             each.channel.close()
     return None
-
-
-def _start_of(rank: int, count: int) -> int:
-    """By the sum of its digits, so that ranks a power of two apart seldom have the same."""
-    return (rank + _start_of(rank // count, count)) % count if rank and count > 1 else 0
 
 
 def _start(launch: Launch, variables: dict[str, str]) -> _Start:

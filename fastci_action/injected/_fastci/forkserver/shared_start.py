@@ -7,7 +7,6 @@ new pytest has. The process then forks a clone for each rank, in the middle of w
 
 from __future__ import annotations
 
-import gc
 import marshal
 import os
 import random
@@ -23,6 +22,7 @@ from typing import Any
 from _fastci import forkserver
 from _fastci.forkserver import cloning, random_state
 from _fastci.forkserver.pytest_ranks import OF_A_RANK
+from _fastci.runtime import gc_tuning
 from _fastci.runtime.real_os import real
 from _fastci.trace import audit, tracing
 from _fastci.trace.recorder import current as recorder
@@ -99,7 +99,9 @@ def split() -> None:
         if files is None or random_state.has_drawn_unseeded():
             _become_rank(*_next_request(channel))  # and the launcher starts the others itself
             return
-        gc.freeze()  # or a collection in a rank would copy every page
+        for hook in forkserver.before_splitting:
+            hook()
+        gc_tuning.freeze_until_asked()
         variables, answer = _next_request(channel)
         while not cloning.fork_an_orphan():
             real.close(answer)

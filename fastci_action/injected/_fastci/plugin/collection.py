@@ -15,8 +15,8 @@ from _fastci.plugin.context import Context, log, path_of
 from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
 from _fastci.plugin.sparing import Sparing
 from _fastci.plugin.startup_effects import StartupEffects, acts_as_it_is_imported
+from _fastci.runtime import child_env
 from _fastci.secrets.masking import Names
-from _fastci.state.leftovers import Watcher
 from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
 from _fastci.trace.recorder import current as recorder
@@ -88,6 +88,8 @@ class Collection:
         log("Collected", cases=cases, pytest_cov=pytest_cov, ranks=ranks.launched_together() or 1)
         context.request = channel.ask("AsksForTests")  # FastCI may plan meanwhile
         context.sparing = Sparing(context.request["sparing"], needs_every_line=bool(pytest_cov))
+        if context.request["hash_seeds"]:
+            child_env.export("FASTCI_HASH_SEEDS", str(context.request["hash_seeds"]))
         if not context.request["needs_every_file"]:
             config.option.continue_on_collection_errors = True
         if not context.request["shows_tracebacks"]:
@@ -132,8 +134,8 @@ class Collection:
         files = {item.path for item in wanted}
         siblings = [item for item in items if item.path in files]
         items[:] = wanted
-        if items and context.tracing != "nothing" and not context.sparing.has_failed:
-            watcher = context.watcher = context.watcher or Watcher(recorder)
+        if items and context.tracing != "nothing" and context.sparing.watches:
+            watcher = context.watch()
             watcher.has_changed_state()
             watcher.watch_imports()
             watcher.watch_parameters((path_of(each), parameters_of(each)) for each in siblings)

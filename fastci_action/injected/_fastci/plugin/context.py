@@ -21,6 +21,7 @@ from _fastci.trace.recorder import current as recorder
 
 # Only a test this slow is worth reducing, and only such a fixture worth setting up once.
 HEAVY_SECONDS = 0.5
+_prepared: list[Watcher] = []
 
 
 class Context:
@@ -33,6 +34,12 @@ class Context:
         self.watcher: Watcher | None = None
         self.gpu_memory: PeakCounter | None = None
         self.subprocess_ranks = -1  # the socket at which they report
+
+    def watch(self) -> Watcher:
+        if not self.watcher:
+            self.watcher = _prepared.pop() if _prepared else Watcher(recorder)
+            self.watcher.begin()
+        return self.watcher
 
     def lead(self) -> None:
         """Opens what belongs to a process that runs tests, rather than to one below it."""
@@ -49,6 +56,12 @@ class Context:
         faulthandler.register(
             signal.SIGPROF, stack, chain=callable(signal.getsignal(signal.SIGPROF))
         )
+
+
+def prepare_watcher() -> None:
+    """Once for all the ranks of a shared start, if FastCI knows by now that they will need one."""
+    if os.path.exists(f"{os.environ['FASTCI_LOGS']}/expects-tests"):
+        _prepared.append(Watcher(recorder))
 
 
 def launch() -> dict[str, Any]:

@@ -122,6 +122,9 @@ class Execution(_OneTestAtATime):
         context, find_knobs = self.context, self.context.request["find_knobs"]
         is_heavy = find_knobs and seconds >= HEAVY_SECONDS
         together = self._fixtures.costly + ["<order>"] * other_plugins.has_its_place(item)
+        start = real.monotonic()
+        leftovers = context.watcher.leftovers() if context.watcher else []
+        watch_seconds = round(real.monotonic() - start, 4)
         log(
             "Finished",
             id=item.nodeid,
@@ -129,8 +132,9 @@ class Execution(_OneTestAtATime):
             fixtures=sorted(self._fixtures.requested),
             costly_fixtures=sorted(together),
             is_traced=self._is_traced,
-            is_watched=bool(context.watcher) or not context.sparing.has_failed,
-            leftovers=context.watcher.leftovers() if context.watcher else [],
+            is_watched=bool(context.watcher) or context.sparing.watches,
+            leftovers=leftovers,
+            watch_seconds=watch_seconds,
             draws=context.watcher.draws() if context.watcher else [],
             inputs=_inputs_of(item) if find_knobs else None,  # both are for a recording
             delegating=descriptions.lines_that_only_delegate(item),

@@ -15,14 +15,13 @@ import pytest
 from _fastci import forkserver
 from _fastci.plugin import coverage_floor, other_plugins, ranks, secret_ids
 from _fastci.plugin.collection import PYTEST_COV, STARTUP_EFFECTS, Collection
-from _fastci.plugin.context import Context, launch, log
+from _fastci.plugin.context import Context, launch, log, prepare_watcher
 from _fastci.plugin.execution import Execution, SubprocessRank
 from _fastci.plugin.fixtures import SharedFixtures
 from _fastci.plugin.reduction import MARKER
 from _fastci.plugin.startup_effects import StartupEffects
 from _fastci.plugin.tracebacks import Tracebacks
 from _fastci.runtime import child_env, gc_tuning, quick_exit
-from _fastci.state.leftovers import Watcher
 from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
 from _fastci.trace.recorder import current as recorder
@@ -39,6 +38,10 @@ def pytest_load_initial_conftests(
     early_config.stash[PYTEST_COV] = options
     if not recorder.is_child and launch()["keeps_checkpoint"]:
         early_config.stash[STARTUP_EFFECTS] = StartupEffects(early_config)
+    if not recorder.is_child and os.environ["FASTCI_TRACING"] == "lines":
+        forkserver.before_splitting.append(prepare_watcher)
+    if "FASTCI_TUNE_GC" in os.environ:
+        gc_tuning.put_off_full_collections()
     if (yield).excinfo:
         forkserver.split_ranks()  # each must end as pytest now does
 
@@ -65,12 +68,17 @@ def pytest_configure(config: pytest.Config) -> None:
     context.lead()
     forkserver.after_leading.append(context.lead)
     if context.tracing == "evidence":
-        context.watcher = Watcher(recorder)
+        context.watch()
     register(Collection(context))
     register(fixtures := SharedFixtures(context))
     register(Execution(context, fixtures))
     register(Tracebacks())
     register(_Ending(context))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish() -> None:
+    gc_tuning.resume_full_collections()
 
 
 class _Ending:
@@ -100,11 +108,13 @@ class _Ending:
 
 
 def _can_show_no_more(session: pytest.Session, context: Context) -> bool:
-    """By how it ends. Of a retry only the tests count; with none, rank 0 stands for all."""
+    """By how it ends. Of a retry only the tests count, and otherwise rank 0 stands for all."""
     if session.config.pluginmanager.hasplugin("dsession") or hasattr(session.config, "workerinput"):
         return False
-    if session.items:
-        return not context.request.get("shows_tracebacks", True)
+    if session.items and not context.request.get("shows_tracebacks", True):
+        return True
     groups = sys.modules.get("torch.distributed.distributed_c10d")
     is_alone = not (groups and getattr(groups, "is_initialized", bool)())
-    return is_alone and bool(ranks.launched_together()) and os.environ.get("RANK", "0") != "0"
+    has_gpus = bool(session.items) and "FASTCI_HUB" not in os.environ  # each has its own to free
+    is_other = bool(ranks.launched_together()) and os.environ.get("RANK", "0") != "0"
+    return is_other and is_alone and not has_gpus

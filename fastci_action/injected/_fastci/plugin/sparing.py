@@ -18,8 +18,14 @@ class Sparing:
         self._unseen: dict[str, list[tuple[int, int]]] = asked["statements"] if asked else {}
         self._unlike_base = set(asked["unlike_base"] if asked else ())
         self.has_failed = bool(asked and asked["has_failed"])
+        self._is_whole = bool(asked and asked["is_whole"])
         self._ranks = ranks.launched_together() or 1
         self._calls_before = tracing.calls_traced
+
+    @property
+    def watches(self) -> bool:
+        """Whether the state that tests leave is of interest."""
+        return not (self.has_failed or self._is_whole)
 
     def begin(self, test: str) -> bool:
         """Whether all that it runs is traced."""

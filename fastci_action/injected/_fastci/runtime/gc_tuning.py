@@ -5,6 +5,7 @@ With torch and Dynamo they take about half a second as those load.
 
 from __future__ import annotations
 
+import atexit
 import gc
 import sys
 
@@ -17,11 +18,41 @@ if TYPE_CHECKING:
     from typing import Any
 
 FROZEN_BY_PYTHON = 10_000  # 3.12 starts with a few hundred
+_NEVER = 1_000_003
+_thresholds_put_off: list[int] = []
 
 
 def start() -> None:
     for name in SLOW_IMPORTS:
         around_import(name, _without_collections)
+
+
+def put_off_full_collections() -> None:
+    """While pytest imports the project, nearly all that grows old stays in use."""
+    young, middle, old = gc.get_threshold()
+    if old:  # or else this Python collects bit by bit
+        _thresholds_put_off.append(old)
+        gc.set_threshold(young, middle, _NEVER)
+
+
+def resume_full_collections() -> None:
+    young, middle, old = gc.get_threshold()
+    if old == _NEVER and _thresholds_put_off:  # unless the project has chosen its own
+        gc.set_threshold(young, middle, _thresholds_put_off.pop())
+
+
+def freeze_until_asked() -> None:
+    """A collection in a fork would copy every page. One that is called for, or the last, must."""
+    collect = gc.collect
+
+    def thaw_and_collect(generation: int = 2) -> int:
+        if generation == 2:
+            gc.unfreeze()
+        return collect(generation)
+
+    gc.freeze()
+    gc.collect = thaw_and_collect
+    atexit.register(gc.unfreeze)
 
 
 def spare_pytest_its_collections(config: Any) -> None:

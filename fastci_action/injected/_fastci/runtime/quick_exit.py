@@ -1,4 +1,4 @@
-"""Ends a pytest without taking its objects apart, where no verdict can depend on that.
+"""Ends a process without taking its objects apart, where no verdict can depend on that.
 
 With torch that is half of what a forked rank costs. Threads are joined, and `atexit` runs.
 """
@@ -8,6 +8,10 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _status: int | None = None
 
@@ -24,6 +28,21 @@ def ask_for(status: int) -> None:
     for finalizer, details in list(finalizers.items()):
         if getattr(details.func, "__module__", "") == "torch.library":  # it unregisters operators
             finalizer.atexit = False
+
+
+def end_torchrun_so(run: Any) -> None:
+    """Its program is `sys.exit(main())`, and runs nothing of the project's."""
+    main = run.main
+
+    def main_then_exit() -> None:
+        try:
+            main()
+        except Exception:
+            ask_for(1)
+            raise
+        ask_for(0)
+
+    run.main = main_then_exit
 
 
 def _exit() -> None:

@@ -65,6 +65,11 @@ class Watcher:
         self._owners = [""]
         self._booked: dict[str, Changes] = {}
         self._ready: list[list[object]] = []
+        with tracing.paused(), self._guarded():
+            self._watch_new_modules()
+
+    def begin(self) -> None:
+        """In the process that is to be watched, which may be a clone of the one that made this."""
         self._rank = os.environ.get("RANK", "")
         values = ((value, f"${name}") for name, value in os.environ.items())
         given = sorted((each for each in values if len(each[0]) >= _SHORTEST_SECRET), reverse=True)
@@ -131,7 +136,7 @@ class Watcher:
     def note_instances(self, is_whole: bool) -> None:
         """The project's classes of which collection has left any, for tests to share."""
         with tracing.paused(), self._guarded():
-            gc.collect()
+            gc.collect(1)  # older garbage is rare, and takes long to find
             kinds = list(map(type, gc.get_objects()))
             distinct = dict(zip(map(address, kinds), kinds, strict=True)).values()
             alive = {address(base): base for kind in distinct for base in kind.__mro__}
