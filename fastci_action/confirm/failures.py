@@ -11,7 +11,9 @@ _IN_PASSING = Reason("unsure", "it ran before a failure that was being confirmed
 
 
 def confirm_failures(pool: WorkerPool, run: Run) -> Run:
-    results, findings = confirm(pool, run.plan.cases, run.results, run.options, run.findings)
+    results, findings = confirm(
+        pool, run.plan.cases, run.results, run.options, run.findings, is_whole=run.plan.is_whole
+    )
     allowed = pool.project.settings.allow_failures
     tolerated = frozenset(test for test, each in findings.items() if each.blame in allowed)
     more = findings.keys() - run.findings.keys() - run.plan.to_run

@@ -40,18 +40,19 @@ def confirm(
     options: RunOptions,
     judged: Mapping[str, Finding],
     deadline: float = math.inf,
+    is_whole: bool = False,
 ) -> tuple[Results, dict[str, Finding]]:
     """Adds to those `judged` until one is confirmed: the run fails then, whatever the others are.
 
     A failure of order gets its pass as result. Showing that may bring other failures to light,
-    which are then among the results and the findings too.
+    which are then among the results and the findings too. There is none in a run that `is_whole`.
     """
     findings, tests = dict(judged), {case.id for case in cases}
     allowed = () if options.is_recording else pool.project.settings.allow_failures
     while time.monotonic() < deadline and (
         failures := [test for test in results.failures if test in tests and test not in findings]
     ):
-        results, found = _confirm_quickest(pool, failures, cases, results, options)
+        results, found = _confirm_quickest(pool, failures, cases, results, options, is_whole)
         findings |= found
         is_red = any(findings[t].blame not in allowed for t in results.failures if t in findings)
         # Where order was to blame for one failure, it is likely to be for others.
@@ -66,6 +67,7 @@ def _confirm_quickest(
     cases: Sequence[Case],
     results: Results,
     options: RunOptions,
+    is_whole: bool,
 ) -> tuple[Results, dict[str, Finding]]:
     """And at least one."""
     first, recordings = results.of, options.recordings
@@ -80,6 +82,11 @@ def _confirm_quickest(
     alike = (t for t in doubted if (first[t].simulated, first[t].is_forked) == (mode, is_forked))
     lengths = {test: first[test].test.seconds for test in alike}
     chosen = [doubted[0], *_within(list(lengths)[1:], lengths, recordings)]
+    if is_whole:
+        retry, confirmed = _alone(pool, [c for c in cases if c.id in chosen], first, options)
+        results = results.with_retry(retry)
+        if confirmed:
+            return results, findings | dict.fromkeys(confirmed, Finding("change"))
     peers = [c for c in cases if c.id in lengths or _runs_so(c, mode, pool.project, options)]
     earlier = _predecessors(chosen, peers, recordings, first)
     # A fixture's teardown may check what all of its tests did.
@@ -113,6 +120,18 @@ def _confirm_quickest(
     findings |= {test: Finding("order", tuple(sorted(earlier - {test}))) for test in of_order}
     findings |= {test: Finding(_known(whole.of[test], recordings) or "change") for test in hidden}
     return results.with_retry(whole, accepted=[*of_order, *hidden]), findings
+
+
+def _alone(
+    pool: WorkerPool, cases: Sequence[Case], first: Mapping[str, Result], options: RunOptions
+) -> tuple[Results, set[str]]:
+    """With those that fail in the same words, as no want of earlier tests would make them."""
+    failures = [first[case.id] for case in cases]
+    options = _unreported(replace(options, simulated=failures[0].simulated))
+    with pool.progress.stage(f"Confirming {plural(len(cases), 'failure')}"):
+        retry = _retry(pool, cases, failures, options)
+    again = (test for test in retry.failures if test in first)
+    return retry, {test for test in again if _words(retry.of[test]) == _words(first[test])}
 
 
 def _retry(

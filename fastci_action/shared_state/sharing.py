@@ -82,11 +82,18 @@ class Sharing:
         return found
 
     def _minding_entries(self, state: State, selected: Selected) -> Iterable[str]:
-        """What is only added to a cache of the project's matters to few."""
-        assert self._readers
-        if not (state.is_cache and state.path):
+        """What is only added to a cache or a log of the project's matters to few."""
+        is_log = len(self._timeline.writers_of(state)) > _MOST_WRITERS
+        if not (state.path and (state.is_cache or is_log)):
             return selected
-        return [test for test in selected if self._readers.is_named_around(state, selected[test])]
+        return [test for test in selected if self._minds_entries(state, selected[test])]
+
+    def _minds_entries(self, state: State, reasons: Sequence[Reason]) -> bool:
+        """Many tests add to a cache or a log, and none of them minds the entries of the others."""
+        assert self._readers
+        if self._readers.is_named_around(state, reasons):
+            return True
+        return not state.is_cache and self._readers.may_begin_to_read(state, reasons)
 
     def _in_effect(
         self, writes: list[Write], selected: Selected, among: Iterable[str]
@@ -119,10 +126,7 @@ class Sharing:
         is_log = test in writers or len(writers) > _MOST_WRITERS
         if write.left.before or state.is_of_process or not (state.is_cache or is_log):
             return self._can_see(test, state, selected)
-        # Many tests add to a cache or a log, and none of them minds the entries of the others.
-        if self._readers.is_named_around(state, reasons):
-            return True
-        return not state.is_cache and self._readers.may_begin_to_read(state, reasons)
+        return self._minds_entries(state, reasons)
 
     def _is_independent(self, test: str, state: State, selected: Selected) -> bool:
         """Unless the change is to the code that sets it."""

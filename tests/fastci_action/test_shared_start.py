@@ -121,3 +121,10 @@ def test_what_was_made_before_the_split_is_collected_on_request_and_as_rank_0_en
     assert launch(f"((ref := {cycle}), {split_and_collect}, ref() is None)[-1]")[1] == [True] * 4
     crash = "type('Held', (), {'__del__': lambda _, end=os._exit: end(3)})()"
     launch(f"vars(library).setdefault('held', {crash}) and 0", status=1)
+
+
+def test_a_finalizer_of_the_projects_runs_in_any_rank(checkout, launch):
+    held = "class Held:\n    def __del__(self, end=__import__('os')._exit): end(3)\n"
+    checkout.write({"finalized.py": held})
+    make = "vars(library).setdefault('held', __import__('finalized').Held())"
+    launch(f"os.getenv('RANK') == '2' and {make} and 0", status=1)
