@@ -1,7 +1,7 @@
 """Analyses the source for a recording, on another core while the tests run."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -47,18 +47,26 @@ class Sources(ExitStack):
         self._statements = worker.submit(
             statements_of, project, earlier, to_recount(project, earlier)
         )
-        self._outlines = {each: worker.submit(project.analyser.outline, new[each]) for each in new}
         self._new_packages = worker.submit(project.modules_of, installed - packages.keys())
+        self._outline = lambda digest: worker.submit(project.analyser.outline, new[digest])
+        # A launcher's ranks leave no core idle, and most files are of no use to one suite.
+        self._outlines = {
+            each: None if project.suite.launcher else self._outline(each) for each in new
+        }
         self._old_packages = {each: packages[each] for each in installed & packages.keys()}
 
     @property
     def statements(self) -> Mapping[str, Statements]:
         return self._statements.result()
 
-    @property
-    def outlines(self) -> Mapping[str, bytes]:
-        """By content hash, those of committed files that the store lacks."""
-        return {digest: outline.result() for digest, outline in self._outlines.items()}
+    def outlines(self, needed: Container[str]) -> Mapping[str, bytes]:
+        """By content hash, those of committed files that the store lacks, if needed or ready."""
+        started = {
+            digest: outline or self._outline(digest)
+            for digest, outline in self._outlines.items()
+            if digest in needed or (outline and not outline.cancel())
+        }
+        return {digest: outline.result() for digest, outline in started.items()}
 
     @property
     def packages(self) -> dict[str, tuple[str, ...]]:

@@ -123,6 +123,17 @@ def test_what_was_made_before_the_split_is_collected_on_request_and_as_rank_0_en
     launch(f"vars(library).setdefault('held', {crash}) and 0", status=1)
 
 
+def test_a_variable_that_a_rank_now_leaves_reaches_the_tests_after_it(checkout, launch):
+    options = ["--launcher", str(checkout.root.parent / "launcher")]
+    later = "import os\ndef test_later(): assert 'LE' + 'FT' not in os.environ"
+    checkout.commit({"test_z.py": later})
+    checkout.git("branch", "--force", "main")
+    assert checkout.fastci("record", *options).status == 0
+    checkout.edit("lib.py", "return 'b'", "return __import__('os').environ.setdefault('LEFT', '1')")
+    ended = checkout.run(*options)
+    assert (ended.status, ended.tests["test_later"]["outcome"]) == (1, "failed")
+
+
 def test_a_finalizer_of_the_projects_runs_in_any_rank(checkout, launch):
     held = "class Held:\n    def __del__(self, end=__import__('os')._exit): end(3)\n"
     checkout.write({"finalized.py": held})

@@ -8,7 +8,7 @@ from _fastci.plugin import ranks
 from _fastci.trace import tracing
 from _fastci.trace.recorder import current as recorder
 
-_MOST_CALLS, _MOST_CALLS_IF_FAILED = 2_000_000, 200_000  # about a second, and a tenth
+_MOST_CALLS, _MOST_CALLS_IF_UNWATCHED = 2_000_000, 200_000  # about a second, and a tenth
 
 
 class Sparing:
@@ -31,7 +31,7 @@ class Sparing:
         """Whether all that it runs is traced."""
         if not self._is_on or self._needs_every_line:
             return True
-        most = _MOST_CALLS_IF_FAILED if self.has_failed else _MOST_CALLS
+        most = _MOST_CALLS if self.watches else _MOST_CALLS_IF_UNWATCHED
         is_early = (tracing.calls_traced - self._calls_before) * self._ranks < most
         return not tracing.narrow(None if is_early or test in self._unlike_base else self._sought())
 

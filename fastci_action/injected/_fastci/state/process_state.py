@@ -20,13 +20,13 @@ PATCHED_OFTEN = (
 LOGGER, NEW_LOGGER = "the logger ", (0, False, True)
 PATCHED_CLASSES = (("torch", "Tensor"), ("torch.nn", "Module"))
 _recursion_limit = sys.getrecursionlimit  # out of reach of mocks
-_variables: dict[bytes, bytes] = vars(os.environ)["_data"]  # a test may replace `os.environ`
+_environ = vars(os.environ)  # a test may replace the object, and a shared start does its data
 # pytest's, and those that torch sets for itself on first use.
 _NOT_LEFT = (b"PYTEST_", b"FASTCI_", b"TORCHINDUCTOR_CACHE_DIR", b"TRITON_", b"CUDA_MODULE_LOADING")
 
 
 def variables() -> dict[bytes, bytes]:
-    found = _variables.copy()
+    found: dict[bytes, bytes] = dict(dict.items(_environ["_data"]))
     found.pop(b"PYTEST_CURRENT_TEST", None)
     return found
 

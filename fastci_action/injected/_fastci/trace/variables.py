@@ -33,11 +33,14 @@ def start(recorder: Recorder) -> None:
         return read(self, key)
 
     def __iter__(self: Any) -> Iterator[Any]:
-        keys = list(names(self))
-        if not is_compiling():
-            listed.update(zip(keys, keys, strict=True))
-            _note(recorder, "*", sys._getframe(1))
-        return iter(keys)
+        if is_compiling():
+            return iter(list(names(self)))
+        _note(recorder, "*", sys._getframe(1))
+        return map(give_out, names(self))  # `clear` asks anew for each, and takes only the first
+
+    def give_out(key: object) -> object:
+        listed[key] = key
+        return key
 
     def on_dynamo(_: object) -> None:
         """It would trace these functions, and cannot follow a look at the stack."""
