@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Container, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from posixpath import basename
@@ -48,11 +48,9 @@ class Sources(ExitStack):
             statements_of, project, earlier, to_recount(project, earlier)
         )
         self._new_packages = worker.submit(project.modules_of, installed - packages.keys())
-        self._outline = lambda digest: worker.submit(project.analyser.outline, new[digest])
+        self._worker, self._analyser, self._new = worker, project.analyser, new
         # A launcher's ranks leave no core idle, and most files are of no use to one suite.
-        self._outlines = {
-            each: None if project.suite.launcher else self._outline(each) for each in new
-        }
+        self._ahead = {} if project.suite.launcher else {e: self._outline(e) for e in new}
         self._old_packages = {each: packages[each] for each in installed & packages.keys()}
 
     @property
@@ -61,12 +59,12 @@ class Sources(ExitStack):
 
     def outlines(self, needed: Container[str]) -> Mapping[str, bytes]:
         """By content hash, those of committed files that the store lacks, if needed or ready."""
-        started = {
-            digest: outline or self._outline(digest)
-            for digest, outline in self._outlines.items()
-            if digest in needed or (outline and not outline.cancel())
-        }
-        return {digest: outline.result() for digest, outline in started.items()}
+        begun = {d: each for d, each in self._ahead.items() if d in needed or not each.cancel()}
+        begun |= {d: self._outline(d) for d in self._new if d in needed and d not in begun}
+        return {digest: outline.result() for digest, outline in begun.items()}
+
+    def _outline(self, digest: str) -> Future[bytes]:
+        return self._worker.submit(self._analyser.outline, self._new[digest])
 
     @property
     def packages(self) -> dict[str, tuple[str, ...]]:
