@@ -132,7 +132,7 @@ class Timeline:
             return False
         if (own := recorded.get((state, slot))) and own.before != left.before:
             return False  # a count or a log, which depends on how many tests came before
-        if left.before or state.is_of_process:
+        if own or left.before or state.is_of_process:
             return True
         if earlier and earlier[-1] and len(self.writes[state]) > 1:
             return False  # it makes an object that the base had by then, and changed part by part

@@ -366,6 +366,19 @@ def test_a_file_that_one_test_saves_and_another_loads(checkout):
     assert failed(checkout.run()) == {"test_load_apart"}
 
 
+def test_several_entries_that_one_test_adds_to_a_fixture_and_another_reads(checkout):
+    tests = """\
+        import lib, pytest
+        @pytest.fixture(scope="session")
+        def results(): return {}
+        def test_trains(results): results.update(loss=lib.loss(), steps=2)
+        def test_resumes(results): assert results["loss"] == 1
+        """
+    checkout.record({"lib.py": "def loss(): return 1", "test_m.py": tests})
+    checkout.edit("lib.py", "1", "2")
+    assert failed(checkout.run()) == failed_under_pytest() == {"test_resumes"}
+
+
 def test_what_another_file_does_as_it_is_collected_is_there(checkout):
     checkout.record(
         {
