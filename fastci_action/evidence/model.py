@@ -104,6 +104,7 @@ class Leftover(Struct, frozen=True, array_like=True):
     before: int  # a hash of its value; 0 if there was none
     after: int
     fixture: str = ""  # the broader-scoped one that did it, or "<import> PATH", if not the test
+    step: int = 0  # a hash of what it added to a number or a list, whatever that held before
 
 
 class Draw(Struct, frozen=True, array_like=True):

@@ -109,9 +109,17 @@ class Readers:
     def of_string(self, word: str) -> list[Found]:
         return self._by_string.get(word, [])
 
-    def of_word(self, word: str) -> Iterator[Found]:
+    def of_word(self, word: str) -> list[Found]:
+        return self._by_word.get(word, [])
+
+    @cached_property
+    def _by_word(self) -> dict[str, list[Found]]:
+        table = defaultdict(list)
         for path, places in self._places.items():
-            yield from ((path, place) for place in places if word in place.statement.names)
+            for place in places:
+                for word in place.statement.names:
+                    table[word].append((path, place))
+        return table
 
     def of_name(
         self, path: str, name: str, seen: set[tuple[str, Dotted]] | None = None

@@ -14,7 +14,7 @@ from fastci_action.shared_state.timeline import FILE, FIXTURE, PARAMETERS, State
 class StateReaders:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._evidence = graph, graph.evidence
-        self.recorded = cache(self._recorded)
+        self.recorded, self.writing = cache(self._recorded), cache(self._writing)
         self._words_of, self._words_around = cache(self._new_words), cache(_words_around)
 
     def _recorded(self, state: State) -> Collection[str]:
@@ -41,6 +41,18 @@ class StateReaders:
             return self._evidence.tests
         found = flow.finish()
         return self._evidence.tests if found.everything else found.reasons
+
+    def _writing(self, state: State) -> Collection[str]:
+        """Those that assigned to it, or to a part of it, whether or not that changed it."""
+        found: set[str] = set()
+        if state.path not in self._graph.old.outlines:
+            return found
+        word, readers = _word(state), self._graph.readers
+        for path, place in (*readers.of_word(word), *readers.of_attribute(word)):
+            if place.function and (place.statement.writes or word in place.statement.binds):
+                uses = self._graph.uses_of(path, place.statement.header_lines, place)
+                found.update(use.actor.name for use in uses if use.actor.kind == "test")
+        return found
 
     def sets_for_itself(self, test: str, state: State) -> bool:
         """Such as MASTER_PORT, so that it does not matter what an earlier test left there."""

@@ -72,13 +72,21 @@ class Sharing:
     def _needs(self, selected: Selected) -> dict[str, tuple[str, State]]:
         """For each test that leaves something for a selected one: which one, and what."""
         found: dict[str, tuple[str, State]] = {}
-        for state, slots in self._timeline.writes.items() if self._readers else ():
-            minding = self._minding_entries(state, selected)
-            for writes in slots.values():
-                among = selected if any(each.left.before for each in writes) else minding
-                for test, write in self._in_effect(writes, selected, among):
+        slots = [
+            (state, writes, selected if any(each.left.before for each in writes) else minding)
+            for state, by_slot in (self._timeline.writes.items() if self._readers else ())
+            for minding in [self._minding_entries(state, selected)]
+            for writes in by_slot.values()
+        ]
+        while slots:
+            running, count = {*selected, *found}, len(found)
+            for state, writes, among in slots:
+                for test, write in self._in_effect(writes, running, among):
                     if write.test not in found and self._depends(test, write, state, selected):
                         found[write.test] = test, state
+            # One that is added may have to be cleaned up after.
+            added = set(list(found)[count:]) - running
+            slots = [each for each in slots if any(write.test in added for write in each[1])]
         return found
 
     def _minding_entries(self, state: State, selected: Selected) -> Iterable[str]:
@@ -96,11 +104,11 @@ class Sharing:
         return not state.is_cache and self._readers.may_begin_to_read(state, reasons)
 
     def _in_effect(
-        self, writes: list[Write], selected: Selected, among: Iterable[str]
+        self, writes: list[Write], running: Container[str], among: Iterable[str]
     ) -> Iterator[tuple[str, Write]]:
         """For each of these selected tests the last write before it, if that would be missed."""
         places, untouched = [each.place for each in writes], writes[0].left.before
-        first_run = min((each.place for each in writes if each.test in selected), default=None)
+        first_run = min((each.place for each in writes if each.test in running), default=None)
         for test in among:
             if not (count := bisect_left(places, self._place.get(test, 0))):
                 continue
@@ -125,7 +133,8 @@ class Sharing:
         reasons, writers = selected[test], self._timeline.writers_of(state)
         is_log = test in writers or len(writers) > _MOST_WRITERS
         if write.left.before or state.is_of_process or not (state.is_cache or is_log):
-            return self._can_see(test, state, selected)
+            # A write of what happens to be there already would not show.
+            return self._can_see(test, state, selected) or test in self._readers.writing(state)
         return self._minds_entries(state, reasons)
 
     def _is_independent(self, test: str, state: State, selected: Selected) -> bool:

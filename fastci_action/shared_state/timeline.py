@@ -64,13 +64,13 @@ class Timeline:
         self.writes: dict[State, dict[int, list[Write]]] = defaultdict(lambda: defaultdict(list))
         self._recordings = recordings
         self._writers: dict[State, set[str]] = {}
-        self._first_added: dict[tuple[State, int], int] = {}  # by value
+        self._values: set[tuple[State, int]] = set()
         for test, place in self.place.items():
             for left in self._left_by(test):
                 state, slot = _slot(left)
                 self.writes[state][slot].append(Write(place, test, left))
                 self._writers.setdefault(state, set()).add(test)
-                self._first_added.setdefault((state, left.after), place)
+                self._values.add((state, left.after))
 
     def _left_by(self, test: str) -> Sequence[Leftover]:
         return self._recordings[test].leftovers if test in self._recordings else ()
@@ -84,32 +84,26 @@ class Timeline:
         """Where the tests of one process, in the order that they ran, left other than the base."""
         first: dict[Slot, int] = {}
         now: dict[Slot, int] = {}
-        added: set[tuple[State, int]] = set()
         for test, leftovers in process:
             for left in leftovers:
                 first.setdefault(_slot(left), left.before)
                 now[_slot(left)] = left.after
-                added.add((_slot(left)[0], left.after))
             if test not in self.place:
                 continue
             recorded = {_slot(left): left for left in self._left_by(test)}
             own_states = {state for state, _ in recorded}
             for left in leftovers:
-                state = _slot(left)[0]
+                state = _state_of(left)
                 is_sized = test in reduced and state in own_states  # its sizes are not the base's
                 if not is_sized and self._is_news(test, left, recorded, first[_slot(left)]):
                     yield test, state
             for (state, slot), left in recorded.items() if test not in reduced else ():
                 if left.fixture or state.is_cache or not (left.before or left.after):
                     continue
-                if not left.before:
-                    is_undone = state not in map(_state_of, leftovers)
-                    if is_undone and (state, left.after) not in added:
-                        yield test, state
-                elif (state, slot) not in map(_slot, leftovers):
-                    untouched = self.writes[state][slot][0].left.before
-                    if now.get((state, slot), untouched) != left.after:
-                        yield test, state
+                untouched = self.writes[state][slot][0].left.before
+                is_so = now.get((state, slot), untouched) == left.after
+                if not is_so and not _has_same_step(left, leftovers):
+                    yield test, state
 
     def _is_news(
         self, test: str, left: Leftover, recorded: Mapping[Slot, Leftover], first: int
@@ -124,19 +118,21 @@ class Timeline:
             return not (is_collected or is_due or state.is_cache)
         if left.fixture:  # which test sets it up or tears it down depends on which run
             return all(each.left.after != left.after for each in writes)
-        earlier = [each.left.after for each in writes if each.place <= place]
         if state.is_cache and state in self.writes:  # which test fills an entry depends on the run
-            is_known = (state, left.after) in self._first_added
-            return not is_known and (bool(left.before) or (state, slot) in recorded or bool(writes))
+            is_filled_once = not any(each.left.before for each in writes)
+            if is_filled_once or not (left.before or (state, slot) in recorded):
+                is_known = (state, left.after) in self._values
+                return not is_known and bool(left.before or writes)
+        earlier = [each.left.after for each in writes if each.place <= place]
         if left.after == (earlier[-1] if earlier else writes[0].left.before if writes else first):
             return False
-        if (own := recorded.get((state, slot))) and own.before != left.before:
-            return False  # a count or a log, which depends on how many tests came before
-        if own or left.before or state.is_of_process:
-            return True
-        if earlier and earlier[-1] and len(self.writes[state]) > 1:
-            return False  # it makes an object that the base had by then, and changed part by part
-        return self._first_added.get((state, left.after), place + 1) > place
+        return not _has_same_step(left, recorded.values())
+
+
+def _has_same_step(left: Leftover, others: Iterable[Leftover]) -> bool:
+    """A count or a log holds less if fewer tests came before, but should grow by the same."""
+    state = _state_of(left)
+    return bool(left.step) and any(e.step == left.step and _state_of(e) == state for e in others)
 
 
 def _state_of(left: Leftover) -> State:

@@ -366,17 +366,43 @@ def test_a_file_that_one_test_saves_and_another_loads(checkout):
     assert failed(checkout.run()) == {"test_load_apart"}
 
 
-def test_several_entries_that_one_test_adds_to_a_fixture_and_another_reads(checkout):
-    tests = """\
-        import lib, pytest
+# Earlier tests; one that uses `value()`, which goes from 1 to 2; and what a later one asserts.
+STORED_BY_A_TEST = {
+    "one of several entries": ("", "fresh.update(loss=value(), steps=2)", "fresh['loss'] == 1"),
+    "a key": ("", "TABLE[str(value())] = 0", "[*TABLE] == ['1']"),
+    "no longer an entry": (
+        "",
+        "TABLE.update({'a': 0, 'b' * value(): 0}); TABLE.pop('bb', 0)",
+        "'b' in TABLE",
+    ),
+    "to a list": ("LOG.append(0);LOG.append(0)", "LOG.append(value())", "sum(LOG) == 1"),
+    "to a count": ("", "fresh.update(n=fresh.get('n', 0) + value())", "fresh['n'] == 1"),
+    "a value seen before": ("choose(2);choose(1)", "choose(value())", "chosen() == 1"),
+    "the first value": ("Flags.level = 1", "Flags.level = value()", "Flags.level == 1"),
+}
+
+
+@pytest.mark.parametrize("case", STORED_BY_A_TEST)
+def test_what_a_test_itself_stores_of_the_change_reaches_later_ones(checkout, case):
+    earlier, writer, reader = STORED_BY_A_TEST[case]
+    state = """\
+        import pytest
+        TABLE, LOG, _CHOSEN = {}, [], None
+        class Flags: level = 2
+        def choose(new):
+            global _CHOSEN
+            _CHOSEN = new
+        def chosen(): return _CHOSEN
         @pytest.fixture(scope="session")
-        def results(): return {}
-        def test_trains(results): results.update(loss=lib.loss(), steps=2)
-        def test_resumes(results): assert results["loss"] == 1
+        def fresh(): return {}
         """
-    checkout.record({"lib.py": "def loss(): return 1", "test_m.py": tests})
+    bodies = [*filter(None, earlier.split(";")), writer, f"assert {reader}"]
+    tests = (f"def test_{n}({'fresh' * ('fresh' in b)}): {b}\n" for n, b in enumerate(bodies))
+    imports = "from state import *\nfrom lib import value\n"
+    files = {"lib.py": "def value(): return 1", "state.py": state}
+    checkout.record({**files, "test_m.py": "".join([imports, *tests])})
     checkout.edit("lib.py", "1", "2")
-    assert failed(checkout.run()) == failed_under_pytest() == {"test_resumes"}
+    assert failed(checkout.run()) == failed_under_pytest() == {f"test_{len(bodies) - 1}"}
 
 
 def test_what_another_file_does_as_it_is_collected_is_there(checkout):

@@ -17,10 +17,9 @@ from zlib import crc32
 from _fastci.runtime import gc_tuning
 from _fastci.secrets.credentials import is_named_as_secret
 from _fastci.state import process_state
+from _fastci.state.differences import ABSENT, Difference, differences, is_named_as_cache
 from _fastci.state.generators import Generators
 from _fastci.state.snapshots import (
-    Attributes,
-    Items,
     Node,
     Observer,
     TensorStamp,
@@ -32,13 +31,10 @@ from _fastci.trace import tracing, writes
 from _fastci.trace.recorder import Recorder
 
 Slot = tuple[str, str, int]  # as a `Leftover`'s path, name and slot
-Changes = dict[Slot, tuple[int, int]]  # its `before` and `after`
-Keys = tuple[object, ...]  # the way from a name to a part of its value
+Changes = dict[Slot, tuple[int, int, int]]  # its `before`, `after` and `step`
 
 _ROOTS_AT_ONCE = 48  # under one signature: fewer are quicker to look at when it changes
 _MOST_SLOTS = 16  # of one name
-_ABSENT = object()
-_CACHE = re.compile("cache|memo(?!ry)", re.IGNORECASE)
 # A temporary path, a UUID or a time.
 _TEMPORARY = re.compile(
     r"/tmp/[^\s:'\"]*|[^\s:'\"]*/pytest-of-[^\s:'\"]*"
@@ -157,14 +153,17 @@ class Watcher:
 
     def _finish(self, owner: str) -> None:
         changes = self._booked.pop(owner, {}).items()
-        self._ready += ([*slot, old, new, owner] for slot, (old, new) in changes if old != new)
+        self._ready += (
+            [*s, old, new, owner, step] for s, (old, new, step) in changes if old != new
+        )
 
     def _book(self, owner: str = "") -> None:
         booked = self._booked.setdefault(owner or self._owners[-1], {})
         with tracing.paused(), self._guarded():
             _generators.attribute_to(owner or self._owners[-1])
-            for slot, (before, after) in self._take().items():
-                booked[slot] = booked.get(slot, (before,))[0], after
+            for slot, (before, after, step) in self._take().items():
+                first, _, steps = booked.get(slot, (before, 0, 0))
+                booked[slot] = first, after, steps + step
 
     def _end_import(self, path: str) -> None:
         self._book(f"<import> {path}")
@@ -211,38 +210,40 @@ class Watcher:
         watched += (*self._fixtures.values(), *self._caches.values())
         for (path, prefix, names), old, new in (*pairs, *(c for w in watched for c in w.changes())):
             for name in old.keys() | new.keys() if old != new else ():
-                before, after = old.get(name, _ABSENT), new.get(name, _ABSENT)
-                is_import = before is _ABSENT and str(after).startswith("<module ")
+                before, after = old.get(name, ABSENT), new.get(name, ABSENT)
+                is_import = before is ABSENT and str(after).startswith("<module ")
                 held: Any = names.get(name)
                 is_cached = type(held) is _lru_cache_wrapper
                 is_alias = is_cached and not prefix and held.__module__ != names.get("__name__")
                 if before != after and not is_import and not is_alias:
-                    is_cache = is_cached or _is_cache(name)
-                    changes = list(_differences((), before, after, bool(path and is_cache)))
+                    is_cache = is_cached or is_named_as_cache(name)
+                    changes = list(differences((), before, after, bool(path and is_cache)))
                     for suffix in ("", "()"):
-                        some = [each[:3] for each in changes if each[3] == bool(suffix)]
+                        some = [each for each in changes if each.is_in_cache == bool(suffix)]
                         found |= self._slots(path, prefix + name + suffix, some)
         for path in self._watch_new_modules():  # its classes are no longer those that others hold
-            self._booked.setdefault("", {})["", f"the import of {path}", 0] = 1, 2
+            self._booked.setdefault("", {})["", f"the import of {path}", 0] = 1, 2, 0
         return found
 
-    def _slots(self, path: str, name: str, changes: list[tuple[Keys, object, object]]) -> Changes:
+    def _slots(self, path: str, name: str, changes: list[Difference]) -> Changes:
         found = {
-            (path, name, self._hash((self._rank, keys), name="")): (
-                self._hash(old, name=f"{name} {keys[-1:]}"),
-                self._hash(new, name=f"{name} {keys[-1:]}"),
+            (path, name, self._hash((self._rank, each.place), name="")): (
+                self._hash(each.before, name=f"{name} {each.keys[-1:]}"),
+                self._hash(each.after, name=f"{name} {each.keys[-1:]}"),
+                self._hash(each.step, name=f"{name} {each.keys[-1:]}"),
             )
-            for keys, old, new in changes
+            for each in changes
         }
         if len(found) <= _MOST_SLOTS:
             return found
-        sides = (sorted(filter(None, side)) for side in zip(*found.values(), strict=True))
-        old, new = (self._hash(side, name="") if side else 0 for side in sides)
-        return {(path, name, self._hash(self._rank, name="")): (old, new)}
+        rows = ((old, new and new ^ slot[2], step) for slot, (old, new, step) in found.items())
+        sides = (sorted(filter(None, side)) for side in zip(*rows, strict=True))
+        old, new, step = (self._hash(side, name="") if side else 0 for side in sides)
+        return {(path, name, self._hash(self._rank, name="")): (old, new, step)}
 
     def _hash(self, value: object, name: str) -> int:
         """0 for a value that is not there yet."""
-        if value is _ABSENT or value is None:
+        if value is ABSENT or value is None:
             return 0
         return crc32(ascii(self._plain(value, name)).encode()) or 1
 
@@ -328,28 +329,3 @@ def _is_secret(name: str) -> bool:
     if name.startswith("$"):
         return is_named_as_secret(name[1:].partition(" ")[0])
     return is_named_as_secret(name, in_code=True)
-
-
-def _is_cache(name: object) -> bool:
-    return type(name) is str and bool(_CACHE.search(name))
-
-
-def _differences(
-    keys: Keys, before: Any, after: Any, in_cache: bool
-) -> Iterator[tuple[Keys, object, object, bool]]:
-    """Of a cache only the entries count, and not their order, their eviction or a tally of hits."""
-    # A list of ranks or sizes is one value, whether it was None before or another list.
-    is_one_value = type(after) is Items and all(type(each) is int for each in after.values())
-    if is_one_value or not isinstance(before, Node) or type(before) is not type(after):
-        if type(before) is type(after) is TensorStamp:
-            yield keys, tuple(before), tuple(after), in_cache
-        elif not (in_cache and after is _ABSENT):
-            yield keys, before, after, in_cache
-        return
-    keeps_books = in_cache and type(after) is Attributes and (not keys or _is_cache(keys[-1]))
-    for key in before.keys() | after.keys():
-        old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
-        is_books = keeps_books and (type(new) is Items or not isinstance(new, Node))
-        if old is not new and old != new and not is_books:
-            is_cache = in_cache or (type(after) is Attributes and _is_cache(key))
-            yield from _differences((*keys, key), old, new, is_cache)
