@@ -1,6 +1,7 @@
 """Changes outside git's view: installed packages, environment variables and ignored files."""
 
 import re
+from collections import Counter
 from fnmatch import fnmatchcase
 
 from fastci_action.evidence.model import Evidence, package_path
@@ -18,8 +19,9 @@ READ_UNSEEN = re.compile(
 INCIDENTAL = re.compile(
     r"(ACTIONS|BUILD|BUILDKITE|CI|CIRCLE|CONDA|GIT|GITHUB|INPUT|JOB|RUNNER|SLURM|SSH|XDG)_\w+"
     r"|COLORTERM|COLUMNS|DISPLAY|HOME|HOSTNAME|LINES|LOGNAME|OLDPWD|PATH|PRE_COMMIT\w*|PWD|SHELL"
-    r"|SHLVL|TEMP|TERM\w*|TMP|TMPDIR|USER|VIRTUAL_ENV|_|\w+_VISIBLE_DEVICES"
+    r"|PS[1-4]|SHLVL|TEMP|TERM\w*|TMP|TMPDIR|USER|VIRTUAL_ENV\w*|_|\w+_VISIBLE_DEVICES"
 )
+_NEARLY_ALL, _FEWEST_VARIABLES = 0.8, 10
 
 
 def follow_package(flow: Flow, evidence: Evidence, package: str, modules: tuple[str, ...]) -> None:
@@ -40,10 +42,13 @@ def follow_package(flow: Flow, evidence: Evidence, package: str, modules: tuple[
 def follow_variable(flow: Flow, evidence: Evidence, name: str, is_certain: bool) -> None:
     """As it was when the run began."""
     cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
-    if INCIDENTAL.fullmatch(name):
-        flow.variable_changed(name, in_libraries=False)
+    is_incidental = bool(INCIDENTAL.fullmatch(name))
+    hows = {"opened"} if is_incidental else {"opened", "probed"}
+    if (is_incidental or not is_certain) and _is_only_copied(evidence, key):
+        hows.remove("opened")
+    flow.variable_changed(name, hows)
+    if is_incidental:
         return
-    flow.variable_changed(name)
     if any(fnmatchcase(name.upper(), pattern) for pattern in evidence.snapshot.scanned):
         scan = f"{VARIABLE}*"
         flow.was_read(scan, evidence.uses[scan], Reason("unsure", f"may look for {cause}", cause))
@@ -51,6 +56,16 @@ def follow_variable(flow: Flow, evidence: Evidence, name: str, is_certain: bool)
         if READ_UNSEEN.fullmatch(name):
             flow.impact.add_everything(Reason("depends", f"{cause} can affect any test", cause))
         flow.reach_processes(key, Reason("depends", f"uses a library that keeps {cause}", cause))
+
+
+def _is_only_copied(evidence: Evidence, key: str) -> bool:
+    """By functions that read nearly every variable, as one does that puts them all back later."""
+    if not (readers := {reader for _, reader in evidence.calls[key]}):
+        return False
+    names = [name for name, value in evidence.snapshot.variables.items() if value]
+    counts = Counter(reader for name in names for _, reader in evidence.calls[VARIABLE + name])
+    least = max(_NEARLY_ALL * len(names), _FEWEST_VARIABLES)
+    return all(counts[reader] >= least for reader in readers)
 
 
 def follow_input(flow: Flow, evidence: Evidence, path: str, is_certain: bool) -> None:

@@ -104,11 +104,10 @@ class Flow:
             reason = Reason("depends", f"depends on {cause}", step)
             self.reach_lines(file, guard.statement.header_lines, guard, reason)
 
-    def variable_changed(self, name: str, in_libraries: bool = True) -> None:
+    def variable_changed(self, name: str, hows: Container[str] = ("opened", "probed")) -> None:
         cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
         if name != "_":  # the shell's, which is also in many a string
             self.reach_readers(self.graph.readers.of_string(name), cause)
-        hows = ("opened", "probed") if in_libraries else ("opened",)
         uses = [use for use in self._evidence.uses[key] if use.how in hows]
         self.was_read(key, uses, Reason("depends", f"reads {cause}", cause))
 
