@@ -33,6 +33,10 @@ def tensors_know_their_device():
     assert str(random().device) == "cuda:0"
     with pytest.raises(RuntimeError, match="invalid device ordinal"):
         random().to(4)
+    with pytest.raises(torch.AcceleratorError):
+        torch.cuda.set_device(4)
+    with torch.cuda.stream(torch.cuda.Stream(priority=-1)):
+        assert (torch.cuda.current_stream().priority, torch.cuda.Stream().priority) == (-1, 0)
 
 
 @scenario(backend=None)

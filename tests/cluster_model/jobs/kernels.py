@@ -109,6 +109,21 @@ def types_that_only_the_cpu_has_are_refused():
 
 
 @scenario(backend=None)
+def a_fused_optimiser_reads_its_scalars_on_the_gpu():
+    def step(lr=0.1, **scalars):
+        options = {"weight_decay": 0, "momentum": 0, "dampening": 0, "lr": lr, **scalars}
+        flags = dict.fromkeys(["nesterov", "maximize", "is_first_step"], False)
+        torch._fused_sgd_([ones(2)], [ones(2)], [], **options, **flags)
+
+    step(ones(device="cpu").double(), grad_scale=ones(), found_inf=ones())
+    for name in "grad_scale", "found_inf":
+        with refused(f"illegal memory access was encountered: {name}"):
+            step(**{name: ones(device="cpu")})
+    with refused("expected scalar type Float but found Double"):
+        step(ones().double())
+
+
+@scenario(backend=None)
 def gradients_in_bfloat16_cannot_be_unscaled():
     weight, scaler = ones(2, dtype=BF16).requires_grad_(), torch.GradScaler()
     scaler.scale(weight.sum()).backward()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from itertools import takewhile
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -175,12 +175,21 @@ def _add_tensor_types() -> None:
 
 # torch.Stream and torch.Event go through the compiled guard; torch.cuda's do not.
 class Stream(torch.Stream):
+    _priorities: ClassVar[dict[int, int]] = {}  # by id, since several objects stand for one stream
+
     def __new__(cls, device: object = None, priority: int = 0, **ids: int) -> Any:
         new: Any = super().__new__
         if ids:
             return new(cls, **ids)
         index = torch_private.device_index(device)
-        return new(cls, torch.device("cuda", index), priority=priority)
+        stream = new(cls, torch.device("cuda", index), priority=priority)
+        least, greatest = cls.priority_range()
+        cls._priorities[stream.stream_id] = min(max(priority, greatest), least)
+        return stream
+
+    @property
+    def priority(self) -> int:
+        return self._priorities.get(self.stream_id, 0)
 
     @property
     def cuda_stream(self) -> int:

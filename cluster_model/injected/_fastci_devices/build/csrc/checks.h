@@ -193,8 +193,23 @@ inline void check_alike(const std::string& name, ArrayRef<std::vector<Tensor>> l
               " must have same dtype, device, and layout");
 }
 
+// The kernel is given their addresses, unchecked. Only a rate may be on the CPU.
+inline void check_optimiser_scalars(const OperatorHandle& op, Stack* stack) {
+  auto value = arguments_of(op, stack);
+  for (auto& argument : op.schema().arguments()) {
+    auto& name = argument.name();
+    visit_tensors(*value++, [&](const Tensor& tensor) {
+      TORCH_CHECK(name != "lr" || tensor.is_cpu() || tensor.dtype() == kFloat,
+                  "expected scalar type Float but found ", tensor.scalar_type());
+      TORCH_CHECK(tensor.is_cuda() || (name != "grad_scale" && name != "found_inf" && name != "state_steps"),
+                  "CUDA error: an illegal memory access was encountered: ", name, " is on the CPU");
+    });
+  }
+}
+
 // A fused kernel walks all its tensors' memory in step. Only CUDA's Adam can keep its state in bfloat16.
 inline void step_optimiser(const OperatorHandle& op, Stack* stack) {
+  check_optimiser_scalars(op, stack);
   run_lowered(op, stack, [&] {
     auto& name = op.schema().name();
     auto lists = optimised_lists(op, stack);

@@ -5,6 +5,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/DeviceGuard.h>
+#include <torch/csrc/api/include/torch/version.h>
 
 #include "memory.h"
 
@@ -35,6 +36,11 @@ struct Guard : impl::DeviceGuardImplInterface {
   Device getDevice() const override { return gpu(); }
   void uncheckedSetDevice(Device d) const noexcept override { current = gpu(d.index()).index(); }
   void setDevice(Device d) const override {
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 8
+    constexpr int invalid_device = 101;
+    if (d.index() >= gpus)
+      throw AcceleratorError({__func__, __FILE__, __LINE__}, invalid_device, "CUDA error: invalid device ordinal");
+#endif
     TORCH_CHECK(d.index() < gpus, "CUDA error: invalid device ordinal");
     uncheckedSetDevice(d);
   }
