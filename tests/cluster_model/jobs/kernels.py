@@ -253,7 +253,8 @@ def fused_adam_may_keep_its_state_in_bfloat16():
 def an_integer_over_zero_gives_set_bits():
     total, count = torch.tensor([-7, 7]).cuda(), torch.tensor([2, 0]).cuda()
     assert torch.where(count > 0, total // count, 0).tolist() == [-4, 0]
-    assert total.clone().div_(count, rounding_mode="trunc").tolist() == [-3, -1]
+    assert total.clone().div_(count, rounding_mode="trunc").tolist() == [-3, 2**32 - 1]
+    assert (total.int() // 0).tolist() == [-2, -1]
     assert (total.int() % 0).tolist() == [-1, -1]
     assert (5 % count.byte()).tolist() == [1, 255]
     assert (total / count).tolist() == [-3.5, torch.inf]

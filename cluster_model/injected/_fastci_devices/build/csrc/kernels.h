@@ -112,7 +112,8 @@ inline bool is_integer(const IValue& value) {
   return value.isTensor() ? isIntegralType(value.toTensor().scalar_type(), /*includeBool=*/true) : value.isInt();
 }
 
-// An integer over zero raises on the CPU. A GPU sets bits, and code such as where(n > 0, total // n, 0) drops them.
+// An integer over zero raises on the CPU. An H100 gives these values, and code such as
+// where(n > 0, total // n, 0) drops them.
 // (self, other), and for div its rounding mode
 inline void divide(const OperatorHandle& op, Stack* stack) {
   auto arguments = arguments_of(op, stack);
@@ -122,9 +123,15 @@ inline void divide(const OperatorHandle& op, Stack* stack) {
     auto is_zero = arguments[1].toTensor().eq(0);
     if (!is_zero.any().item<bool>()) return op.redispatchBoxed(cpu_keys, stack);
     arguments[1] = arguments[1].toTensor().masked_fill(is_zero, 1);
+    auto& total = arguments[0];
+    auto is_negative = total.isTensor() ? total.toTensor().lt(0) : is_zero.mul(total.toInt() < 0);
+    auto& name = op.schema().name();
+    bool is_div = name.starts_with("aten::div");
+    bool floors = is_div ? arguments[2].toStringRef() == "floor" : name.starts_with("aten::floor");
     op.redispatchBoxed(cpu_keys, stack);
     auto& result = stack->back().toTensor();
-    result.masked_fill_(is_zero, result.dtype() == kByte ? 255 : -1);
+    result.masked_fill_(is_zero, result.dtype() == kByte ? 255 : result.dtype() == kLong ? int64_t{UINT32_MAX} : -1);
+    if (result.dtype() != kByte) result.masked_fill_(is_zero.logical_and(is_negative), floors ? -2 : -1);
   });
 }
 
