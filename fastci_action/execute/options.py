@@ -41,7 +41,7 @@ class RunOptions:
     variables: Mapping[str, str] = field(default_factory=dict)
     shows_tracebacks: bool = True
     may_fork: bool = True  # or else it is a new interpreter
-    tunes_gc: bool = True  # if the settings allow it
+    hastens: bool = True  # if the settings allow it
     repeats_seeds: bool = False  # the recorded ones, for ranks that set none
     shuffles: bool = False  # if the project has a plugin for that
     is_shown: bool = True

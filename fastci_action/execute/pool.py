@@ -93,10 +93,10 @@ class WorkerPool(ExitStack):
         return results
 
     def _launch(self, options: RunOptions, simulated: bool) -> Launch:
-        tunes_gc = options.tunes_gc and self.project.settings.hasten
+        hastens = options.hastens and self.project.settings.hasten
         starts = _starts() if self.shares_starts(options) else 0
         return Launch(
-            simulated, options.tracing, options.variables, tunes_gc, options.shuffles, starts
+            simulated, options.tracing, options.variables, hastens, options.shuffles, starts
         )
 
     def _take_waiting(self, launch: Launch) -> Worker | None:

@@ -23,7 +23,7 @@ class Launch:
     simulated: bool
     tracing: Tracing
     variables: Mapping[str, str]
-    tunes_gc: bool
+    hastens: bool
     shuffles: bool
     starts: int  # that a launcher's ranks share, or 0 for one each
 
@@ -46,7 +46,7 @@ class NewPytest(ExitStack):
             **injected(project.environment, cluster_model.DEVICES_PATH),
             "FASTCI_LOGS": str(logs),
             "FASTCI_TRACING": launch.tracing.depth,
-            **({"FASTCI_TUNE_GC": "1"} if launch.tunes_gc else {}),
+            **({"FASTCI_HASTEN": "1"} if launch.hastens else {}),
             "FASTCI_ROOT": str(project.root),
             "FASTCI_COPIES": json.dumps(project.interpreter.copies),
             **(hub.environment if hub and launch.simulated else {}),

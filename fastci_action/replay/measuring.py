@@ -127,7 +127,7 @@ class Bench:
             options = RunOptions(
                 recordings,
                 tracing=Tracing("nothing"),
-                tunes_gc=False,
+                hastens=False,
                 may_fork=False,
                 fail_fast=fail_fast,
             )

@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import PathFinder
 
 from _fastci import forkserver
-from _fastci.runtime import child_env, quick_exit
+from _fastci.runtime import child_env, gloo_devices, quick_exit
 from _fastci.runtime.import_hooks import after_import, around_import
 
 TYPE_CHECKING = False
@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 def start() -> None:
     descriptor = os.environ.pop("FASTCI_SHARED_START", "")
     child_env.keep_variables()
-    if "FASTCI_TUNE_GC" in os.environ:
+    if "FASTCI_HASTEN" in os.environ:
         quick_exit.install()
+        after_import("torch.distributed.distributed_c10d", gloo_devices.share)
         if os.path.basename(sys.argv[0]) == "torchrun":
             after_import("torch.distributed.run", quick_exit.end_torchrun_so)
     if "FASTCI_HUB" in os.environ:
@@ -64,7 +65,7 @@ def _start_recording() -> None:
         if not current.is_for_coverage:
             accesses.start(current)
         inspection.start(current)
-    if "FASTCI_TUNE_GC" in os.environ:
+    if "FASTCI_HASTEN" in os.environ:
         gc_tuning.start()
     if "FASTCI_HUB" not in os.environ:
         real_gpus.start(current)

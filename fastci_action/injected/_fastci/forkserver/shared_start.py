@@ -23,6 +23,7 @@ from _fastci import forkserver
 from _fastci.forkserver import cloning, random_state
 from _fastci.forkserver.pytest_ranks import OF_A_RANK
 from _fastci.runtime import gc_tuning
+from _fastci.runtime.finalizers import has_finalizers
 from _fastci.runtime.real_os import real
 from _fastci.trace import audit, tracing
 from _fastci.trace.recorder import current as recorder
@@ -101,7 +102,8 @@ def split() -> None:
             return
         for hook in forkserver.before_splitting:
             hook()
-        gc_tuning.freeze_until_asked()
+        if not has_finalizers(recorder.paths):
+            gc_tuning.freeze_until_asked()
         variables, answer = _next_request(channel)
         while not cloning.fork_an_orphan():
             real.close(answer)

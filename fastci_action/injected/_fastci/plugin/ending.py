@@ -5,13 +5,13 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from types import FunctionType
 
 import pytest
 
 from _fastci.plugin import ranks
 from _fastci.plugin.context import Context, log
 from _fastci.runtime import gc_tuning, quick_exit
+from _fastci.runtime.finalizers import has_finalizers
 from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
 from _fastci.trace.recorder import current as recorder
@@ -26,8 +26,9 @@ class Ending:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
             session.exitstatus = pytest.ExitCode.OK  # or a launcher would make a failure of it
-        if "FASTCI_TUNE_GC" in os.environ:
+        if "FASTCI_HASTEN" in os.environ:
             gc_tuning.spare_pytest_its_collections(session.config)
+            quick_exit.keep_operators()
             self._session = session
         recorder.work_for(SESSION)
         if self._context.watcher:
@@ -39,11 +40,14 @@ class Ending:
     def pytest_unconfigure(self) -> None:
         recorder.work_for(SESSION)  # the project's last hooks can fail a run too
         tracing.stop()
-        if self._session and _can_show_no_more(self._session, self._context):
+        finalizes = bool(ranks.launched_together()) and has_finalizers(recorder.paths)
+        if finalizes:
+            gc.unfreeze()  # what holds it may be from a shared start
+        if self._session and _can_show_no_more(self._session, self._context, finalizes):
             quick_exit.ask_for(int(self._session.exitstatus))
 
 
-def _can_show_no_more(session: pytest.Session, context: Context) -> bool:
+def _can_show_no_more(session: pytest.Session, context: Context, finalizes: bool) -> bool:
     """By how it ends. A retry or a failed run has its verdict, and rank 0 stands for the others."""
     if session.config.pluginmanager.hasplugin("dsession") or hasattr(session.config, "workerinput"):
         return False
@@ -56,20 +60,4 @@ def _can_show_no_more(session: pytest.Session, context: Context) -> bool:
         return True
     has_gpu = bool(session.items) and "FASTCI_HUB" not in os.environ  # of its own, to let go of
     is_other = bool(ranks.launched_together()) and os.environ.get("RANK", "0") != "0"
-    return is_other and not has_gpu and not _has_finalizers()
-
-
-def _has_finalizers() -> bool:
-    """Whether an object is alive whose `__del__` is the project's."""
-    kinds: list[type] = [object]
-    for kind in kinds:
-        below: list[type] = type.__subclasses__(kind)
-        kinds += (each for each in below if each.__base__ is kind)
-    own = [k for k in kinds if any(map(_defines_finalizer, k.__mro__))]
-    gc.unfreeze()
-    return bool(own) and any(type(each) in own for each in gc.get_referrers(*own))
-
-
-def _defines_finalizer(kind: type) -> bool:
-    finalizer = vars(kind).get("__del__")
-    return type(finalizer) is FunctionType and bool(recorder.unit_of(finalizer.__code__))
+    return is_other and not has_gpu and not finalizes

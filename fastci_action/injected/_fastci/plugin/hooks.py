@@ -38,7 +38,7 @@ def pytest_load_initial_conftests(
         early_config.stash[STARTUP_EFFECTS] = StartupEffects(early_config)
     if not recorder.is_child and os.environ["FASTCI_TRACING"] == "lines":
         forkserver.before_splitting.append(prepare_watcher)
-    if "FASTCI_TUNE_GC" in os.environ:
+    if "FASTCI_HASTEN" in os.environ:
         gc_tuning.put_off_full_collections()
     if (yield).excinfo:
         forkserver.split_ranks()  # each must end as pytest now does

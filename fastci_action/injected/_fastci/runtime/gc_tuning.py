@@ -5,7 +5,6 @@ With torch and Dynamo they take about half a second as those load.
 
 from __future__ import annotations
 
-import atexit
 import gc
 import sys
 
@@ -42,7 +41,7 @@ def resume_full_collections() -> None:
 
 
 def freeze_until_asked() -> None:
-    """A collection in a fork would copy every page. One that is called for, or the last, must."""
+    """A collection in a fork would copy every page. One that is called for must, all the same."""
     collect = gc.collect
 
     def thaw_and_collect(generation: int = 2) -> int:
@@ -52,7 +51,6 @@ def freeze_until_asked() -> None:
 
     gc.freeze()
     gc.collect = thaw_and_collect
-    atexit.register(gc.unfreeze)
 
 
 def spare_pytest_its_collections(config: Any) -> None:

@@ -24,9 +24,14 @@ def install() -> None:
 def ask_for(status: int) -> None:
     global _status
     _status = status
+    keep_operators()
+
+
+def keep_operators() -> None:
+    """torch would unregister thousands, one by one, as the process ends."""
     finalizers = getattr(getattr(sys.modules.get("weakref"), "finalize", None), "_registry", {})
     for finalizer, details in list(finalizers.items()):
-        if getattr(details.func, "__module__", "") == "torch.library":  # it unregisters operators
+        if getattr(details.func, "__module__", "") == "torch.library":
             finalizer.atexit = False
 
 
