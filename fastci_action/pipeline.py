@@ -218,10 +218,9 @@ def _execute_followers(pool: WorkerPool, run: Run) -> Run:
 
 
 def _was_restarted_by_failure(results: Results) -> bool:
-    ran = results.of.values()
-    return bool(results.failures) and len({e.process for e in ran}) > len(
-        {e.simulated for e in ran}
-    )
+    processes = {each.process for each in results.of.values()}
+    ways = {each.simulated for each in results.of.values()}
+    return bool(results.failures) and len(processes) > len(ways)
 
 
 def _hold_to_floor(

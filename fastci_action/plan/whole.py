@@ -6,7 +6,7 @@ Tests that are left out, moved or spread over processes call for watching what e
 import math
 from dataclasses import replace
 
-from fastci_action.evidence.model import Evidence
+from fastci_action.evidence.model import Case, Evidence
 from fastci_action.execute.collect import may_start_together
 from fastci_action.execute.options import RunOptions
 from fastci_action.execute.run import is_simulated
@@ -38,20 +38,21 @@ def _seconds_saved(
     plan: Plan, tests: set[str], evidence: Evidence, project: Project, options: RunOptions
 ) -> float:
     """By the plan as it is, over running all these tests."""
-    pace, planned = evidence.snapshot.pace or 1, plan.seconds(plan.to_run)
-    full = plan.at_full_size(tests).seconds(tests)
-    startup = evidence.snapshot.startup_seconds
+    snapshot, planned = evidence.snapshot, plan.seconds(plan.to_run)
     cases = [case for case in plan.cases if case.id in tests]
     selected = [case for case in cases if case.id in planned]
-    files, ways = (
-        [len(set(map(kind, each))) for each in (selected, cases)]
-        for kind in (lambda case: case.path, lambda case: is_simulated(case, project, options))
-    )
-    starts = ways[1] - ways[0] + (0 if plan.was_collected else 1 - files[0] / files[1])
-    bound = {case.path for case in selected if case.id in plan.order_bound}
-    free = sum(planned[case.id] for case in selected if case.path not in bound)
-    jobs = (
-        (project.settings.jobs or machine.cores()) if may_start_together(project, evidence) else 1
-    )
-    in_parallel = max(free * (1 - 1 / jobs) - startup, 0)
-    return pace * (sum(full.values()) - sum(planned.values()) + starts * startup + in_parallel)
+    left_out = sum(plan.at_full_size(tests).seconds(tests).values()) - sum(planned.values())
+
+    def ways(some: list[Case]) -> int:
+        return len({is_simulated(case, project, options) for case in some})
+
+    starts = float(ways(cases) - ways(selected))
+    if not plan.was_collected:  # as if each file took an equal share of the start
+        starts += 1 - len({case.path for case in selected}) / len({case.path for case in cases})
+    in_parallel = 0.0
+    if may_start_together(project, evidence):
+        bound = {case.path for case in selected if case.id in plan.order_bound}
+        free = sum(planned[case.id] for case in selected if case.path not in bound)
+        jobs = project.settings.jobs or machine.cores()
+        in_parallel = max(free * (1 - 1 / jobs) - snapshot.startup_seconds, 0)
+    return (snapshot.pace or 1) * (left_out + starts * snapshot.startup_seconds + in_parallel)
