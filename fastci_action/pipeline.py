@@ -206,8 +206,10 @@ def _execute_followers(pool: WorkerPool, run: Run) -> Run:
         return run
     unwatched = {test for test, each in run.results.of.items() if not each.test.is_watched}
     if unwatched and not run.has_new_failure:  # the failure before them did not stand
-        run = run.without_results(unwatched)
-        run = _execute(pool, run, "Running again the tests after that failure", unwatched)
+        earlier = run.plan.sharing.predecessors({t: run.plan.reasons[t] for t in unwatched})
+        again = unwatched.union(earlier)
+        run = run.with_more(earlier).without_results(again)
+        run = _execute(pool, run, "Running again the tests after that failure", again)
     while not run.has_new_failure and (
         more := run.plan.sharing.follow_up(run.results, run.plan.reasons, run.plan.workloads)
     ):

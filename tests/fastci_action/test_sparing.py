@@ -72,6 +72,25 @@ def test_state_is_watched_after_all_if_the_failure_before_it_does_not_stand(chec
     assert (ended.status, ended.tests["test_reads"]["outcome"]) == (1, "failed")
 
 
+def test_they_then_find_what_the_tests_before_that_failure_left(checkout):
+    tests = """\
+        import os, lib
+        SEEN = set()
+        def test_adds():
+            SEEN.add(1)
+            assert not os.path.exists("../flaky") or os.remove("../flaky")
+        def test_removes(): SEEN.discard(lib.one())
+        def test_reads(): assert not SEEN
+        """
+    settings = '[tool.fastci]\nallow-failures = ["flaky"]\n'
+    checkout.record(
+        {"lib.py": "def one(): return 1", "test_m.py": tests, "pyproject.toml": settings}
+    )
+    checkout.write({"../flaky": "", "lib.py": "def one(): return 2"})
+    ended = checkout.run()
+    assert (ended.status, ended.tests["test_reads"]["outcome"]) == (1, "failed")
+
+
 def test_many_files_that_do_not_import_each_keep_the_line_and_the_message(checkout):
     files = {f"test_{number}.py": "import lib\ndef test_it(): pass" for number in range(5)}
     checkout.record({"lib.py": "X = 1\n", **files}, "--no-reduce")
