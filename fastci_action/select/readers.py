@@ -199,8 +199,7 @@ class Readers:
             if not place.owner or place.owner.kind != "class" or function.is_special:
                 yield from self.passing_to_library(path, (place.owner or function).name)
             if self.of_attribute("__annotations__") or self._was_inspected(path, function):
-                parents = (*place.parents, function)
-                yield from ((path, Place(inside, parents)) for inside in function.blocks[0])
+                yield from ((path, each) for each in place.inside)
 
     def _importers(
         self, path: str, name: Dotted, exports: list[tuple[str, Dotted]]
