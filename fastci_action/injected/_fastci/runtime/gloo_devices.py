@@ -1,6 +1,6 @@
 """Lets the gloo subgroups of one job share a device, the thread that serves their sockets.
 
-Each would have its own, and wait up to 10 ms for it to end. Megatron-LM's tests make thousands.
+Each would have its own, and wait up to 10 ms for it to end. Megatron-LM makes some in each test.
 """
 
 from __future__ import annotations
