@@ -88,12 +88,13 @@ PROJECT = {
 
 
 def contents(folder):
+    untimed = {name: 0 for name in Recording.__struct_fields__ if name.endswith("seconds")}
     with closing(Store(Path(folder))) as store:
         (suite,) = store.recorded_suites()
     with closing(Store(Path(folder), suite)) as store:
         found = store.evidence()
         return {
-            "tests": {test: replace(each, seconds=0) for test, each in found.tests.items()},
+            "tests": {test: replace(each, **untimed) for test, each in found.tests.items()},
             "uses": {(path, use) for path, uses in found.uses.items() for use in uses},
             "calls": {(path, call) for path, calls in found.calls.items() for call in calls},
             "snapshot": replace(found.snapshot, time=0, startup_seconds=0),
