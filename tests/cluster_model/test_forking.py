@@ -17,6 +17,10 @@ changed = False
 class Finalised:
     def __del__(self, write=os.write):
         write(2, b"finalised\\n")
+def in_sight():
+    loaded = sorted(name for name in sys.modules if name.startswith(("torch", "numpy", "sympy")))
+    packages = torch, torch.distributed, torch.fx.experimental, torch.utils, numpy
+    return loaded, [sorted(vars(each).keys() - {"__warningregistry__"}) for each in packages]
 def describe(rank):
     same = {
         "argv": sys.argv, "path": sys.path, "folder": os.getcwd(), "name": __name__, "file": __file__,
@@ -28,11 +32,15 @@ def describe(rank):
     own = [random.random(), numpy.random.rand(), torch.rand(1).item()]
     torch.manual_seed(0)
     same["had_dynamo"] = "torch._dynamo" in sys.modules
+    same["in_sight"] = [in_sight()]
     if rank == 0 and "RANK" not in os.environ:
-        __import__("torch.distributed.tensor")
+        for name in "sympy", "torch.fx.experimental.symbolic_shapes", "torch.distributed.tensor":
+            __import__(name)
+            same["in_sight"].append(in_sight())
         os.environ.update(TORCH_COMPILE_DISABLE="1", TORCHINDUCTOR_CACHE_DIR=f"{os.getcwd()}/cache")
         same["is_disabled"] = torch._dynamo.config.disable
         same["cache"] = torch._dynamo.package.DynamoCache._path_prefix
+        same["in_sight"].append(in_sight())
     torch.nn.finalised = Finalised()
     is_fork = "_fastci.forkserver.server" in sys.modules
     os.write(1, f"rank: {json.dumps([rank, same, own, hash('order'), is_fork])}\\n".encode())

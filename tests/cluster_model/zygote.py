@@ -32,7 +32,7 @@ def run(arguments, folder, variables, output):
     os.chdir(folder)
     os.environ.update(variables)
     importlib.reload(_fastci_devices.settings)
-    _fastci_devices.recount_devices()
+    _fastci_devices.import_torch_again()
     if "FASTCI_FORK_RANKS" in variables:
         forkserver.install(None)
     sys.path[0] = folder

@@ -174,6 +174,9 @@ import os, subprocess, sys, pytest, torch
 from trainer import download, old_race, train
 def test_rank_with_no_seed():
     subprocess.run([sys.executable, "-c", "import torch, trainer; torch.cuda.init(); trainer.train()"], check=True)
+def test_launched_with_no_seed():
+    script = "import torch, trainer; torch.rand(1); trainer.train(scale=3)"
+    subprocess.run([sys.executable, "-c", script], check=True, env=dict(os.environ, LOCAL_RANK="0"))
 def test_same():
     torch.manual_seed(0)
     train(scale=3)
@@ -201,6 +204,7 @@ def test_training_is_compared_with_the_bases(checkout):
     tests, page = ended.tests, (checkout.root / "page.html").read_text()
     assert {name: (each["outcome"], each["numerics"]) for name, each in tests.items()} == {
         "test_rank_with_no_seed": ("failed", "changed"),
+        "test_launched_with_no_seed": ("passed", "identical"),
         "test_same": ("passed", "identical"),
         "test_unsteady": ("passed", "unsteady"),
         "test_race": ("failed", None),
@@ -213,7 +217,7 @@ def test_training_is_compared_with_the_bases(checkout):
     assert tests["test_same"]["known_diagnoses"][0]["location"] == "trainer.py:13"
     for text in ended.comment, ended.output, html.unescape(page):
         assert "Gradients are 2 times the base's at step 1." in text
-        assert "Numerics are bit for bit the base's in 1 test." in text
+        assert "Numerics are bit for bit the base's in 2 tests." in text
     assert "<title>head, step 3: " in page
 
 
@@ -236,3 +240,26 @@ def test_the_ranks_of_a_test_share_seeds_unless_they_come_to_a_new_set(checkout,
     assert checkout.run("--cluster=sim").status == 0
     seen = seeds.read_text().splitlines()
     assert (len(set(seen[:3])), len(set(seen[3:]))) == (2, 3)
+
+
+FORKING_TESTS = """\
+import os, sys, pytest, torch, lib
+@pytest.mark.parametrize("number", range(4))
+def test_fork(number):
+    assert "torch._dynamo" not in sys.modules and not hasattr(torch.distributed, "tensor")
+    if not (child := os.fork()):
+        loaded = []
+        sys.addaudithook(lambda event, _: loaded.append(1) if event == "marshal.loads" else None)
+        torch.optim.SGD([torch.ones(1)], lr=lib.rate())
+        open("../imports", "a").write("many " if len(loaded) > 100 else "few ")
+        os._exit(not torch.distributed.tensor.DTensor)
+    assert not os.waitpid(child, 0)[1]
+"""
+
+
+def test_a_suites_own_forks_stop_importing_dynamo_each_for_itself(checkout):
+    files = {"test_m.py": FORKING_TESTS, "lib.py": "def rate():\n    return 1\n"}
+    checkout.commit(files)
+    ended = checkout.run("--cluster", "off")
+    assert ended.status == 0, ended.output
+    assert (checkout.root.parent / "imports").read_text().split() == ["many", "many", "few", "few"]

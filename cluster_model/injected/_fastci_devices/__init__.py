@@ -112,11 +112,13 @@ def reread_settings() -> None:
     settings.reread()
 
 
-def recount_devices() -> None:
+def import_torch_again() -> None:
     """In such a fork, as its program imports torch."""
     from _fastci_devices.cuda import runtime
 
     runtime.count_devices()
+    if training := sys.modules.get("_fastci_devices.training"):
+        training.seed_launched_script()
 
 
 def join_launch(number: int) -> None:

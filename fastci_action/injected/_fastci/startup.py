@@ -49,7 +49,7 @@ def _simulate_gpus() -> None:
     _fastci_devices.watch_imports(after_import)
     forkserver.after_fork.append(_fastci_devices.reread_settings)
     forkserver.after_cloning.append(_fastci_devices.forget_fork)
-    forkserver.after_torch_import.append(_fastci_devices.recount_devices)
+    forkserver.after_torch_import.append(_fastci_devices.import_torch_again)
 
 
 def _start_recording() -> None:

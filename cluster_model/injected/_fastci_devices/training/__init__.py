@@ -46,6 +46,13 @@ def install() -> None:
     lifecycle.after_joining.append(_seed)
     lifecycle.before_leaving.append(finish)
     os.register_at_fork(after_in_child=_disown)
+    seed_launched_script()
+
+
+def seed_launched_script() -> None:
+    """As it imports torch, since it may make its model before it joins a group."""
+    if seeds.is_launched_by_test():
+        _seed()
 
 
 def _seed_if_rank_is_known() -> None:

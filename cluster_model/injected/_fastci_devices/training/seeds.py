@@ -10,6 +10,7 @@ import hashlib
 import io
 import itertools
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -31,6 +32,16 @@ def give_seed(find_rank: Callable[[], int]) -> None:
         rank = find_rank()
         text = f"{test_seed} {rank} {_claim_job(test_seed, rank)}"
         generator.manual_seed(int.from_bytes(hashlib.sha256(text.encode()).digest()[:5], "big"))
+
+
+def is_launched_by_test() -> bool:
+    """As a rank. A fork server, a worker or a rank's own child only inherits the variables of one."""
+    if "FASTCI_LAUNCHER" in os.environ or not os.environ.keys() >= {"FASTCI_METER", "LOCAL_RANK"}:
+        return False
+    with suppress(OSError), io.FileIO(f"/proc/{os.getppid()}/environ") as of_parent:
+        is_helper = {"--multiprocessing-fork", "_fastci.forkserver"}.intersection(sys.orig_argv)
+        return not is_helper and b"\0LOCAL_RANK=" not in b"\0" + of_parent.readall()
+    return False
 
 
 def _claim_job(test_seed: int, rank: int) -> int:

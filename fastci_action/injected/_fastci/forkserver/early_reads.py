@@ -38,8 +38,10 @@ def recording() -> Iterator[set[Read]]:
 
     variables.__getitem__ = noting
     variables.__iter__ = lambda self: (listed.setdefault(id(name), name) for name in iterate(self))
-    yield reads
-    variables.__getitem__, variables.__iter__ = look_up, iterate
+    try:
+        yield reads
+    finally:
+        variables.__getitem__, variables.__iter__ = look_up, iterate
 
 
 def repeat(reads: set[Read]) -> None:

@@ -1,4 +1,4 @@
-"""Libraries that a fork server has imported, and that a rank sees only once it imports them."""
+"""Libraries that are imported ahead of time. A module comes into sight when it would have loaded."""
 
 from __future__ import annotations
 
@@ -15,10 +15,9 @@ from typing import Any
 from _fastci import forkserver
 from _fastci.forkserver import early_reads
 from _fastci.forkserver.early_reads import Read
+from _fastci.forkserver.import_graph import ImportGraph
 
 _READ_AFRESH = {"CUDA_VISIBLE_DEVICES"}
-# Much of torch shares modules with these two, without importing them.
-_COMPILER = {"torch._dynamo", "torch._inductor"}
 
 
 @dataclass
@@ -53,25 +52,29 @@ class _Import:
 
 class Preloaded:
     def __init__(self, names: list[str]) -> None:
-        """`names` start with torch, and each imports those before it."""
+        """`names` start with torch. If that is imported already, it stays in sight."""
         self.before_torch: Callable[[], None] = lambda: None
         before, given = set(sys.modules), dict(os.environ)
-        self._imports = [_Import.run(name) for name in names]
-        reads = {read for each in self._imports for read in each.reads}
-        if "FASTCI_LOGS" in os.environ:  # a rank will import the test's module
-            reads |= _Import.run("pytest").reads
-        self._variables = {read.variable: given.get(read.variable) for read in reads}
-        self._seen = {read: given.get(read.variable) for read in reads}
+        self._graph = graph = ImportGraph()
+        with graph.recording():
+            self._imports = [_Import.run(name) for name in names]
+        self._reads = {read for each in self._imports for read in each.reads}
+        self._variables = {read.variable: given.get(read.variable) for read in self._reads}
         self._torch: Any = sys.modules["torch"]
-        self.packages = {_package(name) for name in sys.modules.keys() - before}
-        libraries = self.packages - sys.stdlib_module_names - set(map(_package, before))
-        libraries = {name for name in libraries if getattr(sys.modules.get(name), "__spec__", None)}
-        hidden = [name for name in sys.modules if _package(name) in libraries - {"__mp_main__"}]
+        loaded = sys.modules.keys() - before
+        self.packages = set(map(_package, loaded))
+        others = {*sys.stdlib_module_names, "_fastci", "_fastci_devices", "__mp_main__"}
+        libraries = {n for n in self.packages - others if getattr(sys.modules.get(n), "__spec__", 0)}
+        hidden = {name for name in loaded if _package(name) in libraries}
+        for name in hidden - graph.sought:
+            graph.imported_by[name.rpartition(".")[0]].add(name)
+        self._detached = dict(filter(None, map(self._detach, hidden & graph.sought)))
         self._hidden = {name: sys.modules.pop(name) for name in hidden}
-        for name in _COMPILER - self._imports[0].modules:  # torch imports them when asked for
-            vars(self._torch).pop(name.removeprefix("torch."), None)
         for each in reversed(self._imports):
+            graph.imported_by[each.name] |= each.modules
             vars(self._torch).update({key: old for key, (old, _) in each.replaced.items()})
+            for variable in each.exported.keys() - given.keys():
+                os.environ.pop(variable, None)
         sys.meta_path.insert(0, self)
 
     def fits(self, environment: Mapping[str, str]) -> bool:
@@ -86,45 +89,38 @@ class Preloaded:
         spec.name, spec.loader = name, _Loader(spec.loader, self._load)
         return spec  # type: ignore[no-any-return]
 
-    def _load(self, name: str) -> None:
-        if _package(name) != "torch":
-            self._show({each for each in self._hidden if _package(each) == _package(name)}, {})
-            return
-        if name == "torch":
-            self.before_torch()
-        last = next((at for at, each in enumerate(self._imports) if name in each.modules), 0)
-        for at, each in enumerate(self._imports[: last + 1]):
-            self._finish(
-                each, held_back=set() if at < last or name == each.name else _COMPILER - {name}
-            )
-        self._show({name}, {})
-        if name == "torch":
-            self._torch.default_generator.seed()
-            for hook in forkserver.after_torch_import:
-                hook()
+    def _detach(self, name: str) -> tuple[str, dict[str, Any]] | None:
+        """Or code that reaches it through its package, and never imports it, would work."""
+        package, _, attribute = name.rpartition(".")
+        names = getattr(sys.modules.get(package), "__dict__", {})
+        is_own = name in self._graph.imported_by[package]
+        if is_own or names.get(attribute, self) is not sys.modules[name]:
+            return None
+        del names[attribute]
+        return name, names
 
-    def _finish(self, done: _Import, held_back: set[str]) -> None:
-        if done.modules.isdisjoint(self._hidden):
-            return
-        self._show(done.modules - held_back, done.exported)
-        if not held_back:
+    def _load(self, name: str) -> None:
+        names = self._graph.loaded_with(name) & self._hidden.keys()
+        if "torch" in names:
+            self.before_torch()
+        sys.modules.update({each: self._hidden.pop(each) for each in names})
+        for each in names & self._detached.keys():
+            self._detached.pop(each)[each.rpartition(".")[2]] = sys.modules[each]
+        if "numpy.random" in names:
+            sys.modules["numpy.random"].seed()
+        reads = (read for read in self._reads if read.module in names)
+        stale = {r for r in reads if os.environ.get(r.variable) != self._variables[r.variable]}
+        for done in (each for each in self._imports if each.name in names):
+            for variable, value in done.exported.items():
+                os.environ.setdefault(variable, value)
             for key, (old, new) in done.replaced.items():
                 if vars(self._torch).get(key) is old:
                     setattr(self._torch, key, new)
-
-    def _show(self, names: set[str], exported: dict[str, str]) -> None:
-        shown = {name: self._hidden.pop(name) for name in names & self._hidden.keys()}
-        sys.modules.update(shown)
-        for name in _COMPILER & shown.keys():
-            setattr(self._torch, name.removeprefix("torch."), shown[name])
-        if "numpy.random" in shown:
-            shown["numpy.random"].seed()
-        reads = {read for read in self._seen if read.module in names}
-        stale = {read for read in reads if os.environ.get(read.variable) != self._seen[read]}
-        for variable, value in exported.items():
-            os.environ.setdefault(variable, value)
-        self._seen.update({read: os.environ.get(read.variable) for read in reads})
         early_reads.repeat(stale)
+        if "torch" in names:
+            self._torch.default_generator.seed()
+            for hook in forkserver.after_torch_import:
+                hook()
 
 
 class _Loader:

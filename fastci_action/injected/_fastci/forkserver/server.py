@@ -31,7 +31,8 @@ def main() -> None:
         del sys.path[0]
     atexit.register(_wait_for_turn_to_exit)
     gc.disable()
-    preloaded = Preloaded(sys.argv[1:])
+    # A rank will import the test's module.
+    preloaded = Preloaded(sys.argv[1:] + ["pytest"] * ("FASTCI_LOGS" in os.environ))
     for finaliser in vars(weakref.finalize)["_registry"]:
         finaliser.atexit = False  # each rank would unregister thousands of torch's operators
     gc.freeze()  # or a collection in a rank would copy every page

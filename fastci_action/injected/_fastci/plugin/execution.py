@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 from typing import Any
 
@@ -13,6 +14,7 @@ from _fastci.plugin.context import HEAVY_SECONDS, Context, log
 from _fastci.plugin.descriptions import function_of, parameters_of, verdict_of
 from _fastci.plugin.fixtures import SharedFixtures
 from _fastci.plugin.inputs import inputs_of
+from _fastci.plugin.own_forks import OwnForks
 from _fastci.runtime.real_os import real
 from _fastci.trace import real_gpus, tracing
 from _fastci.trace.recorder import SESSION
@@ -71,6 +73,8 @@ class Execution(_OneTestAtATime):
         self._fixtures = fixtures
         self._launched = ranks.launched_together()
         self._is_traced = True  # the test in hand
+        may_hasten = "FASTCI_HASTEN" in os.environ and context.tracing != "evidence"
+        self._own_forks = OwnForks(context) if may_hasten else None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None]:
@@ -106,6 +110,8 @@ class Execution(_OneTestAtATime):
     def _begin(self, item: pytest.Item) -> None:
         if tracing.reclaim():
             recorder.note("blind", "something else took Python's trace function at start-up")
+        if self._own_forks and self.context.request["shows_tracebacks"]:  # it is no retry
+            self._own_forks.before_test()
         recorder.work_for(("test", item.nodeid, 0))
         self._is_traced = self.context.sparing.begin(item.nodeid)
         log("Started", id=item.nodeid, at=real.monotonic(), ranks=self._launched or 1)

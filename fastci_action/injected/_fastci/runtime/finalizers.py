@@ -16,9 +16,7 @@ def has_finalizers(paths: ProjectPaths) -> bool:
         file = found.__globals__.get("__file__") if type(found) is FunctionType else None
         return bool(file and paths.relative(file))
 
-    kinds: list[type] = [object]
-    for kind in kinds:
-        below: list[type] = type.__subclasses__(kind)
-        kinds += (each for each in below if each.__base__ is kind)
-    own = [kind for kind in kinds if any(map(defines_one, kind.__mro__))]
-    return bool(own) and any(type(each) is kind for each in gc.get_referrers(*own) for kind in own)
+    # Not by a walk over all classes, for which a fork would copy most of its pages.
+    kinds = list(map(type, gc.get_objects()))
+    distinct = dict(zip(map(object.__hash__, kinds), kinds, strict=True))  # some cannot be hashed
+    return any(defines_one(base) for kind in distinct.values() for base in kind.__mro__)
