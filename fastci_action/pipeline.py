@@ -84,6 +84,8 @@ def make_plan(
     )
     if analysis.impact.reasons:
         pool.expect_tests()
+    elif analysis.needs_only_imports and not shadow:
+        pool.expect_no_tests(options)
     collection = current_tests(pool, analysis, options)
     analysis.complete(collection.results.footprints)
     if may_rely_on_hashes(analysis):

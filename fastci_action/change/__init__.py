@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
+from posixpath import dirname
 
 import msgspec
 
@@ -25,6 +26,7 @@ from fastci_action.select import (
     follow_collection,
 )
 from fastci_action.source.diff import Diff
+from fastci_action.source.roles import is_test_code
 from fastci_action.support.text import plural
 
 OnCollection = Callable[[Collection[str]], None]  # is given the Python files that differ
@@ -50,6 +52,15 @@ class ChangeAnalysis:
     @property
     def graph(self) -> Graph | None:
         return self.flow.graph if self.flow else None
+
+    @property
+    def needs_only_imports(self) -> bool:
+        """By all signs. Collection may still bring tests to light."""
+        impact, paths = self.impact, {each.case.path for each in self.recordings.values()}
+        if impact.reasons or impact.everything or not impact.needs_collection:
+            return False
+        edited = filter(is_test_code, self.revision.files if self.revision else ())
+        return set(map(dirname, paths)).isdisjoint(map(dirname, edited))
 
     def complete(self, collected: Footprints) -> None:
         if self.flow:

@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.02
 _GRACE_SECONDS = 5
 # `read` fails if the pipe closes without a line, which only the death of FastCI does.
 _WATCH = f"""
@@ -20,6 +21,13 @@ if kill -TERM "$target"; then
 fi
 rm -rf -- "$@"
 """
+
+
+class _Process(NamedTuple):
+    id: int
+    parent: int
+    group: int
+    is_zombie: bool
 
 
 @contextmanager
@@ -49,13 +57,19 @@ def stop_tree(process: subprocess.Popen[bytes]) -> None:
 
 
 def children_of(parent: int) -> list[int]:
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
+    return [each.id for each in _processes() if each.parent == parent]
+
+
+def _is_all_zombies(group: int) -> bool:
+    """A container's first process may never reap the orphans among them."""
+    return {each.is_zombie for each in _processes() if each.group == group} == {True}
+
+
+def _processes() -> Iterator[_Process]:
+    for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):  # it has just ended
-            _state, own_parent, *_ = (process / "stat").read_bytes().rpartition(b")")[2].split()
-            if int(own_parent) == parent:
-                found.append(int(process.name))
-    return found
+            state, parent, group, *_ = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            yield _Process(int(folder.name), int(parent), int(group), state == b"Z")
 
 
 def stop_group(process: subprocess.Popen[bytes]) -> None:
@@ -67,7 +81,7 @@ def stop_groups(groups: Collection[int], has_ended: bool, reap: Callable[[], obj
     """Asks first, so that a launcher can stop ranks that it put in groups of their own."""
     deadline = time.monotonic() + (0 if has_ended else _GRACE_SECONDS)
     left = [group for group in groups if _signal(group, signal.SIGTERM)]
-    while left and time.monotonic() < deadline:
+    while time.monotonic() < deadline and not all(map(_is_all_zombies, left)):
         time.sleep(_POLL_SECONDS)
         reap()
         left = [group for group in left if _signal(group, 0)]

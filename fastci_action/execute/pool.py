@@ -59,6 +59,13 @@ class WorkerPool(ExitStack):
         for worker in self._waiting:
             worker.expect_tests()
 
+    def expect_no_tests(self, options: RunOptions) -> None:
+        """Should there be some after all, they cost another start."""
+        if self.shares_starts(options):
+            self.start_collecting(options, bool(self.project.suite.simulated_gpus))
+            for worker in self._waiting:
+                worker.expect_no_tests()
+
     def run(self, request: Request, options: RunOptions, simulated: bool) -> Batch:
         """In a pytest that is waiting for this, in a fork of an earlier one, or in a new one."""
         settings, launch = self.project.settings, self._launch(options, simulated)
@@ -72,8 +79,11 @@ class WorkerPool(ExitStack):
         )
         options = replace(options, time_limit=options.time_limit or settings.test_timeout)
         if worker := self._take_waiting(launch):
-            worker.ask(request)
-            return self._finish(worker, options)
+            is_unfit = worker.only_collects and not request.waits
+            worker.ask(Request(tests=()) if is_unfit else request)
+            batch = self._finish(worker, options)
+            if not is_unfit or batch.was_interrupted:
+                return batch
         if options.may_fork and not request.waits and (worker := self._checkpoint(request, launch)):
             worker.fork(request)
             return worker.wait(options, self.progress)

@@ -50,7 +50,7 @@ class Worker(ExitStack):
     ) -> None:
         super().__init__()
         self.launch, self.hub, self._logs = launch, hub, logs
-        self._root = project.root
+        self._root, self.only_collects = project.root, False
         self._has_every_file = request.files is None
         self._imports = Footprints()  # which a fork does not repeat
         logs.mkdir()
@@ -81,6 +81,11 @@ class Worker(ExitStack):
     def expect_tests(self) -> None:
         """A shared start then gets ready for them before it becomes several ranks."""
         (self._logs / "expects-tests").touch()
+
+    def expect_no_tests(self) -> None:
+        """Its ranks then share one start, and so one hash seed, with which no test is to run."""
+        (self._logs / "expects-no-tests").touch()
+        self.only_collects = True
 
     def ask(self, request: Request) -> None:
         """Of one that has collected its tests and waits."""

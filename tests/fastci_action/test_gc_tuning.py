@@ -82,17 +82,20 @@ def test_tests_find_the_thresholds_that_they_would_under_plain_pytest(checkout, 
 def test_gloo_subgroups_share_a_thread_that_ends_with_their_job(checkout):
     test = """\
         import datetime, glob, torch, torch.distributed as dist
+        def threads(name):
+            return sum(name in open(each).read() for each in glob.glob("/proc/self/task/*/comm"))
         def loops():
-            return sum("gloo_tcp" in open(each).read() for each in glob.glob("/proc/self/task/*/comm"))
+            return threads("gloo_tcp")
         def test_it():
             dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
             groups = [dist.new_group(timeout=datetime.timedelta(seconds=n)) for n in (7, 8, 9)]
             dist.all_reduce(torch.ones(1), group=groups[2])
             assert groups[2]._get_backend(torch.device("cpu")).options._timeout.seconds == 9
-            assert loops() == 2
+            assert loops() == 2 and threads("pt_gloo")
+            dist.destroy_process_group(groups.pop())
             del groups
             dist.destroy_process_group()
-            assert loops() == 0
+            assert loops() == 0 and not threads("pt_gloo")
         """
     checkout.commit({"test_m.py": test})
     ended = checkout.run()

@@ -66,6 +66,29 @@ def test_pytest_under_torchrun(checkout):
     assert tests["test_total"]["base_communication"]["collectives"] == 1
 
 
+def test_a_start_that_does_not_wait_for_torchrun_has_its_variables(checkout, monkeypatch):
+    conftest = """\
+        import os
+        open("../starts", "a").write(".")
+        SEEN = [os.getenv(name) for name in ("OMP_NUM_THREADS", "WORLD_SIZE", "MASTER_ADDR")]
+        """
+    tests = """\
+        import os, conftest, lib
+        def test_it():
+            assert conftest.SEEN == ["1", "2", "127.0.0.1"]
+            was_early = b"\\0WORLD_SIZE=" not in open("/proc/self/environ", "rb").read()
+            assert was_early == (lib.one() == 2)
+        """
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("MASTER_ADDR", "stale")
+    options = ["--launcher", TORCHRUN, "--cluster=off"]
+    files = {"conftest.py": conftest, "test_m.py": tests, "lib.py": "def one():\n    return 1\n"}
+    checkout.record(files, "--no-reduce", *options)
+    checkout.write({"../starts": "", "lib.py": "def one():\n    return 2\n"})
+    assert checkout.run(*options).tests["test_it"]["outcome"] == "passed"
+    assert (checkout.root.parent / "starts").read_text() == ".."
+
+
 def test_ranks_that_run_the_command_line_again(checkout):
     tests = """\
         import os, subprocess, sys, tempfile, torch.distributed as dist

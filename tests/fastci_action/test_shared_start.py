@@ -2,10 +2,12 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import pytest
 
+from fastci_action.execute import cleanup
 from fastci_action.project import machine
 
 # It starts ranks as torchrun does, and takes no import of torch to do so.
@@ -102,7 +104,7 @@ def test_a_set_costs_more_starts_only_if_a_test_can_see_its_order(checkout, laun
     checkout.edit("lib.py", "'b'", "'b' in {'b', 'c'}  # as set above")
     assert launch("0")[0] == 2
     checkout.write({"lib.py": "def names():\n    return 'a'\ndef unused():\n    return [*{1, 2}]"})
-    assert launch("0")[0] == 2
+    assert launch("0")[0] == 1  # no test runs
     checkout.edit("lib.py", "return 'a'", "return unused()")
     starts, _, hashes, *_ = launch("0")
     assert (starts, len(set(hashes))) == (2 + 4, 4)
@@ -139,3 +141,24 @@ def test_a_finalizer_of_the_projects_runs_in_any_rank(checkout, launch):
     checkout.write({"finalized.py": held})
     make = "vars(library).setdefault('held', __import__('finalized').Held())"
     launch(f"os.getenv('RANK') == '2' and {make} and 0", status=1)
+
+
+def test_tests_that_only_collection_brings_to_light_get_two_hash_seeds_too(checkout, launch):
+    options = ["--launcher", str(checkout.root.parent / "launcher")]
+    later = "import flags\nif hasattr(flags, 'MORE'):\n    from checks import *\n"
+    checks = "import os\ndef test_new(): open('../hashes', 'a').write(f\"{hash('text')} \")"
+    files = {"test_z.py": later, "src/checks.py": checks, "src/flags.py": "LESS = 1\n"}
+    checkout.commit({**files, "pytest.ini": "[pytest]\npythonpath = src"})
+    checkout.git("branch", "--force", "main")
+    assert checkout.fastci("record", *options).status == 0
+    checkout.edit("src/flags.py", "LESS", "MORE = 1\nLESS")
+    assert launch("0")[0] == 1 + 2
+    assert len(set((checkout.root.parent / "hashes").read_text().split())) == 2
+
+
+def test_a_group_of_zombies_is_not_waited_for():
+    ended = subprocess.Popen(["true"], start_new_session=True)
+    os.waitid(os.P_PID, ended.pid, os.WEXITED | os.WNOWAIT)
+    polls = []
+    cleanup.stop_groups([ended.pid], False, lambda: polls.append(1))
+    assert (polls, ended.wait()) == ([], 0)

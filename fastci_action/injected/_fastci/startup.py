@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 def start() -> None:
     descriptor = os.environ.pop("FASTCI_SHARED_START", "")
+    is_torchrun = os.path.basename(sys.argv[0]) == "torchrun"
     child_env.keep_variables()
     if "FASTCI_HASTEN" in os.environ:
         quick_exit.install()
         after_import("torch.distributed.distributed_c10d", gloo_devices.share)
-        if os.path.basename(sys.argv[0]) == "torchrun":
+        if is_torchrun:
             after_import("torch.distributed.run", quick_exit.end_torchrun_so)
     if "FASTCI_HUB" in os.environ:
         _simulate_gpus()
@@ -35,6 +36,10 @@ def start() -> None:
 
         shared_start.start(int(descriptor))
     _run_hidden_sitecustomize()
+    if is_torchrun and "FASTCI_STARTS" in os.environ and os.environ["FASTCI_LAUNCHER"] == "parent":
+        from _fastci.forkserver import pytest_ranks
+
+        pytest_ranks.start_early()
 
 
 def _simulate_gpus() -> None:

@@ -21,9 +21,10 @@ from typing import Any
 
 from _fastci import forkserver
 from _fastci.forkserver import cloning, random_state
-from _fastci.forkserver.pytest_ranks import OF_A_RANK
+from _fastci.forkserver.pytest_ranks import OF_A_JOB, OF_A_RANK
 from _fastci.runtime import gc_tuning
 from _fastci.runtime.finalizers import has_finalizers
+from _fastci.runtime.import_hooks import after_import
 from _fastci.runtime.real_os import real
 from _fastci.trace import audit, tracing
 from _fastci.trace.recorder import current as recorder
@@ -38,19 +39,19 @@ _OF_ONE_PROCESS = (
 )
 # These copy the variables only to hand them to a child, or to put them back at once.
 _HARMLESS = ("_fastci", "_fastci_devices", "_pytest", "torch")
-_HIDDEN = {name.encode() for name in OF_A_RANK}
+_OF_A_JOB, _OF_A_RANK = ({name.encode() for name in each} for each in (OF_A_JOB, OF_A_RANK))
 _environment: Any = os.environb
 _channel: socket.socket | None = None
+_ranks = 0  # that this process stands for, once the launcher has said so
 _watched: list[tuple[object, str, object]] = []
 
 
 class _Variables(dict[bytes, bytes]):
-    """What `os.environ` holds, which lacks a rank's own until they are asked for."""
+    """What `os.environ` holds, which lacks the launcher's until they are asked for."""
 
     def __missing__(self, name: bytes) -> bytes:
-        if name not in _HIDDEN or not _channel:
+        if not _reveal(name):
             raise KeyError(name)
-        split()
         return bytes(_environment[name])
 
     def __iter__(self) -> Iterator[bytes]:
@@ -62,10 +63,31 @@ class _Variables(dict[bytes, bytes]):
         return iter(dict.keys(_environment._data))
 
     def __setitem__(self, name: bytes, value: bytes) -> None:
-        if name in _HIDDEN and _channel:
-            split()
+        if _reveal(name):
             _environment[name] = value
         super().__setitem__(name, value)
+
+    def __delitem__(self, name: bytes) -> None:
+        _environment.__delitem__(name) if _reveal(name) else super().__delitem__(name)
+
+
+def _reveal(name: bytes) -> bool:
+    """Whether it was one that this process lacked."""
+    if _channel and name in _OF_A_RANK:
+        split()
+    elif _channel and name in _OF_A_JOB and not _ranks:
+        _await_job()
+    else:
+        return False
+    return True
+
+
+def _await_job(_torch: object = None) -> None:
+    """This process may have started before the launcher knew the job's variables."""
+    global _ranks
+    if _channel and not _ranks:
+        variables, _ranks = marshal.loads(_channel.recv(1 << 16) or os._exit(0))
+        os.environ.update(variables)
 
 
 def start(descriptor: int) -> None:
@@ -74,6 +96,7 @@ def start(descriptor: int) -> None:
     _channel.set_inheritable(False)
     _hold(_Variables(_environment._data))
     forkserver.split_ranks = split
+    after_import("torch", _await_job)  # compiled code may look for them from here on
     audit.listen(_OF_ONE_PROCESS, lambda _event, _arguments, frame: _split_for_project(frame))
     _watch(Thread, "start", lambda _: split())  # no fork can take a thread along
     for owner, name in ((os, "getpid"), (os, "urandom"), (random, "_urandom")):
@@ -86,6 +109,7 @@ def start(descriptor: int) -> None:
 def split() -> None:
     """Returns in each rank, which the launcher has asked for and adopts."""
     global _channel
+    _await_job()
     channel, _channel = _channel, None
     if not channel:
         return
@@ -96,7 +120,7 @@ def split() -> None:
     with tracing.paused(), channel:
         was_leading, restore_generators = not recorder.is_child, random_state.save()
         recorder.work_for(recorder.actor)
-        files = cloning.clonable_files(own={channel.fileno()})
+        files = cloning.clonable_files(own={channel.fileno()}) if _ranks > 1 else None
         if files is None or random_state.has_drawn_unseeded():
             _become_rank(*_next_request(channel))  # and the launcher starts the others itself
             return
@@ -104,19 +128,28 @@ def split() -> None:
             hook()
         if not has_finalizers(recorder.paths):
             gc_tuning.freeze_until_asked()
-        variables, answer = _next_request(channel)
-        while not cloning.fork_an_orphan():
-            real.close(answer)
-            variables, answer = _next_request(channel)
-        cloning.reopen(files)
+        _leave_orphans(channel, lambda: cloning.reopen(files))
         restore_generators()
-        _become_rank(variables, answer)
+        _become_rank(*_next_request(channel))
         for hook in forkserver.after_cloning:
             hook()
         if was_leading:
             recorder.lead()
             for hook in forkserver.after_leading:
                 hook()
+
+
+def _leave_orphans(channel: socket.socket, prepare: Callable[[], None]) -> None:
+    """Returns in one for each rank. This process ends once the launcher asks, and so adopts them."""
+    start = real.getpid()
+    for _ in range(_ranks):
+        if not os.fork():
+            prepare()
+            while os.getppid() == start:
+                real.sleep(0.002)
+            return
+    channel.recv(1, socket.MSG_PEEK)
+    os._exit(0)
 
 
 def _next_request(channel: socket.socket) -> tuple[dict[str, str], int]:

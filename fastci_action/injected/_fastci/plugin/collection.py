@@ -16,6 +16,7 @@ from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
 from _fastci.plugin.sparing import Sparing
 from _fastci.plugin.startup_effects import StartupEffects, acts_as_it_is_imported
 from _fastci.runtime import child_env
+from _fastci.runtime.expectations import expects
 from _fastci.secrets.masking import Names
 from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
@@ -72,8 +73,8 @@ class Collection:
         forkserver.split_ranks()
         if effects := config.stash.get(STARTUP_EFFECTS, None):
             effects.stop()
-            is_worker = hasattr(config, "workerinput")
-            if not is_worker and (asked := checkpoint.take(effects, self._can_collect_late)):
+            is_of_use = not hasattr(config, "workerinput") and not expects("no-tests")
+            if is_of_use and (asked := checkpoint.take(effects, self._can_collect_late)):
                 self._resume(session, items, asked["files"])
         items += commands_of(session, context.launch["commands"])
         yield

@@ -15,6 +15,7 @@ from _fastci.plugin import channel
 from _fastci.plugin.gpu_memory import PeakCounter
 from _fastci.plugin.reduction import Reducer
 from _fastci.plugin.sparing import Sparing
+from _fastci.runtime.expectations import expects
 from _fastci.runtime.real_os import real
 from _fastci.state.leftovers import Watcher
 from _fastci.trace.recorder import current as recorder
@@ -60,7 +61,7 @@ class Context:
 
 def prepare_watcher() -> None:
     """Once for all the ranks of a shared start, if FastCI knows by now that they will need one."""
-    if os.path.exists(f"{os.environ['FASTCI_LOGS']}/expects-tests"):
+    if expects("tests"):
         _prepared.append(Watcher(recorder))
 
 
