@@ -16,6 +16,7 @@ from fastci_action.confirm.pruned import pruned_to_run
 from fastci_action.confirm.run import Run
 from fastci_action.confirm.training import compare_training
 from fastci_action.confirm.without_gpus import confirm_without_gpus
+from fastci_action.execute.ahead import start_ahead
 from fastci_action.execute.collect import collect, current_tests, get_ready_without_gpus
 from fastci_action.execute.options import RunOptions, Tracing
 from fastci_action.execute.parallel import may_count_gpus, run_in_parallel
@@ -53,11 +54,15 @@ def run_change(
 def plan_change(project: Project, base: str, progress: Progress) -> Run:
     """Runs no test, so the results hold only what collection showed."""
     with WorkerPool(project, progress) as pool:
-        return make_plan(pool, base).then(pool.release())
+        return make_plan(pool, base, runs_tests=False).then(pool.release())
 
 
 def make_plan(
-    pool: WorkerPool, base: str, shard: Shard | Share | None = None, shadow: bool = False
+    pool: WorkerPool,
+    base: str,
+    shard: Shard | Share | None = None,
+    shadow: bool = False,
+    runs_tests: bool = True,
 ) -> Run:
     project, settings = pool.project, pool.project.settings
     deadline = math.inf if settings.budget is None else time.monotonic() + settings.budget
@@ -87,6 +92,8 @@ def make_plan(
     elif analysis.needs_only_imports and not shadow:
         pool.expect_no_tests(options)
     collection = current_tests(pool, analysis, options)
+    if runs_tests and not shard and not collection.is_fresh:
+        start_ahead(pool, analysis, options)
     analysis.complete(collection.results.footprints)
     if may_rely_on_hashes(analysis):
         if pool.shares_starts(options):

@@ -14,6 +14,10 @@ from msgspec import Struct
 _ANSWER_SECONDS = 30  # of a checkpoint, which has only to fork or to wait
 
 
+class AsksForFiles(Struct, tag=True):
+    """pytest is about to collect."""
+
+
 class AsksForTests(Struct, tag=True):
     """pytest has collected."""
 
@@ -45,7 +49,8 @@ class Exited(Struct, tag=True):
     status: int
 
 
-_decoder = msgspec.json.Decoder(Willing | AsksForTests | AtBarrier | Forkable | Forked | Exited)
+Question = AsksForFiles | AsksForTests
+_decoder = msgspec.json.Decoder(Question | Willing | AtBarrier | Forkable | Forked | Exited)
 
 
 class Channel(ExitStack):
@@ -54,8 +59,8 @@ class Channel(ExitStack):
         self.willing: dict[socket.socket, bool] = {}
         self.forks: dict[socket.socket, int] = {}  # each checkpoint's, by its id
         self.statuses: dict[socket.socket, int] = {}  # of those, in the order that they ended
-        self._request: bytes | None = None
-        self._asking: list[socket.socket] = []
+        self._answers: dict[type[Question], bytes | None] = {}
+        self._asking: dict[socket.socket, type[Question]] = {}
         self._at_barrier: dict[socket.socket, str] = {}
         self._checkpoints: dict[socket.socket, int] = {}
         self._listener = self.enter_context(socket.socket(socket.AF_UNIX))
@@ -72,9 +77,9 @@ class Channel(ExitStack):
         count = len(self._checkpoints)
         return count if set(self._checkpoints.values()) == {count} else 0
 
-    def answer_with(self, request: object | None) -> None:
-        """None keeps those waiting that ask for tests."""
-        self._request = None if request is None else _line(request)
+    def answer(self, question: type[Question], answer: object | None) -> None:
+        """None keeps those waiting that ask it."""
+        self._answers[question] = None if answer is None else _line(answer)
         self._answer()
 
     def can_fork(self, files: Sequence[str] | None) -> bool:
@@ -122,8 +127,8 @@ class Channel(ExitStack):
 
     def _take(self, connection: socket.socket, message: Struct) -> None:
         match message:
-            case AsksForTests():
-                self._asking.append(connection)
+            case AsksForFiles() | AsksForTests():
+                self._asking[connection] = type(message)
                 self._answer()
             case AtBarrier():
                 self._at_barrier[connection] = message.state
@@ -145,8 +150,10 @@ class Channel(ExitStack):
             connection.close()
 
     def _answer(self) -> None:
-        while self._request and self._asking:
-            _send(self._asking.pop(), self._request)
+        for connection, question in list(self._asking.items()):
+            if answer := self._answers.get(question):
+                del self._asking[connection]
+                _send(connection, answer)
 
 
 def _line(message: object) -> bytes:

@@ -9,7 +9,7 @@ import msgspec
 
 from fastci_action.change import ChangeAnalysis
 from fastci_action.errors import UserError
-from fastci_action.evidence.model import Case, Evidence, Recording
+from fastci_action.evidence.model import Case, Evidence, Recording, package_path
 from fastci_action.execute import needs_gpu
 from fastci_action.execute.batch import Batch, Request
 from fastci_action.execute.options import RunOptions
@@ -39,11 +39,12 @@ def current_tests(pool: WorkerPool, analysis: ChangeAnalysis, options: RunOption
     if not (analysis.impact.needs_collection or is_partial or has_list):
         return Collection(cases, is_fresh=False)
     expects_cpu_only = is_partial or any(case.is_cpu_only for case in cases)
-    if analysis.impact.awaits_collection:  # an import may take another way without GPUs
-        expects_cpu_only |= any(map(_ran_on_cpu, analysis.recordings.values()))
-    if expects_cpu_only:
+    # An import may take another way without GPUs.
+    ran_on_cpu = any(map(_ran_on_cpu, analysis.recordings.values()))
+    may_differ = analysis.impact.awaits_collection and ran_on_cpu
+    if expects_cpu_only or (may_differ and evidence and evidence.uses[package_path("torch")]):
         get_ready_without_gpus(pool, evidence, options)
-    collection = collect(pool, options, expects_cpu_only)
+    collection = collect(pool, options, expects_cpu_only, may_differ)
     if not collection.cases and not collection.results.errors:
         raise no_tests(project)
     return collection
@@ -59,11 +60,14 @@ def get_ready_without_gpus(
         pool.start_collecting(options, simulated=False)
 
 
-def collect(pool: WorkerPool, options: RunOptions, expects_cpu_only: bool = True) -> Collection:
+def collect(
+    pool: WorkerPool, options: RunOptions, expects_cpu_only: bool = True, may_differ: bool = False
+) -> Collection:
     """pytest then waits in the pool, to run some of them."""
     with pool.progress.stage("Collecting tests"):
         batches = [collect_once(pool, options, bool(pool.project.suite.simulated_gpus))]
         first = batches[0]
+        expects_cpu_only |= may_differ and first.has_torch
         may_hide_tests = expects_cpu_only or first.skipped_files or first.broken or first.problem
         if pool.project.may_fall_back and may_hide_tests and not _is_newly_broken(first, options):
             batches.append(collect_once(pool, options, simulated=False))

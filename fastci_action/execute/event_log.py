@@ -100,6 +100,7 @@ class EventLog:
                 self.has_collected = len(self._collectors) >= record.ranks
                 self.startup_seconds = time.monotonic() - self._began
                 self.pytest_cov = record.pytest_cov
+                self.has_torch |= record.has_torch
             case events.Stateful():
                 self.stateful_files.add(record.path)
             case events.Broken():

@@ -13,6 +13,7 @@ class Collected(Struct, tag=True):
     cases: list[Case]
     pytest_cov: PytestCov | None = None
     ranks: int = 1  # that a launcher has started
+    has_torch: bool = False
 
 
 class Stateful(Struct, tag=True):

@@ -37,7 +37,7 @@ class WorkerPool(ExitStack):
         self._lock, self._numbers = Lock(), count()  # parallel jobs ask from threads
         self._folder: Path | None = None
         self._idle_hubs: list[cluster_model.Cluster] = []
-        self._waiting: list[Worker] = []  # each collects every file, and waits for its first batch
+        self._waiting: list[Worker] = []  # for their first batch
         self._checkpoints: dict[bool, Worker] = {}  # by whether it is simulated
         # A real driver cannot be used in a fork of a process that has asked it anything.
         is_forkable = sys.platform == "linux" and not machine.has_gpus()
@@ -53,7 +53,13 @@ class WorkerPool(ExitStack):
     def start_collecting(self, options: RunOptions, simulated: bool) -> None:
         """So that it is under way when `run` asks for it."""
         if all(each.launch.simulated != simulated for each in self._waiting):
-            self._waiting.append(self._start(Request(waits=True), options, simulated))
+            self._waiting.append(worker := self._start(options, simulated, expects_tests=False))
+            worker.ask(Request(waits=True))
+
+    def start_ahead(self, options: RunOptions, simulated: bool) -> None:
+        """Of the plan, which is to say which files and tests."""
+        if not self._waiting:
+            self._waiting.append(self._start(options, simulated, expects_tests=True))
 
     def expect_tests(self) -> None:
         for worker in self._waiting:
@@ -87,13 +93,16 @@ class WorkerPool(ExitStack):
         if options.may_fork and not request.waits and (worker := self._checkpoint(request, launch)):
             worker.fork(request)
             return worker.wait(options, self.progress)
-        return self._finish(self._start(request, options, simulated), options)
+        is_whole = request.sparing and request.sparing.is_whole
+        worker = self._start(options, simulated, bool(request.tests and not is_whole))
+        worker.ask(request)
+        return self._finish(worker, options)
 
     def release(self) -> Results:
         """Ends the first batch of those that wait, and returns what they ran besides tests."""
         waiting, self._waiting = self._waiting, []
         for worker in waiting:  # so that they end at the same time
-            worker.ask(Request(tests=()))
+            worker.ask(Request(tests=(), files=()))
         results = Results()
         for worker in waiting:
             batch = self._finish(worker, RunOptions())
@@ -126,13 +135,13 @@ class WorkerPool(ExitStack):
         is_alike = worker.launch == replace(launch, shuffles=worker.launch.shuffles)
         return worker if is_alike and worker.can_fork(request) else None
 
-    def _start(self, request: Request, options: RunOptions, simulated: bool) -> Worker:
+    def _start(self, options: RunOptions, simulated: bool, expects_tests: bool) -> Worker:
         keeps_checkpoint = self._can_fork and options.may_fork and not options.variables
         with self._lock:
             logs = self._logs() / str(next(self._numbers))
             hub = self._take_hub() if self.project.suite.simulated_gpus else None
             launch = self._launch(options, simulated)
-            worker = Worker(self.project, launch, request, logs, hub, keeps_checkpoint)
+            worker = Worker(self.project, launch, logs, hub, keeps_checkpoint, expects_tests)
             return self.enter_context(worker)
 
     def _finish(self, worker: Worker, options: RunOptions) -> Batch:

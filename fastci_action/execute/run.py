@@ -126,7 +126,11 @@ def _inconclusive(batch: Batch, project: Project, options: RunOptions) -> set[st
     if not project.may_fall_back or options.simulated is not None:
         return set()
     results, base = batch.results.of.items(), options.recordings
-    return {test for test, each in results if cpu_fallback.is_inconclusive(each, base.get(test))}
+    found = {test for test, each in results if cpu_fallback.is_inconclusive(each, base.get(test))}
+    if batch.has_torch:
+        return found
+    skips = (test for test, each in results if each.outcome == "skipped" and test in base)
+    return found.difference(test for test in skips if base[test].outcome == "skipped")  # both ways
 
 
 def _settled(

@@ -18,7 +18,7 @@ from fastci_action.evidence.joining import joined
 from fastci_action.execute import cleanup, events
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.batch import Batch, Request
-from fastci_action.execute.channel import Channel
+from fastci_action.execute.channel import AsksForFiles, AsksForTests, Channel
 from fastci_action.execute.dumps import Dumps
 from fastci_action.execute.event_log import EventLog
 from fastci_action.execute.events import Finished
@@ -37,21 +37,21 @@ _fork_numbers = count(1)
 
 
 class Worker(ExitStack):
-    """Starts at once. Closing it stops all that is left."""
+    """Starts at once, and collects once it is asked. Closing it stops all that is left."""
 
     def __init__(
         self,
         project: Project,
         launch: Launch,
-        request: Request,
         logs: Path,
         hub: cluster_model.Cluster | None,
         keeps_checkpoint: bool,
+        expects_tests: bool,
     ) -> None:
         super().__init__()
         self.launch, self.hub, self._logs = launch, hub, logs
         self._root, self.only_collects = project.root, False
-        self._has_every_file = request.files is None
+        self._has_every_file: bool | None = None  # until it is asked
         self._imports = Footprints()  # which a fork does not repeat
         logs.mkdir()
         self.callback(shutil.rmtree, logs, ignore_errors=True)
@@ -59,15 +59,14 @@ class Worker(ExitStack):
         has_real_gpus = project.interpreter.has_torch and not hub
         self._dumps = Dumps(logs / "dumps", project.root, is_on=has_real_gpus)
         for_plugin = {
-            "files": request.files,
             "commands": project.settings.commands,
             "shuffles": launch.shuffles,
             "keeps_checkpoint": keeps_checkpoint,
         }
         (logs / "launch.json").write_text(json.dumps(for_plugin))
-        if request.tests and not (request.sparing and request.sparing.is_whole):
+        if expects_tests:
             self.expect_tests()
-        self._begin(request)
+        self._begin()
         started = NewPytest(project, launch, logs, hub, self._dumps.environment)
         self._processes: NewPytest | ForkedPytest = self.enter_context(started)
 
@@ -88,22 +87,25 @@ class Worker(ExitStack):
         self.only_collects = True
 
     def ask(self, request: Request) -> None:
-        """Of one that has collected its tests and waits."""
+        """The first request settles which files it collects."""
         self._request = request
-        self._channel.answer_with(None if request.waits else asdict(request))
+        if self._has_every_file is None:
+            self._has_every_file = request.files is None
+            self._channel.answer(AsksForFiles, {"files": request.files})
+        self._channel.answer(AsksForTests, None if request.waits else asdict(request))
 
     def fork(self, request: Request) -> None:
         for file in (*self._logs.glob("*.jsonl"), *self._logs.glob("*.stack")):
             file.unlink()
         os.truncate(self._logs / "output", 0)
-        self._begin(request)
+        self._begin()
+        self.ask(request)
         forked = ForkedPytest(self._channel, self._logs, request.files, next(_fork_numbers))
         self._processes = self.enter_context(forked)
 
-    def _begin(self, request: Request) -> None:
+    def _begin(self) -> None:
         self._log, self._began = EventLog(self._logs), time.monotonic()
         self._dumps.diagnoses.clear()
-        self.ask(request)
 
     def wait(self, options: RunOptions, progress: Progress) -> Batch:
         """Until pytest ends, or has collected its tests and waits."""

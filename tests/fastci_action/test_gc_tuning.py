@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+AS_IF_TORCH = "import sys; sys.modules['torch'] = type(sys)('torch')"
+
 
 def test_a_crash_as_a_child_exits_is_not_hidden(checkout):
     child = """\
@@ -98,5 +100,45 @@ def test_gloo_subgroups_share_a_thread_that_ends_with_their_job(checkout):
             assert loops() == 0 and not threads("pt_gloo")
         """
     checkout.commit({"test_m.py": test})
+    ended = checkout.run()
+    assert ended.status == 0, ended.output
+
+
+AT_EXIT = {
+    "an open file": "held = open('../seen', 'w'); held.write('done')",
+    "a finalizer": "class Held:\n    def __del__(self, say=say): say()\nheld = Held()",
+    "a generator": "def paused(say=say):\n    try: yield\n    finally: say()\nnext(held := paused())",
+}
+
+
+@pytest.mark.parametrize("kind", AT_EXIT)
+@pytest.mark.parametrize("where", ["import job", "subprocess.run([sys.executable, 'job.py'])"])
+def test_what_only_the_last_collection_brings_about_still_happens(checkout, kind, where):
+    say = "def say(open=open):\n    with open('../seen', 'w') as file: file.write('done')"
+    job = f"{AS_IF_TORCH}\n{say}\n{AT_EXIT[kind]}\ncycle = [held]\ncycle.append(cycle)\n"
+    test = f"import subprocess, sys\n{where}\ndef test_it(): pass"
+    checkout.commit({"job.py": job, "test_m.py": test})
+    for command in ["run", "--base=main"], ["record"]:
+        assert checkout.fastci(*command).status == 0
+        assert (checkout.root.parent / "seen").read_text() == "done"
+        (checkout.root.parent / "seen").unlink()
+
+
+def test_a_test_that_asks_the_collector_sees_what_collection_made(checkout):
+    test = """\
+        import gc, weakref
+        from gc import collect
+        class Cycle: pass
+        kept = [Cycle()]
+        kept[0].own = kept[0]
+        def test_it():
+            assert gc.get_freeze_count() > 10_000
+            assert any(each is kept for each in gc.get_referrers(kept[0]))
+            assert tuple not in map(type, gc.get_referrers(kept[0]))
+            gone = weakref.ref(kept.pop())
+            collect()
+            assert gone() is None
+        """
+    checkout.commit({"conftest.py": AS_IF_TORCH, "test_m.py": test})
     ended = checkout.run()
     assert ended.status == 0, ended.output

@@ -1,5 +1,7 @@
 """Suites in which each rank is a pytest."""
 
+import json
+
 import pytest
 
 TORCHRUN = "torchrun --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
@@ -87,6 +89,42 @@ def test_a_start_that_does_not_wait_for_torchrun_has_its_variables(checkout, mon
     checkout.write({"../starts": "", "lib.py": "def one():\n    return 2\n"})
     assert checkout.run(*options).tests["test_it"]["outcome"] == "passed"
     assert (checkout.root.parent / "starts").read_text() == ".."
+
+
+def test_the_torchruns_of_several_tests_share_their_imports(checkout):
+    job = """\
+        import json, os, signal, sys, time
+        rank, how = int(os.environ["RANK"]), sys.argv[1]
+        if how == "afresh":
+            os.environ["TORCH_DISTRIBUTED_DEBUG"] = "INFO"
+        import torch, torch.distributed as dist
+        from lib import total
+        parent = open(f"/proc/{os.getppid()}/cmdline").read()
+        seen = [hash("text"), "torchrun" in parent, "_fastci.forkserver.server" in sys.modules]
+        json.dump(seen, open(f"../{how}{rank}", "w"))
+        dist.init_process_group("nccl")
+        assert total(rank) == 3
+        if how == "killed":
+            os.kill(os.getpid(), signal.SIGKILL) if rank else time.sleep(99)
+        dist.destroy_process_group()
+        """
+    tests = f"""\
+        import pytest, subprocess
+        @pytest.mark.parametrize("how", ["plain", "afresh", "killed"])
+        def test_job(how):
+            done = subprocess.run([*{TORCHRUN.split()}, "job.py", how], capture_output=True)
+            assert (done.returncode != 0, b"SIGKILL" in done.stderr) == (how == "killed",) * 2
+        """
+    checkout.commit({"lib.py": LIBRARY, "job.py": job, "test_m.py": tests})
+    ran = checkout.run("--cluster=sim", "--gpus=2").tests
+    assert [each["outcome"] for each in ran.values()] == ["passed"] * 3
+    seen = {
+        how: [json.loads((checkout.root.parent / f"{how}{rank}").read_text()) for rank in (0, 1)]
+        for how in ("plain", "afresh", "killed")
+    }
+    hashes = [{each[0] for each in ranks} for ranks in seen.values()]
+    assert (hashes[0], len(set.union(*hashes))) == (hashes[2], 4)
+    assert [ranks[1][1:] for ranks in seen.values()] == [[True, True], [True, False], [True, True]]
 
 
 def test_ranks_that_run_the_command_line_again(checkout):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 def start() -> None:
     descriptor = os.environ.pop("FASTCI_SHARED_START", "")
+    if parent := os.environ.pop("FASTCI_PARENT", ""):
+        forkserver.take_for_parent(int(parent))
     is_torchrun = os.path.basename(sys.argv[0]) == "torchrun"
     child_env.keep_variables()
     if "FASTCI_HASTEN" in os.environ:

@@ -35,12 +35,14 @@ def give_seed(find_rank: Callable[[], int]) -> None:
 
 
 def is_launched_by_test() -> bool:
-    """As a rank. A fork server, a worker or a rank's own child only inherits the variables of one."""
-    if "FASTCI_LAUNCHER" in os.environ or not os.environ.keys() >= {"FASTCI_METER", "LOCAL_RANK"}:
+    """As a rank. A fork server, a worker or a rank's own child only inherits a rank's variables."""
+    is_helper = {"--multiprocessing-fork", "_fastci.forkserver"}.intersection(sys.orig_argv)
+    if is_helper or "FASTCI_LAUNCHER" in os.environ:
+        return False
+    if "FASTCI_METER" not in os.environ or "LOCAL_RANK" not in os.environ:
         return False
     with suppress(OSError), io.FileIO(f"/proc/{os.getppid()}/environ") as of_parent:
-        is_helper = {"--multiprocessing-fork", "_fastci.forkserver"}.intersection(sys.orig_argv)
-        return not is_helper and b"\0LOCAL_RANK=" not in b"\0" + of_parent.readall()
+        return b"\0LOCAL_RANK=" not in b"\0" + of_parent.readall()
     return False
 
 

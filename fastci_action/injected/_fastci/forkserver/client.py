@@ -1,6 +1,6 @@
 """Turns a launcher's start of a rank into a request to a fork server.
 
-A rank must not be able to tell. It is the launcher's own child, with the arguments, variables,
+A rank must not be able to tell. It seems the launcher's own child, with the arguments, variables,
 folder and descriptors that the launcher gave. Whatever a fork cannot be given starts as usual.
 """
 
@@ -19,7 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from _fastci import forkserver
-from _fastci.forkserver import pytest_ranks
+from _fastci.forkserver import lasting, pytest_ranks
 from _fastci.forkserver.pool import Launch, Pool, seeds_for
 
 _MOST_DESCRIPTORS = 200  # a message on a Unix socket holds 253
@@ -53,6 +53,11 @@ def _start(*arguments: Any) -> Any:
     if not _imports_torch_first(_argument_of("_launch", "process_obj")):
         return _fork_exec(*arguments)
     is_worker = "-c" in launch.command[: 2 + len(launch.flags)]
+    if not is_worker and lasting.can_serve(launch):
+        process = _argument_of("_execute_child", "self")
+        return lasting.fork_rank(launch, process, _note_shared_seed) or _fork_exec(*arguments)
+    if not is_worker and not _is_one_of_many(launch.environment):
+        return _fork_exec(*arguments)
     expected = (
         _argument_of("start_processes", "nprocs") if is_worker else _ranks_in(launch.environment)
     )
@@ -93,7 +98,7 @@ def _launch_of(
     entry, argument, *_ = (*command[1 + len(flags) :], "", "")
     is_worker = re.match(r".*from multiprocessing\.(spawn|forkserver) import", argument)
     is_program = not argument.startswith("pytest") if entry == "-m" else entry.endswith(".py")
-    is_rank = (entry, argument) == ("-m", "pytest") or (is_program and _is_one_of_many(environment))
+    is_rank = (entry, argument) == ("-m", "pytest") or (is_program and "LOCAL_RANK" in environment)
     if not (is_worker if entry == "-c" else is_rank):
         return None
     if variables == [] or len(kept) > _MOST_DESCRIPTORS:
@@ -107,7 +112,7 @@ def _launch_of(
 def _is_one_of_many(environment: dict[str, str]) -> bool:
     """Such a launcher starts its ranks once, so forks pay only if they share a server."""
     ranks = _ranks_in(environment)
-    return "LOCAL_RANK" in environment and ranks > max(seeds_for(ranks, environment), 2)
+    return ranks > max(seeds_for(ranks, environment), 2)
 
 
 def _ranks_in(environment: dict[str, str]) -> int:

@@ -36,6 +36,7 @@ class Launch(NamedTuple):
     folder: str
     descriptors: dict[int, int]  # the child's number, and the launcher's
     new_session: bool
+    parent: int = 0  # the launcher's id, if it cannot adopt the rank
 
 
 def seeds_for(ranks: int, environment: dict[str, str]) -> int:
@@ -65,7 +66,7 @@ class Pool:
         None if there is no server to spare: waiting for one would hold up the other ranks.
         """
         with self._lock, suppress(OSError):
-            if (kind := _kind_of(launch)) != self._kind:
+            if (kind := (kind_of(launch), os.getpgrp())) != self._kind:
                 self._close()
                 self._kind, self._most_ranks = kind, 2
             ended = [pid for pid in self._ranks if not os.path.exists(f"/proc/{pid}")]
@@ -112,12 +113,12 @@ class Pool:
             os.waitpid(pid, 0)
 
 
-def _kind_of(launch: Launch) -> object:
+def kind_of(launch: Launch) -> object:
     """All that a process keeps from its start."""
     variables = {n: value for n, value in launch.environment.items() if READ_AT_START.match(n)}
     is_absolute = all(map(os.path.isabs, variables.get("PYTHONPATH", "/").split(os.pathsep)))
     inherited = _INHERITED.findall(_read("/proc/self/status")), _read("/proc/self/limits")
-    return launch.flags, variables, is_absolute or launch.folder, inherited, os.getpgrp()
+    return launch.flags, sorted(variables.items()), is_absolute or launch.folder, inherited
 
 
 def _read(path: str) -> bytes:
@@ -135,16 +136,22 @@ def _worth_preloading() -> list[str]:
 
 def _start_server(launch: Launch) -> tuple[int, socket.socket]:
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        return start_server(launch, theirs), ours
+
+
+def start_server(launch: Launch, requests: socket.socket, new_session: bool = False) -> int:
     command = [sys.executable, *launch.flags, "-m", "_fastci.forkserver", *_worth_preloading()]
     folders = launch.environment.get("PYTHONPATH", "").split(os.pathsep)
     path = os.pathsep.join(os.path.join(launch.folder, folder) for folder in folders)
     actions: Sequence[Any] = [
-        (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
+        (os.POSIX_SPAWN_DUP2, requests.fileno(), 0),
         *((os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)),
     ]
-    with theirs:
-        environment = {**launch.environment, "PYTHONPATH": path}
-        return os.posix_spawn(sys.executable, command, environment, file_actions=actions), ours
+    environment = {**launch.environment, "PYTHONPATH": path}
+    return os.posix_spawn(
+        sys.executable, command, environment, file_actions=actions, setsid=new_session
+    )
 
 
 def ask(channel: socket.socket, request: bytes, *descriptors: int) -> int | None:

@@ -1,4 +1,4 @@
-"""Libraries that are imported ahead of time. A module comes into sight when it would have loaded."""
+"""Libraries that are imported ahead of time. Each module comes into sight when it would load."""
 
 from __future__ import annotations
 
@@ -64,7 +64,9 @@ class Preloaded:
         loaded = sys.modules.keys() - before
         self.packages = set(map(_package, loaded))
         others = {*sys.stdlib_module_names, "_fastci", "_fastci_devices", "__mp_main__"}
-        libraries = {n for n in self.packages - others if getattr(sys.modules.get(n), "__spec__", 0)}
+        libraries = {
+            n for n in self.packages - others if getattr(sys.modules.get(n), "__spec__", 0)
+        }
         hidden = {name for name in loaded if _package(name) in libraries}
         for name in hidden - graph.sought:
             graph.imported_by[name.rpartition(".")[0]].add(name)

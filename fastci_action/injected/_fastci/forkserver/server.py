@@ -1,4 +1,4 @@
-"""The fork server: imports torch once, and forks a rank for each request of `pool.py`."""
+"""The fork server: imports torch once, and forks a rank for each request of a launcher."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import io
 import marshal
 import os
 import runpy
+import select
+import signal
 import socket
 import sys
 import time
@@ -22,6 +24,7 @@ from _fastci.forkserver.pool import READ_AT_START, Launch
 from _fastci.forkserver.preload import Preloaded
 
 _LARGEST_REQUEST = 1 << 20
+_IDLE_SECONDS = 60
 _POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, 10  # a destructor may wait for another rank's
 _socket, _sleep = socket.socket, time.sleep  # a test may leave them mocked
 
@@ -29,6 +32,10 @@ _socket, _sleep = socket.socket, time.sleep  # a test may leave them mocked
 def main() -> None:
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
+    if "FASTCI_LOGS" in os.environ:
+        from _fastci.trace.recorder import current
+
+        current.load()  # FastCI stops the processes that have a log
     atexit.register(_wait_for_turn_to_exit)
     gc.disable()
     # A rank will import the test's module.
@@ -63,7 +70,12 @@ def _wait_for_turn_to_exit() -> None:
 def _serve(preloaded: Preloaded) -> Launch:
     """Returns only in a rank."""
     channel = socket.socket(fileno=os.dup(0))
+    is_lasting = channel.type == socket.SOCK_DGRAM  # so no launcher's end closes it
+    if is_lasting:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
+        if is_lasting and not select.select([channel], [], [], _IDLE_SECONDS)[0]:
+            os._exit(0)
         request, descriptors, _, _ = socket.recv_fds(channel, _LARGEST_REQUEST, 253)
         if not request:
             os._exit(0)
@@ -71,10 +83,11 @@ def _serve(preloaded: Preloaded) -> Launch:
         if preloaded.fits(launch.environment) and not _shadows(launch, preloaded.packages):
             if not (middle := os.fork()):
                 channel.close()
-                _leave_an_orphan()
+                _stand_by_for_status(*descriptors) if is_lasting else _leave_an_orphan()
                 _take_on(launch, *descriptors)
                 return launch
-            os.waitpid(middle, 0)
+            if not is_lasting:
+                os.waitpid(middle, 0)
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -85,6 +98,19 @@ def _leave_an_orphan() -> None:
         os._exit(0)
     while os.getppid() == middle:
         time.sleep(0.001)
+
+
+def _stand_by_for_status(answer: int, *given: int) -> None:
+    """Returns only in the rank."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if not (rank := os.fork()):
+        return
+    try:
+        for descriptor in (0, *given):
+            os.close(descriptor)
+        os.write(answer, b" %d" % os.waitstatus_to_exitcode(os.waitpid(rank, 0)[1]))
+    finally:
+        os._exit(0)
 
 
 def _first_on_path(launch: Launch) -> str:
@@ -117,6 +143,8 @@ def _take_on(launch: Launch, answer: int, *given: int) -> None:
         sys.stdout.reconfigure(line_buffering=True)
     os.environ.clear()
     os.environ.update(launch.environment)
+    if launch.parent:
+        forkserver.take_for_parent(launch.parent)
     for hook in forkserver.after_fork:
         hook()
 
@@ -150,6 +178,7 @@ def _allow_new_start(launch: Launch, preloaded: Preloaded) -> None:
         changed = {name for name, _ in os.environ.items() ^ launch.environment.items()}
         if any(map(READ_AT_START.match, changed)) or not preloaded.fits(os.environ):
             os.chdir(launch.folder)
-            os.execve(sys.executable, launch.command, launch.environment)
+            parent = {"FASTCI_PARENT": str(launch.parent)} if launch.parent else {}
+            os.execve(sys.executable, launch.command, launch.environment | parent)
 
     preloaded.before_torch = before_torch

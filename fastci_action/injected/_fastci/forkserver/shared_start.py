@@ -22,8 +22,7 @@ from typing import Any
 from _fastci import forkserver
 from _fastci.forkserver import cloning, random_state
 from _fastci.forkserver.pytest_ranks import OF_A_JOB, OF_A_RANK
-from _fastci.runtime import gc_tuning
-from _fastci.runtime.finalizers import has_finalizers
+from _fastci.runtime.finalizers import freeze_unless_finalizing
 from _fastci.runtime.import_hooks import after_import
 from _fastci.runtime.real_os import real
 from _fastci.trace import audit, tracing
@@ -126,8 +125,7 @@ def split() -> None:
             return
         for hook in forkserver.before_splitting:
             hook()
-        if not has_finalizers(recorder.paths):
-            gc_tuning.freeze_until_asked()
+        freeze_unless_finalizing(recorder.paths)
         _leave_orphans(channel, lambda: cloning.reopen(files))
         restore_generators()
         _become_rank(*_next_request(channel))
@@ -140,7 +138,7 @@ def split() -> None:
 
 
 def _leave_orphans(channel: socket.socket, prepare: Callable[[], None]) -> None:
-    """Returns in one for each rank. This process ends once the launcher asks, and so adopts them."""
+    """Returns in one for each rank. This process ends when the launcher asks, and adopts them."""
     start = real.getpid()
     for _ in range(_ranks):
         if not os.fork():

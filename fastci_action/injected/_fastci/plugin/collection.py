@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from _fastci.plugin.sparing import Sparing
 from _fastci.plugin.startup_effects import StartupEffects, acts_as_it_is_imported
 from _fastci.runtime import child_env
 from _fastci.runtime.expectations import expects
+from _fastci.runtime.finalizers import freeze_unless_finalizing
 from _fastci.secrets.masking import Names
 from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
@@ -29,7 +31,7 @@ STARTUP_EFFECTS = pytest.StashKey[StartupEffects]()  # if a checkpoint is wanted
 class Collection:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._want(context.launch["files"])
+        self._want(channel.ask("AsksForFiles")["files"])  # FastCI may have planned meanwhile
         self._places: dict[str, int] = {}  # of the files, in pytest's order
         self._passed_over: list[pytest.Collector] = []
         self._imported = ""  # the file of tests that collection has just come to
@@ -71,6 +73,11 @@ class Collection:
     ) -> Generator[None]:
         context, config = self._context, session.config
         forkserver.split_ranks()
+        if context.watcher:
+            context.watcher.note_instances(is_whole=self._files is None)
+        if "torch" in sys.modules:
+            with tracing.paused():
+                freeze_unless_finalizing(recorder.paths)
         if effects := config.stash.get(STARTUP_EFFECTS, None):
             effects.stop()
             is_of_use = not hasattr(config, "workerinput") and not expects("no-tests")
@@ -79,14 +86,15 @@ class Collection:
         items += commands_of(session, context.launch["commands"])
         yield
         if context.watcher:
-            context.watcher.note_instances(is_whole=self._files is None)
+            context.watcher.note_instances(is_whole=False)  # of hooks, and of files collected late
         if tracing.reclaim():
             recorder.note("blind", "something else took Python's trace function at start-up")
         recorder.work_for(SESSION)
         secrets = Names(os.environ)
         cases = [case_of(item, path_of(item), secrets) for item in items]
         pytest_cov = config.stash.get(PYTEST_COV, None)
-        log("Collected", cases=cases, pytest_cov=pytest_cov, ranks=ranks.launched_together() or 1)
+        size, has_torch = ranks.launched_together() or 1, "torch" in sys.modules
+        log("Collected", cases=cases, pytest_cov=pytest_cov, ranks=size, has_torch=has_torch)
         context.request = channel.ask("AsksForTests")  # FastCI may plan meanwhile
         context.sparing = Sparing(context.request["sparing"], needs_every_line=bool(pytest_cov))
         if context.request["hash_seeds"]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 
@@ -11,7 +10,7 @@ import pytest
 from _fastci.plugin import ranks
 from _fastci.plugin.context import Context, log
 from _fastci.runtime import gc_tuning, quick_exit
-from _fastci.runtime.finalizers import has_finalizers
+from _fastci.runtime.finalizers import has_finalizers, has_process_group
 from _fastci.trace import tracing
 from _fastci.trace.recorder import SESSION
 from _fastci.trace.recorder import current as recorder
@@ -28,7 +27,6 @@ class Ending:
             session.exitstatus = pytest.ExitCode.OK  # or a launcher would make a failure of it
         if "FASTCI_HASTEN" in os.environ:
             gc_tuning.spare_pytest_its_collections(session.config)
-            quick_exit.keep_operators()
             self._session = session
         recorder.work_for(SESSION)
         if self._context.watcher:
@@ -40,24 +38,21 @@ class Ending:
     def pytest_unconfigure(self) -> None:
         recorder.work_for(SESSION)  # the project's last hooks can fail a run too
         tracing.stop()
-        finalizes = bool(ranks.launched_together()) and has_finalizers(recorder.paths)
-        if finalizes:
-            gc.unfreeze()  # what holds it may be from a shared start
-        if self._session and _can_show_no_more(self._session, self._context, finalizes):
+        self._context.watcher = None  # or it would keep the project's objects from their end
+        if self._session and _can_show_no_more(self._session, self._context):
             quick_exit.ask_for(int(self._session.exitstatus))
 
 
-def _can_show_no_more(session: pytest.Session, context: Context, finalizes: bool) -> bool:
+def _can_show_no_more(session: pytest.Session, context: Context) -> bool:
     """By how it ends. A retry or a failed run has its verdict, and rank 0 stands for the others."""
     if session.config.pluginmanager.hasplugin("dsession") or hasattr(session.config, "workerinput"):
         return False
     if session.items and not context.request.get("shows_tracebacks", True):
         return True
-    groups = sys.modules.get("torch.distributed.distributed_c10d")
-    if groups and getattr(groups, "is_initialized", bool)():  # a finalizer may wait for the others
+    if has_process_group():  # a finalizer may wait for the others
         return False
     if context.sparing.has_failed or (session.testsfailed and not session.items):
         return True
     has_gpu = bool(session.items) and "FASTCI_HUB" not in os.environ  # of its own, to let go of
     is_other = bool(ranks.launched_together()) and os.environ.get("RANK", "0") != "0"
-    return is_other and not has_gpu and not finalizes
+    return is_other and not has_gpu and not has_finalizers(recorder.paths)

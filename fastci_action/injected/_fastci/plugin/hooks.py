@@ -22,6 +22,8 @@ from _fastci.plugin.reduction import MARKER
 from _fastci.plugin.startup_effects import StartupEffects
 from _fastci.plugin.tracebacks import Tracebacks
 from _fastci.runtime import child_env, gc_tuning
+from _fastci.runtime.finalizers import has_finalizers
+from _fastci.trace import tracing
 from _fastci.trace.recorder import current as recorder
 
 
@@ -40,6 +42,9 @@ def pytest_load_initial_conftests(
         forkserver.before_splitting.append(prepare_watcher)
     if "FASTCI_HASTEN" in os.environ:
         gc_tuning.put_off_full_collections()
+        gc_tuning.thaw_on_request()
+        if not recorder.is_child and os.environ["FASTCI_TRACING"] != "evidence":
+            gc_tuning.may_freeze = _has_no_finalizers  # a recording looks at every object
     if (yield).excinfo:
         forkserver.split_ranks()  # each must end as pytest now does
 
@@ -77,3 +82,9 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish() -> None:
     gc_tuning.resume_full_collections()
+    gc_tuning.may_freeze = bool
+
+
+def _has_no_finalizers() -> bool:
+    with tracing.paused():
+        return not has_finalizers(recorder.paths)

@@ -37,6 +37,7 @@ class StartupEffects:
 
     def stop(self) -> None:
         self._is_on = False
+        audit.stop_listening(self._on_audit)
         atexit.register, vars(self._config)["add_cleanup"] = self._originals
         self._stamps = {path: _stamp(path) for path in self._stamps}
 
@@ -65,7 +66,7 @@ class StartupEffects:
     def _on_audit(self, event: str, arguments: tuple[Any, ...], caller: FrameType | None) -> None:
         """Any temporary file, and what the project writes. A library's cache may well change."""
         flags = arguments[2] if event == "open" else os.O_WRONLY
-        if not self._is_on or flags & os.O_ACCMODE == os.O_RDONLY or flags & os.O_APPEND:
+        if flags & os.O_ACCMODE == os.O_RDONLY or flags & os.O_APPEND:
             return  # a log grows under a new pytest too
         target = arguments[_WRITES.get(event, 0)]
         if isinstance(target, (str, bytes, os.PathLike)) and (

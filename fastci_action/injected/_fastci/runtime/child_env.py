@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 # As this process was started. A test may since have cleared `os.environ`.
 _variables = {name: value for name, value in os.environ.items() if name.startswith("FASTCI_")}
-_variables.pop("FASTCI_SHARED_START", None)  # a descriptor of this process alone
+for _own in ("FASTCI_SHARED_START", "FASTCI_PARENT"):  # of this process alone
+    _variables.pop(_own, None)
 
 
 def export(name: str, value: str) -> None:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 FROZEN_BY_PYTHON = 10_000  # 3.12 starts with a few hundred
 _NEVER = 1_000_003
 _thresholds_put_off: list[int] = []
+unfrozen_objects, is_frozen, can_thaw = gc.get_objects, False, False
+may_freeze: Callable[[], bool] = bool  # all that there is, once a large library has loaded
 
 
 def start() -> None:
@@ -40,17 +42,36 @@ def resume_full_collections() -> None:
         gc.set_threshold(young, middle, _thresholds_put_off.pop())
 
 
-def freeze_until_asked() -> None:
-    """A collection in a fork would copy every page. One that is called for must, all the same."""
-    collect = gc.collect
+def thaw_on_request() -> None:
+    """Before the project can take these functions. What asks the collector must see all objects."""
+    global can_thaw
 
-    def thaw_and_collect(generation: int = 2) -> int:
-        if generation == 2:
-            gc.unfreeze()
-        return collect(generation)
+    def thawing(ask: Any) -> Any:
+        def thaw_and_ask(*arguments: object, **options: object) -> object:
+            if not {0, 1}.intersection(n for n in arguments if type(n) is int):  # a generation
+                thaw()
+            answer = ask(*arguments, **options)
+            return [e for e in answer if e is not arguments] if type(answer) is list else answer
 
+        return thaw_and_ask
+
+    for name in ("collect", "get_objects", "get_referrers"):
+        setattr(gc, name, thawing(getattr(gc, name)))
+    can_thaw = True
+
+
+def freeze() -> None:
+    """A collection after a fork would copy every page, and those at exit take half a second."""
+    global is_frozen
     gc.freeze()
-    gc.collect = thaw_and_collect
+    is_frozen = True
+
+
+def thaw() -> None:
+    global is_frozen
+    if is_frozen:
+        gc.unfreeze()
+        is_frozen = False
 
 
 def spare_pytest_its_collections(config: Any) -> None:
@@ -64,11 +85,14 @@ def spare_pytest_its_collections(config: Any) -> None:
 def _without_collections(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
     if not gc.isenabled():
         return execute(module)
+    stays_frozen = may_freeze()  # asked now, while there are few objects to look at
     gc.disable()
     try:
         execute(module)
     finally:
-        if gc.get_freeze_count() < FROZEN_BY_PYTHON:
+        if stays_frozen:
+            freeze()
+        elif not is_frozen and gc.get_freeze_count() < FROZEN_BY_PYTHON:
             gc.freeze()  # with the next call, this makes all objects old without a look at them
             gc.unfreeze()
         gc.enable()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 
-import _fastci
 from _fastci.runtime.real_os import content, real, resolved
 
 # What these read is no input of a test: they find and load code, or print it in a traceback.
@@ -29,7 +28,8 @@ _NO_FILES = ("/dev/", "/proc/", "/run/", "/sys/")
 class ProjectPaths:
     def __init__(self, root: str, copies: dict[str, str]) -> None:
         self.root, self._copies = root, copies
-        own = os.path.dirname(_fastci.__path__[0])
+        # Not from the package itself, which leads to pytest, and so would keep the project alive.
+        own = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
         libraries = {os.path.realpath(path) for path in (sys.prefix, sys.base_prefix, own)}
         # An environment may lie within the project, but also the other way round.
         self._libraries = tuple(path + "/" for path in libraries if path.startswith(root + "/"))

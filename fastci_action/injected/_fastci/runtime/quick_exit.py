@@ -9,6 +9,9 @@ import atexit
 import os
 import sys
 
+from _fastci.runtime import gc_tuning
+from _fastci.runtime.import_hooks import after_import
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -19,15 +22,19 @@ _status: int | None = None
 def install() -> None:
     """Before anything else registers with `atexit`, so that all of that runs first."""
     atexit.register(_exit)
+    after_import("torch", _spare_operators)
 
 
 def ask_for(status: int) -> None:
     global _status
     _status = status
-    keep_operators()
 
 
-def keep_operators() -> None:
+def _spare_operators(_torch: object) -> None:
+    atexit.register(_keep_operators)  # later than torch's, so that it runs first
+
+
+def _keep_operators() -> None:
     """torch would unregister thousands, one by one, as the process ends."""
     finalizers = getattr(getattr(sys.modules.get("weakref"), "finalize", None), "_registry", {})
     for finalizer, details in list(finalizers.items()):
@@ -55,3 +62,9 @@ def _exit() -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(_status)
+    if "torch" in sys.modules or gc_tuning.is_frozen:
+        from _fastci.runtime.finalizers import prepare_for_exit
+        from _fastci.trace import recorder, tracing
+
+        with tracing.paused():
+            prepare_for_exit(recorder.current.paths, recorder.current.is_child)

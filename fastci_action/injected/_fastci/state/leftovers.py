@@ -133,7 +133,7 @@ class Watcher:
         """The project's classes of which collection has left any, for tests to share."""
         with tracing.paused(), self._guarded():
             gc.collect(1)  # older garbage is rare, and takes long to find
-            kinds = list(map(type, gc.get_objects()))
+            kinds = list(map(type, gc_tuning.unfrozen_objects()))
             distinct = dict(zip(map(address, kinds), kinds, strict=True)).values()
             alive = {address(base): base for kind in distinct for base in kind.__mro__}
             outermost = {each.__qualname__.partition(".")[0] for each in alive.values()}

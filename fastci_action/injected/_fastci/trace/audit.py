@@ -23,8 +23,13 @@ def listen(events: Iterable[str], listener: Listener) -> None:
         _listeners.setdefault(event, []).append(listener)
 
 
+def stop_listening(listener: Listener) -> None:
+    for event, listeners in _listeners.items():
+        _listeners[event] = [each for each in listeners if each != listener]
+
+
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _listeners:
+    if _listeners and event in _listeners:  # it is None once Python has cleared this module
         caller = sys._getframe().f_back
         for listener in _listeners[event]:
             listener(event, arguments, caller)

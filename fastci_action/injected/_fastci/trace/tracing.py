@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from _thread import get_ident
@@ -34,10 +35,18 @@ around_imports: tuple[Callable[[], None], Callable[[str], None]] | None = None
 
 def start(recorder: Recorder) -> None:
     _monitor(recorder) if hasattr(sys, "monitoring") else _trace(recorder)
+    atexit.register(_let_go_of_project)
     if "FASTCI_ARCS" in os.environ:
         from _fastci.trace import arcs
 
         arcs.start(recorder, in_children=True)
+
+
+def _let_go_of_project() -> None:
+    """The audit hook keeps this module until it is too late for finalizers to do their work."""
+    global around_imports
+    around_imports = None
+    _imported.clear()
 
 
 def take_tool_id() -> int:
