@@ -52,6 +52,7 @@ def _partings(copies: Sequence[tuple[Pair, int]]) -> Iterator[_Parting]:
     first, index = copies[0]
     # The last step may be followed by an exchange of weights, which only one side saw the end of.
     sees_same_end = all(pair.base.sees_end == pair.head.sees_end for pair, _ in copies)
+    sees_same_end &= len({pair.course.seen_at_end(n) for pair, n in copies}) == 1
     last_step = None
     for moment in sorted(first.course.weights):
         values = [

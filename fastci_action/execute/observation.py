@@ -46,6 +46,7 @@ class Course:
     last_samples: dict[int, Sample] = field(default_factory=dict)  # of each step
     lines: dict[int, str | None] = field(default_factory=dict)  # that steps each parameter
     sees_end: bool = False
+    alike_at_end: Counter[object] = field(default_factory=Counter)  # alive, by name and shape
     _numbers: dict[object, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -79,6 +80,12 @@ class Course:
                     self.weights[END][index] = after, after_digest
         if counts:
             self.last_samples[number] = sample
+        if sample.moment == "end":
+            self.alike_at_end = self._seen
+
+    def seen_at_end(self, index: int) -> int:
+        """How many like this parameter. Ranks free a finished model at different times."""
+        return self.alike_at_end[self.parameters[index].name, self.parameters[index].shape]
 
     def _keys(self, sample: Sample) -> Iterator[tuple[str, tuple[int, ...], int, bool]]:
         """Layers side by side may have the same name and shape, in two optimisers too."""

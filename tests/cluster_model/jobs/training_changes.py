@@ -217,3 +217,15 @@ def an_old_race_stays(is_head):  # identical
         model[0].bias.detach().to("cpu", non_blocking=True).max()
     else:
         model[0].bias.detach().to("cpu", non_blocking=True).sum()
+
+
+@scenario(ranks=2)
+def ranks_free_their_finished_models_at_different_times(is_head):  # identical
+    kept = []
+    for number in range(3):
+        model = DistributedDataParallel(network())
+        train(model, optimizer := torch.optim.SGD(model.parameters(), lr=0.1), steps=5)
+        if is_head and number == dist.get_rank():
+            kept += model, optimizer
+    gc.collect()
+    _fastci_devices.end_test()

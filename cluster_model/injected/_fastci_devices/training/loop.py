@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 from torch.optim import Optimizer
 
 from _fastci_devices.build import native
@@ -22,12 +24,18 @@ from _fastci_devices.training import findings, parameters
 from _fastci_devices.training.updates import Updates
 
 _FIRST_STEPS = 12
+_LAST_STEP = attrgetter("last_step")
 _MOST_WAITS, _KERNELS_TO_LOCATE = 5000, 5000
 
 
 def is_sampled(step: int) -> bool:
     """The first ones, and then 16, 24, 32, 48 and so on."""
     return step <= _FIRST_STEPS or step // (step & -step) <= 3
+
+
+def _parameters_of(optimizers: Iterable[Optimizer]) -> list[Tensor]:
+    found = (p for each in optimizers for p in parameters.of_optimizer(each))
+    return list({id(each): each for each in found}.values())
 
 
 class HostWaits:
@@ -56,6 +64,15 @@ class _Begun(NamedTuple):
     gradients: tuple[bytes, list[bool]] | None  # a closure is yet to compute them
 
 
+@dataclass
+class _Turns:
+    """Of one optimiser, which may since have been freed."""
+
+    optimizer: ref[Optimizer]
+    layout: set[tuple[str, Size]]  # by which FastCI tells parameters apart
+    last_step: int = 0
+
+
 class Loop:
     def __init__(self, test: int) -> None:
         self.test, self.is_lost, self.waits = test, False, HostWaits()
@@ -67,6 +84,8 @@ class Loop:
         self._step, self._passes, self._passes_in_step = 1, 0, 0
         self._leaves: list[list[Tensor]] = []  # of each pass that is running
         self._optimizers: WeakValueDictionary[int, Optimizer] = WeakValueDictionary()
+        self._turns: list[_Turns] = []
+        self._turns_of: dict[int, _Turns] = {}
         self._begun: dict[int, _Begun] = {}
         self._ended: set[int] = set()  # the optimisers that have had their turn in this step
         self._unstepped: set[int] = set()  # leaves that were sampled
@@ -129,6 +148,12 @@ class Loop:
         if is_new or is_due:
             own = parameters.of_optimizer(optimizer)
             self._updates.stepped.update(map(id, own))
+        if is_new:
+            self._names.clear()  # its parameters may have the ids of freed ones
+            layout = set(zip(self._names_of(own), (each.shape for each in own), strict=True))
+            self._turns.append(_Turns(ref(optimizer), layout))
+            self._turns_of[id(optimizer)] = self._turns[-1]
+        self._turns_of[id(optimizer)].last_step = self._step
         if is_due and id(optimizer) not in self._begun:  # or a subclass calls its base's
             gradients = None if has_closure else self._gradients(own)
             self._begun[id(optimizer)] = _Begun(parameters.sketches(own), gradients)
@@ -150,7 +175,7 @@ class Loop:
         native.library.fastci_count_host_waits(False)
         self._updates.end_step(was_taken=bool(self._ended))
         self._updates.finish()
-        alive = self._optimised()
+        alive = _parameters_of(self._not_superseded())
         if self._unstepped - self._updates.stepped:
             wanted = self._unstepped - self._updates.stepped
             alive += [each for n, (_, each) in parameters.in_modules().items() if n in wanted]
@@ -169,8 +194,13 @@ class Loop:
         self._ended.clear()
 
     def _optimised(self) -> list[Tensor]:
-        found = (p for each in self._optimizers.values() for p in parameters.of_optimizer(each))
-        return list({id(each): each for each in found}.values())
+        return _parameters_of(self._optimizers.values())
+
+    def _not_superseded(self) -> list[Optimizer]:
+        """By a later model like its own. Whether such a one is still alive is a matter of chance."""
+        last = {key: t.last_step for t in sorted(self._turns, key=_LAST_STEP) for key in t.layout}
+        latest = (t for t in self._turns if all(last[key] == t.last_step for key in t.layout))
+        return [each for turns in latest if (each := turns.optimizer()) is not None]
 
     def _gradients(self, own: list[Tensor]) -> tuple[bytes, list[bool]]:
         gradients = parameters.gradients(own)
