@@ -33,6 +33,7 @@ class Sharing:
         self._place, self._followed = self._timeline.place, set[tuple[str, State]]()
         self._generators, self._diffs = Generators(self._place, self._recordings), analysis.diffs
         self._sought: set[Cause] = set()
+        self._culprits: dict[str, Reason] = {}  # those that have left other state than the base
         self._preparing: set[str] = set()  # those that run only for what they leave
         self._readers = StateReaders(analysis.graph) if analysis.graph else None
 
@@ -196,12 +197,19 @@ class Sharing:
                 early = (t for t in followers if t not in done or done[t].started_at < ended)
                 found |= dict.fromkeys(early, reason)
                 continue
-            if all(_came_after(first, results.of.get(test)) for test in followers):
+            self._culprits.setdefault(culprit, reason)
+            missing = {test for test in followers if not _came_after(first, results.of.get(test))}
+            if not missing:
                 continue
-            found |= dict.fromkeys(followers, reason) | {culprit: reason}
-            for test in self._timeline.writers_of(state) if not state.is_cache else ():
+            writers = self._timeline.writers_of(state)
+            found |= {test: reason for test in followers if test in missing or test in writers}
+            found[culprit] = reason
+            for test in writers if not state.is_cache else ():
                 if self._place[test] < self._place[culprit]:
                     found.setdefault(test, Reason("unsure", f"it changes {state} before {culprit}"))
+        # One may pass on what it has from an earlier one.
+        last = max(map(self._place.__getitem__, found), default=0)
+        found = {t: each for t, each in self._culprits.items() if self._place[t] < last} | found
         chained = self._generators.follow_up(results.of, {*reduced, *self._preparing})
         found = {test: reason for test, reason in chained.items() if self._can_run(test)} | found
         affected = {test for test, reason in found.items() if reason.kind == "depends"}

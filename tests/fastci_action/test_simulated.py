@@ -175,7 +175,7 @@ from trainer import download, old_race, train
 def test_rank_with_no_seed():
     subprocess.run([sys.executable, "-c", "import torch, trainer; torch.cuda.init(); trainer.train()"], check=True)
 def test_launched_with_no_seed():
-    script = "import torch, trainer; torch.rand(1); trainer.train(scale=3)"
+    script = "import numpy, torch, trainer; torch.rand(1); trainer.train(3 + numpy.random.default_rng().random())"
     subprocess.run([sys.executable, "-c", script], check=True, env=dict(os.environ, LOCAL_RANK="0"))
 def test_same():
     torch.manual_seed(0)

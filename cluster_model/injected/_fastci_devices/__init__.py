@@ -64,6 +64,7 @@ def watch_imports(after_import: Callable[[str, Callable[[ModuleType], None]], No
         return
     after_import("torch.utils.cpp_extension", _guard_extensions)
     after_import("triton", _adapt_triton)
+    after_import("numpy.random.bit_generator", _adapt_numpy)
     for name in "deepspeed.ops.op_builder.builder", "op_builder.builder":
         after_import(name, _adapt_deepspeed)
     sys.meta_path.insert(0, _StandIns)  # type: ignore[arg-type]
@@ -89,6 +90,12 @@ def _adapt_triton(triton: ModuleType) -> None:
     from _fastci_devices import triton_kernels
 
     triton_kernels.adapt(triton)
+
+
+def _adapt_numpy(bit_generator: ModuleType) -> None:
+    from _fastci_devices import numpy_entropy
+
+    numpy_entropy.adapt(bit_generator)
 
 
 def _adapt_deepspeed(builder: ModuleType) -> None:

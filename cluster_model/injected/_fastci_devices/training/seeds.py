@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import torch
 
-from _fastci_devices import settings
+from _fastci_devices import numpy_entropy, settings
 from _fastci_devices.build import native
 
 _LEAST_RANDOM_SEED = 1 << 48  # torch draws 64 bits, and people type few
@@ -32,6 +32,7 @@ def give_seed(find_rank: Callable[[], int]) -> None:
         rank = find_rank()
         text = f"{test_seed} {rank} {_claim_job(test_seed, rank)}"
         generator.manual_seed(int.from_bytes(hashlib.sha256(text.encode()).digest()[:5], "big"))
+        numpy_entropy.derive_from(text)
 
 
 def is_launched_by_test() -> bool:
