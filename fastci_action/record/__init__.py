@@ -71,6 +71,9 @@ def record(
         try:
             for step in steps:
                 run = step
+                sources.get_ready(
+                    p for each in run.results.footprints.of.values() for p in each.ran
+                )
             results, without = record_without_gpus(
                 pool, run.cases, run.results, run.options, sources.python
             )

@@ -1,7 +1,7 @@
 """Analyses the source for a recording, on another core while the tests run."""
 
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -49,6 +49,7 @@ class Sources(ExitStack):
         )
         self._new_packages = worker.submit(project.modules_of, installed - packages.keys())
         self._worker, self._analyser, self._new = worker, project.analyser, new
+        self._files = project.files
         # A launcher's ranks leave no core idle, and most files are of no use to one suite.
         self._ahead = {} if project.suite.launcher else {e: self._outline(e) for e in new}
         self._old_packages = {each: packages[each] for each in installed & packages.keys()}
@@ -62,6 +63,12 @@ class Sources(ExitStack):
         begun = {d: each for d, each in self._ahead.items() if d in needed or not each.cancel()}
         begun |= {d: self._outline(d) for d in self._new if d in needed and d not in begun}
         return {digest: outline.result() for digest, outline in begun.items()}
+
+    def get_ready(self, paths: Iterable[str]) -> None:
+        """Begins the outlines of these files."""
+        digests = {self._files.get(path) for path in paths}
+        due = (each for each in self._new if each in digests and each not in self._ahead)
+        self._ahead |= {digest: self._outline(digest) for digest in due}
 
     def _outline(self, digest: str) -> Future[bytes]:
         return self._worker.submit(self._analyser.outline, self._new[digest])

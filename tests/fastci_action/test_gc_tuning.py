@@ -131,6 +131,7 @@ def test_a_test_that_asks_the_collector_sees_what_collection_made(checkout):
         class Cycle: pass
         kept = [Cycle()]
         kept[0].own = kept[0]
+        not_begun = (each for each in ())
         def test_it():
             assert gc.get_freeze_count() > 10_000
             assert any(each is kept for each in gc.get_referrers(kept[0]))

@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 from contextlib import suppress
+from inspect import GEN_SUSPENDED, getgeneratorstate
 from types import CodeType, FunctionType, GeneratorType
 from typing import Any
 from weakref import ref
@@ -14,6 +15,8 @@ from weakref import ref
 from _fastci.runtime import gc_tuning
 from _fastci.runtime.paths import ProjectPaths
 from _fastci.runtime.real_os import real, resolved
+
+_were_found = False
 
 
 def freeze_unless_finalizing(paths: ProjectPaths) -> None:
@@ -39,7 +42,10 @@ def has_process_group() -> bool:
 
 
 def has_finalizers(paths: ProjectPaths) -> bool:
-    """An object is alive, and not frozen, whose end would run the project's code."""
+    """An object is alive, and not frozen, whose end would run the project's code. Or one was."""
+    global _were_found
+    if _were_found:
+        return True
 
     def is_own(code: CodeType, names: dict[str, Any]) -> bool:
         """A script loses its `__file__` as it ends, and code given to `eval` has only that."""
@@ -53,10 +59,12 @@ def has_finalizers(paths: ProjectPaths) -> bool:
     defined = (vars(base).get("__del__") for kind in distinct.values() for base in kind.__mro__)
     callbacks = filter(None, [each.__callback__ for each in objects if type(each) is ref])
     functions = (each for each in (*defined, *callbacks) if type(each) is FunctionType)
-    paused = filter(None, [each.gi_frame for each in objects if type(each) is GeneratorType])
-    return any(is_own(each.__code__, each.__globals__) for each in functions) or any(
+    generators = [each for each in objects if type(each) is GeneratorType]
+    paused: Any = (each.gi_frame for each in generators if getgeneratorstate(each) == GEN_SUSPENDED)
+    _were_found = any(is_own(each.__code__, each.__globals__) for each in functions) or any(
         is_own(frame.f_code, frame.f_globals) for frame in paused
     )
+    return _were_found
 
 
 def _is_writing() -> bool:

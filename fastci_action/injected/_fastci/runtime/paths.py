@@ -34,6 +34,7 @@ class ProjectPaths:
         # An environment may lie within the project, but also the other way round.
         self._libraries = tuple(path + "/" for path in libraries if path.startswith(root + "/"))
         self._known: dict[str, str | None] = {}
+        self._folders: dict[str, str] = {}
         ours = os.environ.get("FASTCI_PATH", own).split(os.pathsep)
         installed = {*libraries, *ours, os.path.dirname(os.__file__)} - {"/usr", "/usr/local"}
         self._not_inputs = (*_NO_FILES, *(f"{folder}/" for folder in installed))
@@ -46,7 +47,7 @@ class ProjectPaths:
             except FileNotFoundError:
                 return None
         if path not in self._known:
-            self._known[path] = self._locate(resolved(path))
+            self._known[path] = self._locate(self._resolved(path))
         return self._known[path]
 
     def outside(self, path: str) -> str | None:
@@ -57,6 +58,15 @@ class ProjectPaths:
             return None
         is_installed = f"{path}/".startswith(self._not_inputs) or "-packages/" in f"{path}/"
         return None if is_installed else path
+
+    def _resolved(self, path: str) -> str:
+        """An import opens thousands of installed files, in folders that stay as they are."""
+        folder, _, name = path.rpartition("/")
+        if "-packages/" not in path:
+            return resolved(path)
+        if folder not in self._folders:
+            self._folders[folder] = resolved(folder)
+        return resolved(name, within=self._folders[folder])
 
     def _locate(self, path: str) -> str | None:
         for copy, original in self._copies.items():

@@ -22,9 +22,9 @@ _HIGH_DESCRIPTOR = 200
 _MOST_LINKS = 40  # as the kernel's
 
 
-def resolved(path: str, links: int = _MOST_LINKS) -> str:
-    """`os.path.realpath` of an absolute path."""
-    result = ""
+def resolved(path: str, links: int = _MOST_LINKS, within: str = "") -> str:
+    """`os.path.realpath` of an absolute path, or of one `within` a folder that is resolved."""
+    result = within
     for part in path.split("/"):
         if part == "..":
             result = result.rpartition("/")[0]
