@@ -1,4 +1,4 @@
-"""Gives the generators that a rank makes with `default_rng()` the seeds that they had on the base."""
+"""Gives the generators that a rank makes by `default_rng()` the seeds that the base had."""
 
 from __future__ import annotations
 

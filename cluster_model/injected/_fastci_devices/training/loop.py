@@ -197,7 +197,7 @@ class Loop:
         return _parameters_of(self._optimizers.values())
 
     def _not_superseded(self) -> list[Optimizer]:
-        """By a later model like its own. Whether such a one is still alive is a matter of chance."""
+        """By a later model like its own. Whether such a one is still alive is down to chance."""
         last = {key: t.last_step for t in sorted(self._turns, key=_LAST_STEP) for key in t.layout}
         latest = (t for t in self._turns if all(last[key] == t.last_step for key in t.layout))
         return [each for turns in latest if (each := turns.optimizer()) is not None]
