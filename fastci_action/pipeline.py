@@ -31,6 +31,7 @@ from fastci_action.plan.reductions import prune_and_reduce
 from fastci_action.plan.selection import select_tests
 from fastci_action.plan.sparing import sparing_for
 from fastci_action.plan.whole import whole_if_quicker
+from fastci_action.plan.without_gpus import is_repeat_expected
 from fastci_action.project.context import Project
 from fastci_action.report.build import build_report
 from fastci_action.report.head_coverage import coverage_of, with_floor
@@ -91,6 +92,8 @@ def make_plan(
         pool.expect_tests()
     elif analysis.needs_only_imports and not shadow:
         pool.expect_no_tests(options)
+    if runs_tests and analysis.impact.needs_collection and is_repeat_expected(analysis):
+        get_ready_without_gpus(pool, analysis.evidence, options)
     collection = current_tests(pool, analysis, options)
     if runs_tests and not shard and not collection.is_fresh:
         start_ahead(pool, analysis, options)

@@ -14,10 +14,6 @@ from msgspec import Struct
 _ANSWER_SECONDS = 30  # of a checkpoint, which has only to fork or to wait
 
 
-class AsksForFiles(Struct, tag=True):
-    """pytest is about to collect."""
-
-
 class AsksForTests(Struct, tag=True):
     """pytest has collected."""
 
@@ -49,8 +45,7 @@ class Exited(Struct, tag=True):
     status: int
 
 
-Question = AsksForFiles | AsksForTests
-_decoder = msgspec.json.Decoder(Question | Willing | AtBarrier | Forkable | Forked | Exited)
+_decoder = msgspec.json.Decoder(Willing | AsksForTests | AtBarrier | Forkable | Forked | Exited)
 
 
 class Channel(ExitStack):
@@ -59,8 +54,8 @@ class Channel(ExitStack):
         self.willing: dict[socket.socket, bool] = {}
         self.forks: dict[socket.socket, int] = {}  # each checkpoint's, by its id
         self.statuses: dict[socket.socket, int] = {}  # of those, in the order that they ended
-        self._answers: dict[type[Question], bytes | None] = {}
-        self._asking: dict[socket.socket, type[Question]] = {}
+        self._request: bytes | None = None
+        self._asking: list[socket.socket] = []
         self._at_barrier: dict[socket.socket, str] = {}
         self._checkpoints: dict[socket.socket, int] = {}
         self._listener = self.enter_context(socket.socket(socket.AF_UNIX))
@@ -77,9 +72,9 @@ class Channel(ExitStack):
         count = len(self._checkpoints)
         return count if set(self._checkpoints.values()) == {count} else 0
 
-    def answer(self, question: type[Question], answer: object | None) -> None:
-        """None keeps those waiting that ask it."""
-        self._answers[question] = None if answer is None else _line(answer)
+    def answer_with(self, request: object | None) -> None:
+        """None keeps those waiting that ask for tests."""
+        self._request = None if request is None else _line(request)
         self._answer()
 
     def can_fork(self, files: Sequence[str] | None) -> bool:
@@ -127,8 +122,8 @@ class Channel(ExitStack):
 
     def _take(self, connection: socket.socket, message: Struct) -> None:
         match message:
-            case AsksForFiles() | AsksForTests():
-                self._asking[connection] = type(message)
+            case AsksForTests():
+                self._asking.append(connection)
                 self._answer()
             case AtBarrier():
                 self._at_barrier[connection] = message.state
@@ -150,10 +145,8 @@ class Channel(ExitStack):
             connection.close()
 
     def _answer(self) -> None:
-        for connection, question in list(self._asking.items()):
-            if answer := self._answers.get(question):
-                del self._asking[connection]
-                _send(connection, answer)
+        while self._request and self._asking:
+            _send(self._asking.pop(), self._request)
 
 
 def _line(message: object) -> bytes:

@@ -18,7 +18,7 @@ from fastci_action.evidence.joining import joined
 from fastci_action.execute import cleanup, events
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.batch import Batch, Request
-from fastci_action.execute.channel import AsksForFiles, AsksForTests, Channel
+from fastci_action.execute.channel import Channel
 from fastci_action.execute.dumps import Dumps
 from fastci_action.execute.event_log import EventLog
 from fastci_action.execute.events import Finished
@@ -91,8 +91,9 @@ class Worker(ExitStack):
         self._request = request
         if self._has_every_file is None:
             self._has_every_file = request.files is None
-            self._channel.answer(AsksForFiles, {"files": request.files})
-        self._channel.answer(AsksForTests, None if request.waits else asdict(request))
+            (self._logs / "files.new").write_text(json.dumps(request.files))
+            (self._logs / "files.new").rename(self._logs / "files.json")
+        self._channel.answer_with(None if request.waits else asdict(request))
 
     def fork(self, request: Request) -> None:
         for file in (*self._logs.glob("*.jsonl"), *self._logs.glob("*.stack")):

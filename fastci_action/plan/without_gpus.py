@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache, reduce
 from operator import or_
 
+from fastci_action.change import ChangeAnalysis
 from fastci_action.evidence.model import Actor, Case, Evidence, Recording
 from fastci_action.select import Impact, Reason
 from fastci_action.source.diff import Edit
@@ -62,6 +63,13 @@ def to_repeat(
         for test, recording in able.items()
         if any(differs(test, recording, reason) for reason in selected.get(test, ()))
     }
+
+
+def is_repeat_expected(analysis: ChangeAnalysis) -> bool:
+    """Of the recorded tests, before collection."""
+    evidence, impact = analysis.evidence, analysis.impact
+    cases = [each.case for each in analysis.recordings.values()]
+    return bool(evidence and to_repeat(dict(impact.reasons), impact, evidence, cases))
 
 
 def names_devices(edit: Edit) -> bool:

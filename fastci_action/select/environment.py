@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from fnmatch import fnmatchcase
 
-from fastci_action.evidence.model import Evidence, package_path
+from fastci_action.evidence.model import Actor, Evidence, package_path
 from fastci_action.select.flow import Flow
 from fastci_action.select.model import PACKAGE, VARIABLE, Cause, Reason
 
@@ -44,9 +44,11 @@ def follow_variable(flow: Flow, evidence: Evidence, name: str, is_certain: bool)
     cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
     is_incidental = bool(INCIDENTAL.fullmatch(name))
     hows = {"opened"} if is_incidental else {"opened", "probed"}
-    if (is_incidental or not is_certain) and _is_only_copied(evidence, key):
-        hows.remove("opened")
-    flow.variable_changed(name, hows)
+    uses = [use for use in evidence.uses[key] if use.how in hows]
+    if is_incidental or not is_certain:
+        copying = _only_copying(evidence, key)
+        uses = [use for use in uses if use.how != "opened" or use.actor not in copying]
+    flow.variable_changed(name, uses)
     if is_incidental:
         return
     if any(fnmatchcase(name.upper(), pattern) for pattern in evidence.snapshot.scanned):
@@ -58,14 +60,18 @@ def follow_variable(flow: Flow, evidence: Evidence, name: str, is_certain: bool)
         flow.reach_processes(key, Reason("depends", f"uses a library that keeps {cause}", cause))
 
 
-def _is_only_copied(evidence: Evidence, key: str) -> bool:
-    """By functions that read nearly every variable, as one does that puts them all back later."""
+def _only_copying(evidence: Evidence, key: str) -> set[Actor]:
+    """In functions that read nearly every variable, as one does that puts them all back later."""
     if not (readers := {reader for _, reader in evidence.calls[key]}):
-        return False
+        return set()
     names = [name for name, value in evidence.snapshot.variables.items() if value]
     counts = Counter(reader for name in names for _, reader in evidence.calls[VARIABLE + name])
     least = max(_NEARLY_ALL * len(names), _FEWEST_VARIABLES)
-    return all(counts[reader] >= least for reader in readers)
+    others = [reader for reader in readers if counts[reader] < least]
+    ran = ((use, line) for path, line in others for use in evidence.uses[path] if use.how == "ran")
+    reading = {use.actor for use, line in ran if not line or use.lines >> line & 1}
+    actors = {use.actor for use in evidence.uses[key]}
+    return {each for each in actors - reading if each.kind == "test" or not others}
 
 
 def follow_input(flow: Flow, evidence: Evidence, path: str, is_certain: bool) -> None:

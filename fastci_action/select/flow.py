@@ -104,11 +104,12 @@ class Flow:
             reason = Reason("depends", f"depends on {cause}", step)
             self.reach_lines(file, guard.statement.header_lines, guard, reason)
 
-    def variable_changed(self, name: str, hows: Container[str] = ("opened", "probed")) -> None:
+    def variable_changed(self, name: str, uses: Iterable[Use] | None = None) -> None:
         cause, key = Cause(f"${name}", f"${name}"), VARIABLE + name
         if name != "_":  # the shell's, which is also in many a string
             self.reach_readers(self.graph.readers.of_string(name), cause)
-        uses = [use for use in self._evidence.uses[key] if use.how in hows]
+        if uses is None:
+            uses = [use for use in self._evidence.uses[key] if use.how in ("opened", "probed")]
         self.was_read(key, uses, Reason("depends", f"reads {cause}", cause))
 
     def was_read(self, path: str, uses: Iterable[Use], reason: Reason) -> None:
@@ -156,11 +157,16 @@ class Flow:
             around = (*place.parents, *place.statement.walk())
             functions = [Function(path, each.first) for each in around if each.kind == "def"]
             self.state_built_by(functions, actors, reason.cause)
-            # What was read of its source or signature serves all who name it later.
-            name = (place.owner or place.statement).name
-            if name and any(use.how == "inspected" for use in uses):
-                self.mark([Name(path, name)], reason.cause)
+            if inspecting := {use.actor for use in uses if use.how == "inspected"}:
+                self._inspected(path, place, inspecting, reason.cause)
         return actors
+
+    def _inspected(self, path: str, place: Place, by: set[Actor], cause: Cause) -> None:
+        """What a library has read of its source or signature serves all who name it later."""
+        if (readers := self._state.own_inspectors(path, by)) is not None:
+            self.state_built_by(readers, by, cause)
+        elif name := (place.owner or place.statement).name:
+            self.mark([Name(path, name)], cause)
 
     def reach(self, actor: Actor, reason: Reason) -> None:
         cause = reason.cause

@@ -19,7 +19,7 @@ from fastci_action.select.effects import (
     writes_of,
 )
 from fastci_action.select.graph import Graph
-from fastci_action.select.model import HIDDEN
+from fastci_action.select.model import HIDDEN, LIBRARY_READ, SIGNATURES
 from fastci_action.select.modules import Modules
 from fastci_action.source.lines import Lines
 from fastci_action.source.outline import Place, Statement
@@ -60,6 +60,21 @@ class SideEffects:
                 for actor in actors:
                     lines |= ran[actor]
                 yield from self._stored_by(function.path, place, lines, actors)
+
+    def own_inspectors(self, path: str, actors: set[Actor]) -> list[Function] | None:
+        """The functions in which these read its signatures, if what they keep can be followed."""
+        uses = self._evidence.uses
+        own, other = ({use.actor for use in uses[key + path]} for key in (SIGNATURES, LIBRARY_READ))
+        if not actors <= own - other:
+            return None
+        readers = [reader for _, reader in self._evidence.calls[SIGNATURES + path]]
+        above = list(readers)
+        for function in above:
+            place = self._recorded.outlines[function.path].functions.get(function.line)
+            if place and any("@" in each.writes for each in place.statement.walk()):
+                return None  # it may note it on the very function or class
+            above += callers_of(self._graph, function).difference(above)
+        return readers
 
     def _possible_callers(self, path: str, callee: Place, actors: set[Actor]) -> Iterator[Function]:
         """Of a function that was called too often for each caller to be seen."""

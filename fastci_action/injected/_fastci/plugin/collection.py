@@ -17,7 +17,7 @@ from _fastci.plugin.descriptions import MOST_OUTPUT, case_of, parameters_of
 from _fastci.plugin.sparing import Sparing
 from _fastci.plugin.startup_effects import StartupEffects, acts_as_it_is_imported
 from _fastci.runtime import child_env
-from _fastci.runtime.expectations import expects
+from _fastci.runtime.expectations import expects, files_to_collect
 from _fastci.runtime.finalizers import freeze_unless_finalizing
 from _fastci.secrets.masking import Names
 from _fastci.trace import tracing
@@ -31,7 +31,7 @@ STARTUP_EFFECTS = pytest.StashKey[StartupEffects]()  # if a checkpoint is wanted
 class Collection:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._want(channel.ask("AsksForFiles")["files"])  # FastCI may have planned meanwhile
+        self._want(files_to_collect())
         self._places: dict[str, int] = {}  # of the files, in pytest's order
         self._passed_over: list[pytest.Collector] = []
         self._imported = ""  # the file of tests that collection has just come to

@@ -31,6 +31,7 @@ def _watch_inspect(recorder: Recorder, inspect: Any) -> None:
         lines, first = original(object)
         path = recorder.paths.relative(inspect.getfile(inspect.unwrap(object)))
         if path:
+            recorder.note("probed", f"<library read> {path}")
             for line in range(first, first + len(lines) + (not first)):
                 recorder.note("inspected", path, line)
         return lines, first
@@ -65,15 +66,24 @@ def _watch_hints(recorder: Recorder, typing: Any) -> None:
 def _note_signature(recorder: Recorder, function: Any) -> None:
     code = getattr(function, "__code__", None)
     unit = recorder.unit_of(code) if isinstance(code, CodeType) else None
-    if unit and not _is_asked_by_tools(sys._getframe(2)):
-        recorder.note("inspected", unit.path, unit.first)
+    if not unit or _is_asked_by_tools(asker := _outside_inspect(sys._getframe(2))):
+        return
+    recorder.note("inspected", unit.path, unit.first)
+    if recorder.unit_of(asker.f_code):
+        recorder.touch("probed", f"<signatures> {unit.path}", asker)
+    else:
+        recorder.note("probed", f"<library read> {unit.path}")
 
 
-def _is_asked_by_tools(frame: FrameType | None) -> bool:
-    """pytest reads the signature of every test, fixture and hook, and FastCI looks for knobs."""
-    while frame and frame.f_globals.get("__name__") == "inspect":
+def _outside_inspect(frame: FrameType) -> FrameType:
+    while frame.f_back and frame.f_globals.get("__name__") == "inspect":
         frame = frame.f_back
-    return bool(frame and str(frame.f_globals.get("__name__")).startswith(_TOOLS))
+    return frame
+
+
+def _is_asked_by_tools(frame: FrameType) -> bool:
+    """pytest reads the signature of every test, fixture and hook, and FastCI looks for knobs."""
+    return str(_outside_inspect(frame).f_globals.get("__name__")).startswith(_TOOLS)
 
 
 def _watch_dynamo(recorder: Recorder, dynamo: Any) -> None:

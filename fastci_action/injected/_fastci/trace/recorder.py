@@ -240,8 +240,10 @@ class Recorder:
             self.log.write({"type": "Work", "actor": ("import", unit.path, 0), "facts": [fact]})
 
     def touch(self, how: str, path: str, frame: FrameType) -> None:
-        if (how, path, 0) not in self._noted and (reader := self._innermost(frame)):
-            self._facts.append(("called", path, FILE, reader.path, reader.first, 0))
+        reader = self._innermost(frame)
+        if reader and (fact := (f"read by {reader.path}", path, reader.first)) not in self._noted:
+            self._noted.add(fact)
+            self._add(("called", path, FILE, reader.path, reader.first, 0))
         self.note(how, path)
 
     def _innermost(self, frame: FrameType | None) -> Unit | None:

@@ -53,8 +53,6 @@ def start(recorder: Recorder) -> None:
 
 def _note(recorder: Recorder, name: str, caller: FrameType) -> None:
     key, how, is_kept = f"<variable> {name}", "opened", False
-    if recorder.has_noted(how, key):
-        return
     frame: FrameType | None = caller
     while frame and not recorder.unit_of(frame.f_code):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
