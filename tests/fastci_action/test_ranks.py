@@ -109,10 +109,14 @@ def test_the_torchruns_of_several_tests_share_their_imports(checkout):
         dist.destroy_process_group()
         """
     tests = f"""\
-        import pytest, subprocess
+        import os, pytest, subprocess
         @pytest.mark.parametrize("how", ["plain", "afresh", "killed"])
         def test_job(how):
-            done = subprocess.run([*{TORCHRUN.split()}, "job.py", how], capture_output=True)
+            reading, writing = os.pipe2(os.O_NONBLOCK)
+            command = [*{TORCHRUN.split()}, "job.py", how]
+            done = subprocess.run(command, capture_output=True, pass_fds=[writing])
+            os.close(writing)
+            assert os.read(reading, 1) == b""  # nothing has kept it open
             assert (done.returncode != 0, b"SIGKILL" in done.stderr) == (how == "killed",) * 2
         """
     checkout.commit({"lib.py": LIBRARY, "job.py": job, "test_m.py": tests})

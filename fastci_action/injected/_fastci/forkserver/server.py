@@ -16,6 +16,7 @@ import socket
 import sys
 import time
 import weakref
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
@@ -32,6 +33,7 @@ _socket, _sleep = socket.socket, time.sleep  # a test may leave them mocked
 def main() -> None:
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
+    _close_inherited()
     if "FASTCI_LOGS" in os.environ:
         from _fastci.trace.recorder import current
 
@@ -49,6 +51,14 @@ def main() -> None:
     launch = _serve(preloaded)
     forkserver.is_rank = True
     _run(launch, preloaded)
+
+
+def _close_inherited() -> None:
+    """A test may wait for the end of a pipe that it gave the launcher, or for a lock."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):  # the listing's own
+            if descriptor > 2 and os.get_inheritable(descriptor):
+                os.close(descriptor)
 
 
 def _wait_for_turn_to_exit() -> None:

@@ -44,9 +44,12 @@ def resume_full_collections() -> None:
 
 def thaw_on_request() -> None:
     """Before the project can take these functions. What asks the collector must see all objects."""
+    from functools import wraps
+
     global can_thaw
 
     def thawing(ask: Any) -> Any:
+        @wraps(ask)
         def thaw_and_ask(*arguments: object, **options: object) -> object:
             if not {0, 1}.intersection(n for n in arguments if type(n) is int):  # a generation
                 thaw()
