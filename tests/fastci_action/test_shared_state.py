@@ -510,3 +510,13 @@ def test_a_file_of_classes_whose_import_sets_state_is_always_collected(checkout)
         {"test_first"},
         "failed",
     )
+
+
+def test_a_pool_of_ports_that_differ_in_every_run_brings_no_followers(checkout):
+    pool = (
+        "import os\n_PORTS = [os.getpid() + n for n in range(9)]\ndef take(): return _PORTS.pop()\n"
+    )
+    tests = "import lib, pool\ndef test_a(): assert lib.one() and pool.take()\ndef test_b(): pool.take()"
+    checkout.record({"pool.py": pool, "lib.py": "def one():\n    return 1\n", "test_m.py": tests})
+    checkout.edit("lib.py", "1", "2")
+    assert [each["outcome"] for each in checkout.run().tests.values()] == ["passed", None]

@@ -20,6 +20,7 @@ from _fastci.state import process_state
 from _fastci.state.differences import ABSENT, Difference, differences, is_named_as_cache
 from _fastci.state.generators import Generators
 from _fastci.state.snapshots import (
+    Items,
     Node,
     Observer,
     TensorStamp,
@@ -40,7 +41,7 @@ _TEMPORARY = re.compile(
     r"/tmp/[^\s:'\"]*|[^\s:'\"]*/pytest-of-[^\s:'\"]*"
     r"|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f-]{20,}|\b20\d\d-?\d\d-?\d\d[-_T ]\d[\d:.-]+"
 )
-_OF_ONE_RUN = re.compile(r"(?<![a-z])(port|pid)(?![a-z])", re.IGNORECASE)
+_OF_ONE_RUN = re.compile(r"(?<![a-z])(port|pid)s?(?![a-z])", re.IGNORECASE)
 _DAY = 86_400
 _SHORTEST_SECRET = 6
 _generators = Generators()
@@ -249,6 +250,8 @@ class Watcher:
 
     def _plain(self, value: object, name: object) -> object:
         """The same in every run, and of a long string too little to confirm a guess at it."""
+        if type(value) is Items and _OF_ONE_RUN.search(str(name)):  # a pool that tests take from
+            return "<set>"
         if isinstance(value, Node):
             parts = ((self._plain(key, ""), self._plain(each, key)) for key, each in value.items())
             return sorted(map(ascii, parts))
