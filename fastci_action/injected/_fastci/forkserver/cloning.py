@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from _fastci import forkserver
+from _fastci.runtime.finalizers import has_process_group
 from _fastci.runtime.real_os import content, real, resolved
 
 Files = dict[int, os.stat_result]  # by descriptor
@@ -27,10 +28,9 @@ def clonable_files(own: Container[int] = ()) -> Files | None:
 
     Simulated GPUs are only memory. `own` are descriptors that the caller takes care of.
     """
-    distributed: Any = sys.modules.get("torch.distributed.distributed_c10d")
     threading: Any = sys.modules.get("threading")
     if (
-        (distributed and getattr(distributed, "is_initialized", bool)())
+        has_process_group()
         or (threading and threading.active_count() > 1)
         or signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL
         or _has_children()

@@ -41,6 +41,13 @@ def has_process_group() -> bool:
     return bool(groups and getattr(groups, "is_initialized", bool)())
 
 
+def classes_of(objects: list[Any]) -> dict[int, type]:
+    """With their bases, and by address, since some cannot be hashed."""
+    kinds = list(map(type, objects))
+    distinct = dict(zip(map(object.__hash__, kinds), kinds, strict=True)).values()
+    return {object.__hash__(base): base for kind in distinct for base in kind.__mro__}
+
+
 def has_finalizers(paths: ProjectPaths) -> bool:
     """An object is alive, and not frozen, whose end would run the project's code. Or one was."""
     global _were_found
@@ -54,9 +61,7 @@ def has_finalizers(paths: ProjectPaths) -> bool:
 
     # Not by a walk over all classes, for which a fork would copy most of its pages.
     objects = gc_tuning.unfrozen_objects()
-    kinds = list(map(type, objects))
-    distinct = dict(zip(map(object.__hash__, kinds), kinds, strict=True))  # some cannot be hashed
-    defined = (vars(base).get("__del__") for kind in distinct.values() for base in kind.__mro__)
+    defined = (vars(each).get("__del__") for each in classes_of(objects).values())
     callbacks = filter(None, [each.__callback__ for each in objects if type(each) is ref])
     functions = (each for each in (*defined, *callbacks) if type(each) is FunctionType)
     generators = [each for each in objects if type(each) is GeneratorType]

@@ -15,6 +15,7 @@ from typing import Any
 from zlib import crc32
 
 from _fastci.runtime import gc_tuning
+from _fastci.runtime.finalizers import classes_of
 from _fastci.secrets.credentials import is_named_as_secret
 from _fastci.state import process_state
 from _fastci.state.differences import ABSENT, Difference, differences, is_named_as_cache
@@ -134,9 +135,7 @@ class Watcher:
         """The project's classes of which collection has left any, for tests to share."""
         with tracing.paused(), self._guarded():
             gc.collect(1)  # older garbage is rare, and takes long to find
-            kinds = list(map(type, gc_tuning.unfrozen_objects()))
-            distinct = dict(zip(map(address, kinds), kinds, strict=True)).values()
-            alive = {address(base): base for kind in distinct for base in kind.__mro__}
+            alive = classes_of(gc_tuning.unfrozen_objects())
             outermost = {each.__qualname__.partition(".")[0] for each in alive.values()}
             roots = (root for each in self._watched for root in each.roots if not root[1])
             for _, _, namespace in roots:
