@@ -149,6 +149,7 @@ def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
     run = confirm_without_gpus(pool, run)
     run = _execute_with_own_seeds(pool, run.then(pool.release()))
     counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
+    run = _trace_strays(pool, run, counted)
     run = _execute_pruned(pool, run, counted)
     run = _execute_followers(pool, run)
     run, coverage = _hold_to_floor(pool, run, counted)
@@ -200,6 +201,17 @@ def _execute_with_own_seeds(pool: WorkerPool, run: Run) -> Run:
         return run
     run = replace(run, options=replace(run.options, shares_starts=False)).without_results(tests)
     return _execute(pool, run, "Running them with a hash seed for each rank", tests)
+
+
+def _trace_strays(pool: WorkerPool, run: Run, counted: Mapping[str, Statements]) -> Run:
+    """For the patch's coverage alone: they keep their outcomes."""
+    tests = {test for test, each in run.results.of.items() if each.test.has_strayed}
+    if run.must_stop or not tests or not coverage_of(run, counted).uncovered:
+        return run
+    with pool.progress.stage("Tracing the tests that came to changed code unforeseen", len(tests)):
+        options = replace(run.options.for_retry(), is_shown=False)
+        traced = run_tests(pool, run.plan.in_order(tests), options, run.plan.workloads)
+    return replace(run, results=run.results.with_retry(traced))
 
 
 def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Statements]) -> Run:

@@ -9,10 +9,17 @@ from fastci_action.execute.results import Results
 
 
 @dataclass(frozen=True)
+class ChangedFunction:
+    path: str
+    statements: Sequence[tuple[int, int]]  # the changed ones, by first and last line
+    tests: Sequence[str]  # that are expected to enter it
+
+
+@dataclass(frozen=True)
 class Sparing:
     """Lets pytest trace and watch less, once that can tell little more."""
 
-    statements: Mapping[str, Sequence[tuple[int, int]]]  # the changed ones, by first and last line
+    functions: Sequence[ChangedFunction]
     unlike_base: Sequence[str]  # tests for which no passing run of the base can stand in
     has_failed: bool  # then what tests leave for others is of no more interest
     is_whole: bool  # likewise, since they all run after it anyway

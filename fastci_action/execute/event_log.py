@@ -171,6 +171,7 @@ def _merged(ranks: list[events.Finished]) -> events.Finished:
         seconds=max(rank.seconds for rank in ranks),
         peak_gpu_bytes=max(rank.peak_gpu_bytes for rank in ranks),
         is_traced=all(rank.is_traced for rank in ranks),
+        has_strayed=any(rank.has_strayed for rank in ranks),
         is_watched=all(rank.is_watched for rank in ranks),
         leftovers=tuple(each for rank in ranks for each in rank.leftovers),
         watch_seconds=max(rank.watch_seconds for rank in ranks),

@@ -50,6 +50,7 @@ class Finished(Struct, tag=True):
     delegating: tuple[int, ...] = ()  # the lines of a test function that checks nothing itself
     knobs: dict[str, int] = {}
     is_traced: bool = True  # in all of the project's code
+    has_strayed: bool = False  # untraced, into a changed function that it was not expected in
     is_watched: bool = True  # for the state that it leaves
     leftovers: tuple[Leftover, ...] = ()
     watch_seconds: float = 0.0  # that it took to find those

@@ -51,6 +51,62 @@ def test_tracing_ends_sooner_after_a_failure(checkout):
     assert ended.report["coverage"]["patch_percent"] == 100
 
 
+DISPATCH = """\
+    def mode():
+        return "old"
+    def work(way):
+        return fast() if way == "new" else 1
+    def fast():
+        for _ in range(20):
+            pass
+        return 1
+    """
+DISPATCH_TESTS = """\
+    import os, sys, threading, pytest, lib
+    def note():
+        open("../traced", "a").write("+" if sys.gettrace() else "-")
+    def test_a():
+        for _ in range(1_100_000 * (os.path.getsize("../traced") == 0)):
+            os.path.isabs("")
+        assert lib.mode() and {first}
+    @pytest.mark.parametrize("number", range(3))
+    def test_b(number):
+        note()
+        way = lib.mode()
+        if number == 1:
+            {second}
+    """
+IN_A_THREAD = "(t := threading.Thread(target=lib.work, args=[way])).start(); t.join()"
+IN_A_FORK = "os.wait() if os.fork() else os._exit(lib.work(way))"
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="only it counts a function's calls")
+@pytest.mark.parametrize(
+    ("first", "second", "traced", "uncovered"),
+    [
+        ("1", "pass", "---", [8, 9]),
+        ("1", "lib.work('new')", "-+-", [9]),
+        ("1", "lib.work(way)", "--++", [9]),
+        ("lib.fast()", "lib.work(way)", "--++", [9]),
+        ("1", IN_A_THREAD, "--++", [9]),
+        ("1", IN_A_FORK, "---", [9]),
+    ],
+    ids=["never", "as on the base", "unforeseen", "after a loop", "thread", "fork"],
+)
+def test_only_the_tests_that_enter_a_function_are_traced_for_its_unrun_statement(
+    checkout, first, second, traced, uncovered
+):
+    tests = DISPATCH_TESTS.format(first=first, second=second)
+    checkout.write({"../traced": "already"})
+    checkout.record({"lib.py": DISPATCH, "test_m.py": tests}, "--no-reduce")
+    checkout.write({"../traced": ""})
+    checkout.edit("lib.py", '"old"', '"new"')
+    checkout.edit("lib.py", "pass\n", "pass\n    if not mode():\n        return 0\n")
+    ended = checkout.run("--no-prune", "--jobs=1")
+    assert (ended.status, (checkout.root.parent / "traced").read_text()) == (0, traced)
+    assert ended.report["coverage"]["uncovered"] == {"lib.py": uncovered}
+
+
 def test_state_is_watched_after_all_if_the_failure_before_it_does_not_stand(checkout):
     lib = "FLAGS = []\ndef get(): return list(FLAGS)\n"
     tests = """\

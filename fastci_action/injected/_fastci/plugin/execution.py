@@ -72,7 +72,7 @@ class Execution(_OneTestAtATime):
         super().__init__(context)
         self._fixtures = fixtures
         self._launched = ranks.launched_together()
-        self._is_traced = True  # the test in hand
+        self._is_traced, self._has_strayed = True, False  # the test in hand
         may_hasten = "FASTCI_HASTEN" in os.environ and context.tracing != "evidence"
         self._own_forks = OwnForks(context) if may_hasten else None
 
@@ -89,7 +89,8 @@ class Execution(_OneTestAtATime):
         if tracing.reclaim():
             recorder.note("blind", "something else took Python's trace function")
         recorder.work_for(SESSION)
-        context.sparing.end(item.nodeid, any(report.failed for report in self.reports))
+        has_failed = any(report.failed for report in self.reports)
+        self._has_strayed = context.sparing.end(item.nodeid, has_failed)
         if verdict:
             failures = (each for each in (verdict, *others) if each["outcome"] == "failed")
             self._log_end(item, next(failures, verdict), seconds)
@@ -138,6 +139,7 @@ class Execution(_OneTestAtATime):
             fixtures=sorted(self._fixtures.requested),
             costly_fixtures=sorted(together),
             is_traced=self._is_traced,
+            has_strayed=self._has_strayed,
             is_watched=bool(context.watcher) or context.sparing.watches,
             leftovers=leftovers,
             watch_seconds=watch_seconds,

@@ -76,6 +76,7 @@ class Recorder:
         self._used: set[Unit] = set()
         self._noted_once: set[Unit] = set()
         self.seen: dict[str, set[int]] = {path: set() for path in self._changed}  # by any actor
+        self.changed_code: list[tuple[str, CodeType]] = []  # of those files, as it was executed
         self._noted: set[tuple[str, str, int]] = set()
         self._arcs_of_imports: set[tuple[str, str, int]] = set()
         self._facts: list[tuple[object, ...]] = []

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from _fastci.trace.recorder import Recorder, Unit
 
 _tracer: Any = None
+_resting: Any = None  # the one that new threads and forks get, while this thread has none
 _narrow: Callable[[Mapping[str, Collection[int]] | None], bool] | None = None
 calls_traced = 0  # by a trace function, whose cost this measures
 _untraced_imports: list[ModuleType] = []
@@ -77,6 +78,20 @@ def narrow(lines: Mapping[str, Collection[int]] | None) -> bool:
     False if all is traced, as it is where that costs little.
     """
     return bool(_narrow and _narrow(lines))
+
+
+def rest() -> None:
+    """Traces nothing in this thread, until `narrow` is called or the project imports."""
+    global _tracer, _resting
+    _tracer, _resting = None, _tracer
+    _set_tracer(None)
+
+
+def _wake() -> None:
+    global _tracer, _resting
+    if _resting:
+        _tracer, _resting = _resting, None
+        _set_tracer(_tracer)
 
 
 def stop() -> None:
@@ -239,7 +254,7 @@ def _trace(recorder: Recorder) -> None:
             return None
         else:
             unit.calls += 1
-            if not unit.calls % CALLS_EXAMINED and _body_of(code) <= unit.lines:
+            if not unit.calls % CALLS_EXAMINED and body_of(code) <= unit.lines:
                 unit.exhausted = code
         return unit.on_line
 
@@ -257,17 +272,17 @@ def _trace(recorder: Recorder) -> None:
                     other_files.add(file)
                 return None
             if unit not in is_sought:
-                body = {code.co_firstlineno, *_body_of(code)}
+                body = {code.co_firstlineno, *body_of(code)}
                 is_sought[unit] = not body.isdisjoint(lines[unit.path])
             return on_call(frame, event, argument) if is_sought[unit] else None
 
         return on_sought_call
 
     def narrow_to(lines: Mapping[str, Collection[int]] | None) -> bool:
-        global _tracer
+        global _tracer, _resting
         nonlocal is_narrowed
         if is_narrowed or lines is not None:
-            is_narrowed = lines is not None
+            is_narrowed, _resting = lines is not None, None
             _tracer = on_call if lines is None else tracer_of(lines) if lines else None
             _set_tracer(_tracer)
         return is_narrowed
@@ -318,8 +333,11 @@ def _trace(recorder: Recorder) -> None:
 
     def resume(_event: str, arguments: tuple[Any, ...], _caller: object) -> None:
         """A test or a library that goes untraced may be importing the project."""
-        code, is_untraced = arguments[0], _untraced_imports or is_narrowed
-        if is_untraced and isinstance(code, CodeType) and recorder.unit_of(code):
+        code = arguments[0]
+        unit = recorder.unit_of(code) if isinstance(code, CodeType) else None
+        if unit and unit.path in recorder.seen:
+            recorder.changed_code.append((unit.path, code))
+        if unit and (_untraced_imports or is_narrowed):
             narrow_to(None)
             _set_tracer(_tracer)
 
@@ -330,13 +348,14 @@ def _trace(recorder: Recorder) -> None:
         def run_traced(thread: object) -> None:
             if "torch.autograd" in sys.modules:
                 _keep_backward_on_this_thread(sys.modules["torch"])
-            _set_tracer(_tracer)
+            _set_tracer(_tracer or _resting)
             run(thread)
 
         threading.Thread._bootstrap_inner = run_traced
 
     _tracer, _narrow = on_call, narrow_to
     audit.listen(["exec"], resume)
+    os.register_at_fork(after_in_child=_wake)
     for name in SLOW_IMPORTS:
         around_import(name, untraced)
     after_import("threading", trace_new_threads)
@@ -344,7 +363,7 @@ def _trace(recorder: Recorder) -> None:
     _set_tracer(on_call)
 
 
-def _body_of(code: CodeType) -> set[int]:
+def body_of(code: CodeType) -> set[int]:
     return {line for _, _, line in code.co_lines() if line} - {code.co_firstlineno}
 
 
