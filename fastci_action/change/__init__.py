@@ -132,7 +132,7 @@ def _compare(
     inputs.update((package_path(name), "same") for each in differing for name in modules[each])
     variables = Variables(project).compared_with(snapshot)
     revision = replace(
-        revision_between(project, snapshot.files, target),
+        revision_between(project, evidence, snapshot.files, target),
         packages={each: modules[each] for each in sorted(differing.difference(drifted))},
         variables={name: each == "changed" for name, each in variables.items() if each != "same"},
         inputs={path: each == "changed" for path, each in inputs.items() if each != "same"},

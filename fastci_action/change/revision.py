@@ -106,8 +106,11 @@ def _redescribed(project: Project, before: Mapping[str, str], after: Mapping[str
 
 
 def revision_between(
-    project: Project, before: Mapping[str, str], after: Mapping[str, str]
+    project: Project, evidence: Evidence, before: Mapping[str, str], after: Mapping[str, str]
 ) -> Revision:
+    def is_of_other_tests(path: str) -> bool:
+        return path in before and path in after and is_test_code(path) and evidence.is_unused(path)
+
     known: dict[str, Outline] = {}
     old, new = Outlines(project, before, known), Outlines(project, after, known)
     changed = sorted({path for path, _ in before.items() ^ after.items()})
@@ -120,7 +123,7 @@ def revision_between(
         diffs={
             path: diff(old.get(path) or Outline(), new.get(path) or Outline())
             for path in changed
-            if path.endswith(".py")
+            if path.endswith(".py") and not is_of_other_tests(path)
         },
         old=old,
         new=new,

@@ -109,7 +109,7 @@ def _as_if_changed(
     files = evidence.snapshot.files
     if path not in files:
         raise UserError(f"{path} is not among the recorded files")
-    revision = replace(revision_between(project, files, files), files={path: "modified"})
+    revision = replace(revision_between(project, evidence, files, files), files={path: "modified"})
     if path not in revision.old:
         return revision
     if line is None:

@@ -246,3 +246,7 @@ class Evidence(Struct, frozen=True):
     uses: Mapping[str, Sequence[Use]]
     calls: Mapping[str, Sequence[tuple[int, Function]]]  # a function's first line, and a caller
     files_used_by: Callable[[Collection[Actor]], Iterable[str]] = lambda _: ()
+
+    def is_unused(self, path: str) -> bool:
+        """Whether it is sure that the suite neither loads nor reads that file."""
+        return not (self.snapshot.is_partial or self.snapshot.is_of_format_1 or self.uses[path])

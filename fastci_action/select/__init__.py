@@ -26,7 +26,7 @@ from fastci_action.select.files import follow_file
 from fastci_action.select.flow import Flow
 from fastci_action.select.graph import Graph
 from fastci_action.select.import_runs import Collected
-from fastci_action.select.imports import folder_of, of_new_order, shadowed_by
+from fastci_action.select.imports import effects_of_loading, folder_of, of_new_order, shadowed_by
 from fastci_action.select.layout import follow_layout
 from fastci_action.select.model import (
     CONDITION,
@@ -95,7 +95,12 @@ def follow_collection(flow: Flow, footprints: Footprints) -> None:
     for path, reason in impact.if_collected.items():
         if path in collected.files:
             impact.add_everything(reason)
-    if impact.awaits_collection:
+    graph = flow.graph
+    loaded = footprints.resident - graph.evidence.snapshot.resident
+    new = sorted(path for path in loaded if path in graph.new.outlines and not impact.everything)
+    for path in new:  # also by a name that is computed
+        flow.mark(effects_of_loading(graph.new, path), Cause(f"the import of {path}", path))
+    if impact.awaits_collection or new:
         flow.resume(collected)
         _conclude(flow)
 
@@ -161,6 +166,8 @@ def _follow_module(flow: Flow, evidence: Evidence, revision: Revision, path: str
         text = f"{path} did not parse: {old.error}"
         flow.impact.add_everything(Reason("unsure", text, cause))
         return
+    if revision.files[path] == "modified" and evidence.is_unused(path):
+        return  # whatever comes to import it is itself a change, to all that it does
     for edit in diff.edits:
         follow_edit(flow, path, edit)
     is_added_or_removed = revision.files[path] != "modified" or bool(new.error)  # no import works

@@ -36,7 +36,7 @@ def of_import(graph: Graph, modules: Modules, path: str, place: Place) -> Iterat
     for file in sorted(differing):
         *package, module = parts_of(file)  # an attribute of its package while it is loaded
         yield Name("/".join([*package, "__init__.py"]), module)
-        yield from _effects_of(modules, file)
+        yield from effects_of_loading(modules, file)
 
     imports = [(file, each) for file in sorted(differing) for each in modules.libraries_of(file)]
     if not files and not statement.loads.startswith("."):
@@ -53,8 +53,8 @@ def of_import(graph: Graph, modules: Modules, path: str, place: Place) -> Iterat
 def of_new_order(graph: Graph, path: str) -> Iterator[Effect]:
     """Of two modules that register or set the same thing, the later one wins."""
     for file in sorted(displaced(graph.old.imports_of(path), graph.new.imports_of(path))):
-        yield from _effects_of(graph.old, file)
-        yield from _effects_of(graph.new, file)
+        yield from effects_of_loading(graph.old, file)
+        yield from effects_of_loading(graph.new, file)
 
 
 def shadowed_by(graph: Graph, path: str) -> str:
@@ -112,7 +112,7 @@ def _is_for_effect(graph: Graph, modules: Modules, path: str, statement: Stateme
     return not is_used and graph.is_library_module(tuple(loads.split(".")))
 
 
-def _effects_of(modules: Modules, file: str) -> Iterator[Effect]:
+def effects_of_loading(modules: Modules, file: str) -> Iterator[Effect]:
     for place in modules.outlines[file].top_level:
         yield from effects_at_import(modules, file, place)
         if place.statement.kind == "class" and place.statement.reads:

@@ -13,6 +13,8 @@ _MOVED = Reason("unsure", "it has changed places with another test", ORDER)
 
 
 def moved_functions(revision: Revision, path: str) -> set[str]:
+    if path not in revision.diffs:
+        return set()
     outlines = (side.get(path) or Outline() for side in (revision.old, revision.new))
     return displaced(*([each.name for each in outline.functions.values()] for outline in outlines))
 

@@ -120,7 +120,7 @@ def _is_unread_documentation(project: Project, changed: Sequence[str]) -> bool:
     before = evidence.snapshot.files
     after = {path: digest for path, digest in before.items() if path not in changed}
     after.update((path, project.files[path]) for path in changed if path in project.files)
-    impact = impact_of(Graph(evidence, revision_between(project, before, after)))
+    impact = impact_of(Graph(evidence, revision_between(project, evidence, before, after)))
     return not (impact.needs_collection or impact.reasons or impact.everything)
 
 

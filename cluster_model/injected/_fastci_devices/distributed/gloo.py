@@ -57,11 +57,11 @@ def install() -> None:
 
 def _awaiting_members(create: Callable[..., object]) -> Callable[..., object]:
     """Gloo connects a group as it is made."""
-    signature = inspect.signature(create)
+    names = tuple(inspect.signature(create).parameters)
 
     @functools.wraps(create)
-    def wait_and_create(*arguments: object, **options: object) -> object:
-        given = signature.bind(*arguments, **options).arguments
+    def wait_and_create(*arguments: Any, **options: Any) -> object:
+        given = dict(zip(names, arguments, strict=False), **options)  # `bind` is far slower
         rank, size, name = given["group_rank"], given["group_size"], given["group_name"]
         backend = given["backend"]
         is_member = rank is not None and "gloo" in str(_torch.distributed.BackendConfig(backend))

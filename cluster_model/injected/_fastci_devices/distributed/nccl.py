@@ -94,11 +94,11 @@ def install() -> None:
 
 def _binding(create: Callable[..., object]) -> Callable[..., object]:
     """With `device_id`, a group connects as it is made."""
-    signature = inspect.signature(create)
+    names = tuple(inspect.signature(create).parameters)
 
     @functools.wraps(create)
-    def create_and_bind(*arguments: object, **options: object) -> object:
-        device = signature.bind(*arguments, **options).arguments.get("device_id")
+    def create_and_bind(*arguments: Any, **options: Any) -> object:
+        device = dict(zip(names, arguments, strict=False), **options).get("device_id")
         before, made = len(_groups), create(*arguments, **options)
         if device is not None and device.type == "cuda":
             for group in _groups[before:]:
