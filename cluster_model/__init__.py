@@ -13,7 +13,7 @@ from cluster_model._events import (
 from cluster_model._findings import is_accepted_at, source_line
 from cluster_model._host.platform import DEVICES_PATH, SimulationUnavailable
 from cluster_model._libraries import STAND_INS, declared_libraries
-from cluster_model._prepare import cache_entry, prepare
+from cluster_model._prepare import cache_entry, is_prepared, prepare
 from cluster_model._protocol import Accept, Sample
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "cache_entry",
     "declared_libraries",
     "is_accepted_at",
+    "is_prepared",
     "prepare",
     "source_line",
 ]

@@ -26,10 +26,22 @@ def cache_entry(python: str, environment: Mapping[str, str]) -> tuple[Path, str]
     return cache_folder(), _run(python, "build.cache_key", environment)
 
 
+def is_prepared(python: str, environment: Mapping[str, str]) -> bool:
+    """Then `prepare` has nothing to do."""
+    try:
+        return _mark_of_passing(python, environment).exists()
+    except SimulationUnavailable:
+        return False
+
+
+def _mark_of_passing(python: str, environment: Mapping[str, str]) -> Path:
+    folder, name = cache_entry(python, environment)
+    return folder / f"{name}.passed"
+
+
 def prepare(python: str, environment: Mapping[str, str]) -> None:
     """Compile the devices for the torch of `python` and test them, unless that is in the cache."""
-    folder, name = cache_entry(python, environment)
-    passed = folder / f"{name}.passed"
+    passed = _mark_of_passing(python, environment)
     if passed.exists():
         return
     with Cluster(2, DEVICES_PATH) as cluster:

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from fastci_action.change import analyse_change
@@ -16,7 +17,7 @@ from fastci_action.confirm.pruned import pruned_to_run
 from fastci_action.confirm.run import Run
 from fastci_action.confirm.training import compare_training
 from fastci_action.confirm.without_gpus import confirm_without_gpus
-from fastci_action.execute.ahead import start_ahead
+from fastci_action.execute.ahead import HeadStart, start_ahead
 from fastci_action.execute.collect import collect, current_tests, get_ready_without_gpus
 from fastci_action.execute.options import RunOptions, Tracing
 from fastci_action.execute.parallel import may_count_gpus, run_in_parallel
@@ -70,21 +71,12 @@ def make_plan(
 
     change = project.repository.change_since(base, project.files)
 
-    def options_for(differing: Collection[str]) -> RunOptions:
-        return RunOptions(
-            tracing=Tracing("lines", changed=sorted({*differing, *change.lines})),
-            shares_starts=True,
-            repeats_seeds=True,
-            deadline=deadline,
-            fail_fast=settings.fail_fast,
-        )
-
-    def start_collecting(differing: Collection[str]) -> None:
-        pool.start_collecting(options_for(differing), bool(project.suite.simulated_gpus))
-
-    analysis = analyse_change(project, change, start_collecting)
+    tracing = Tracing("lines", changed=sorted(change.lines))
+    options = RunOptions(tracing=tracing, shares_starts=True, repeats_seeds=True)
+    head_start = HeadStart(pool, replace(options, deadline=deadline, fail_fast=settings.fail_fast))
+    analysis = analyse_change(project, change, head_start)
     options = replace(
-        options_for(analysis.diffs),
+        head_start.options,
         recordings=analysis.recordings,
         shares_starts=pool.is_collecting or not may_rely_on_hashes(analysis),
     )
@@ -145,10 +137,13 @@ def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
         run = replace(run, plan=whole_if_quicker(run.plan, project, run.options))
     if run.plan.on_cpu & run.plan.to_run:
         get_ready_without_gpus(pool, run.plan.evidence, run.options)
-    run = _execute(pool, run, "Running the selected tests", run.plan.to_run, spares=True)
-    run = confirm_without_gpus(pool, run)
-    run = _execute_with_own_seeds(pool, run.then(pool.release()))
-    counted = statements_of(project, run.plan.evidence, to_recount(project, run.plan.evidence))
+    with ThreadPoolExecutor(1) as beside:
+        evidence = run.plan.evidence
+        counting = beside.submit(statements_of, project, evidence, to_recount(project, evidence))
+        run = _execute(pool, run, "Running the selected tests", run.plan.to_run, spares=True)
+        run = confirm_without_gpus(pool, run)
+        run = _execute_with_own_seeds(pool, run.then(pool.release()))
+    counted = counting.result()
     run = _trace_strays(pool, run, counted)
     run = _execute_pruned(pool, run, counted)
     run = _execute_followers(pool, run)

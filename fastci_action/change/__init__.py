@@ -1,10 +1,11 @@
 """Compares the project with its evidence: the first step of a plan, and of a recording."""
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from posixpath import dirname
+from typing import Protocol
 
 import msgspec
 
@@ -29,7 +30,15 @@ from fastci_action.source.diff import Diff
 from fastci_action.source.roles import is_test_code
 from fastci_action.support.text import plural
 
-OnCollection = Callable[[Collection[str]], None]  # is given the Python files that differ
+
+class Listener(Protocol):
+    """Is told of what an analysis finds as soon as it is plain."""
+
+    def on_difference(self, paths: Collection[str], is_used: bool) -> None:
+        """The files that differ from the recorded ones, and whether the suite uses any."""
+
+    def on_collection(self) -> None:
+        """pytest must collect."""
 
 
 @dataclass(frozen=True)
@@ -83,13 +92,12 @@ class ChangeAnalysis:
 
 
 def analyse_change(
-    project: Project, change: Change | None = None, on_collection: OnCollection | None = None
+    project: Project, change: Change | None = None, listener: Listener | None = None
 ) -> ChangeAnalysis:
-    """`on_collection` is called as soon as it is plain that pytest must collect."""
     try:
         evidence = project.store.evidence()
         if evidence:
-            return _compare(project, evidence, change, on_collection)
+            return _compare(project, evidence, change, listener)
         others = "".join(
             f"; there is some for {_describe(s)}" for s in project.store.recorded_suites()
         )
@@ -101,13 +109,15 @@ def analyse_change(
 
 
 def _compare(
-    project: Project, evidence: Evidence, change: Change | None, on_collection: OnCollection | None
+    project: Project, evidence: Evidence, change: Change | None, listener: Listener | None
 ) -> ChangeAnalysis:
     files, presumed = unsealed(project, evidence)
     snapshot = msgspec.structs.replace(evidence.snapshot, files=files)
     evidence = msgspec.structs.replace(evidence, snapshot=snapshot)
     target, notes = dict(project.files), []
     since_recording = {path for path, _ in snapshot.files.items() ^ target.items()}
+    if listener:
+        listener.on_difference(since_recording, any(evidence.uses[p] for p in since_recording))
     if change:
         # Evidence recorded after a change is compared with the base, to find the same tests.
         for path in change.before.keys() - since_recording:
@@ -141,8 +151,8 @@ def _compare(
         revision = replace(revision, redescribed=frozenset())
     diffs = {path: diff for path, diff in revision.diffs.items() if path in since_recording}
     graph = Graph(evidence, revision)
-    if on_collection and not revision.packages and graph.edits_what_is_collected():
-        on_collection(diffs.keys())
+    if listener and not revision.packages and graph.edits_what_is_collected():
+        listener.on_collection()
     flow = follow_change(graph)
     return ChangeAnalysis(flow.impact, evidence, revision, diffs, notes, flow)
 

@@ -31,6 +31,7 @@ class Outlines(Mapping[str, Outline]):
         self, project: Project, files: Mapping[str, str], known: dict[str, Outline]
     ) -> None:
         self._project, self._known = project, known
+        self.made: dict[str, bytes] = {}  # by content hash, those that the store lacked
         self._hashes = {path: digest for path, digest in files.items() if path.endswith(".py")}
 
     def __getitem__(self, path: str) -> Outline:
@@ -42,7 +43,7 @@ class Outlines(Mapping[str, Outline]):
                     source = self.source(path)
                 except ValueError:
                     return Outline(error="the recorded version is uncommitted, in another clone")
-                encoded = project.analyser.outline(source)
+                encoded = self.made[digest] = project.analyser.outline(source)
             self._known[digest] = msgspec.json.decode(encoded, type=Outline)
         return self._known[digest]
 

@@ -1,4 +1,7 @@
-"""Starts pytest on a spare core while the plan is still being made."""
+"""Starts pytest while the change is still being analysed, and the plan made."""
+
+from collections.abc import Collection
+from dataclasses import replace
 
 from fastci_action.change import ChangeAnalysis
 from fastci_action.execute.collect import may_start_together
@@ -6,6 +9,27 @@ from fastci_action.execute.options import RunOptions
 from fastci_action.execute.pool import WorkerPool
 from fastci_action.execute.run import is_simulated
 from fastci_action.project.machine import cores
+
+
+class HeadStart:
+    """Listens to the analysis of a change. Its `options` come to name the files that differ."""
+
+    def __init__(self, pool: WorkerPool, options: RunOptions) -> None:
+        self._pool, self.options = pool, options
+        self._is_simulated = bool(pool.project.suite.simulated_gpus)
+
+    def on_difference(self, paths: Collection[str], is_used: bool) -> None:
+        project, tracing = self._pool.project, self.options.tracing
+        changed = sorted({*tracing.changed, *(path for path in paths if path.endswith(".py"))})
+        self.options = replace(self.options, tracing=replace(tracing, changed=changed))
+        if not is_used or cores() < 2:
+            return
+        # Without simulation, a launcher may ask a scheduler for GPUs.
+        if project.is_simulation_ready() if self._is_simulated else not project.suite.launcher:
+            self._pool.start_spare(self.options, self._is_simulated)
+
+    def on_collection(self) -> None:
+        self._pool.start_collecting(self.options, self._is_simulated)
 
 
 def start_ahead(pool: WorkerPool, analysis: ChangeAnalysis, options: RunOptions) -> None:

@@ -38,6 +38,7 @@ class WorkerPool(ExitStack):
         self._folder: Path | None = None
         self._idle_hubs: list[cluster_model.Cluster] = []
         self._waiting: list[Worker] = []  # for their first batch
+        self._spare: Worker | None = None  # which may never be needed
         self._checkpoints: dict[bool, Worker] = {}  # by whether it is simulated
         # A real driver cannot be used in a fork of a process that has asked it anything.
         is_forkable = sys.platform == "linux" and not machine.has_gpus()
@@ -49,6 +50,10 @@ class WorkerPool(ExitStack):
 
     def shares_starts(self, options: RunOptions) -> bool:
         return self._can_fork and options.shares_starts and bool(self.project.suite.launcher)
+
+    def start_spare(self, options: RunOptions, simulated: bool) -> None:
+        """It goes no further than to load pytest, until a start with these options is needed."""
+        self._spare = self._held(options, simulated)
 
     def start_collecting(self, options: RunOptions, simulated: bool) -> None:
         """So that it is under way when `run` asks for it."""
@@ -136,13 +141,20 @@ class WorkerPool(ExitStack):
         return worker if is_alike and worker.can_fork(request) else None
 
     def _start(self, options: RunOptions, simulated: bool, expects_tests: bool) -> Worker:
-        keeps_checkpoint = self._can_fork and options.may_fork and not options.variables
         with self._lock:
-            logs = self._logs() / str(next(self._numbers))
-            hub = self._take_hub() if self.project.suite.simulated_gpus else None
-            launch = self._launch(options, simulated)
-            worker = Worker(self.project, launch, logs, hub, keeps_checkpoint, expects_tests)
-            return self.enter_context(worker)
+            worker = self._held(options, simulated)
+            self._spare = None if worker is self._spare else self._spare
+        worker.go(expects_tests)
+        return worker
+
+    def _held(self, options: RunOptions, simulated: bool) -> Worker:
+        keeps_checkpoint = self._can_fork and options.may_fork and not options.variables
+        launch, spare = self._launch(options, simulated), self._spare
+        if spare and (spare.launch, spare.keeps_checkpoint) == (launch, keeps_checkpoint):
+            return spare
+        logs = self._logs() / str(next(self._numbers))
+        hub = self._take_hub() if self.project.suite.simulated_gpus else None
+        return self.enter_context(Worker(self.project, launch, logs, hub, keeps_checkpoint))
 
     def _finish(self, worker: Worker, options: RunOptions) -> Batch:
         """Its first batch."""

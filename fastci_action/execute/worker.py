@@ -37,7 +37,10 @@ _fork_numbers = count(1)
 
 
 class Worker(ExitStack):
-    """Starts at once, and collects once it is asked. Closing it stops all that is left."""
+    """Starts at once, imports the project once it may `go`, and collects once it is asked.
+
+    Closing it stops all that is left.
+    """
 
     def __init__(
         self,
@@ -46,10 +49,10 @@ class Worker(ExitStack):
         logs: Path,
         hub: cluster_model.Cluster | None,
         keeps_checkpoint: bool,
-        expects_tests: bool,
     ) -> None:
         super().__init__()
         self.launch, self.hub, self._logs = launch, hub, logs
+        self.keeps_checkpoint = keeps_checkpoint
         self._root, self.only_collects = project.root, False
         self._has_every_file: bool | None = None  # until it is asked
         self._imports = Footprints()  # which a fork does not repeat
@@ -64,9 +67,7 @@ class Worker(ExitStack):
             "keeps_checkpoint": keeps_checkpoint,
         }
         (logs / "launch.json").write_text(json.dumps(for_plugin))
-        if expects_tests:
-            self.expect_tests()
-        self._begin()
+        (logs / "held").touch()
         started = NewPytest(project, launch, logs, hub, self._dumps.environment)
         self._processes: NewPytest | ForkedPytest = self.enter_context(started)
 
@@ -76,6 +77,12 @@ class Worker(ExitStack):
 
     def can_fork(self, request: Request) -> bool:
         return self._channel.can_fork(request.files)
+
+    def go(self, expects_tests: bool) -> None:
+        if expects_tests:
+            self.expect_tests()
+        self._begin()
+        (self._logs / "held").unlink()
 
     def expect_tests(self) -> None:
         """A shared start then gets ready for them before it becomes several ranks."""

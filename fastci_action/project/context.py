@@ -75,6 +75,12 @@ class Project(ExitStack):
         files = (self.root / path for path in self.files if path.endswith(".py"))
         return any(file.is_file() and NAMES_GPUS.search(file.read_bytes()) for file in files)
 
+    def is_simulation_ready(self) -> bool:
+        """Or else it would first have to be built."""
+        python = self.interpreter.path
+        self._is_prepared = self._is_prepared or cluster_model.is_prepared(python, self.environment)
+        return self._is_prepared
+
     def prepare_simulation(self) -> None:
         if not self._is_prepared:
             try:

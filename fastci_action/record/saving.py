@@ -83,5 +83,5 @@ def save(project: Project, store: Store, sources: Sources, evidence: Evidence) -
     repository, hashes = project.repository, evidence.snapshot.files
     repository.vault.keep({hashes[path]: kept[path] for path in sources.uncommitted & kept.keys()})
     texts = {hashes[path]: kept[path] for path in kept.keys() - sources.uncommitted}
-    outlines = sources.outlines({hashes[path] for path in evidence.uses if path in sources.python})
+    outlines = sources.outlines([path for path in evidence.uses if path in sources.python])
     store.save(evidence, texts, outlines, project.outline_version, repository.hashes_at)

@@ -1,15 +1,19 @@
 """Analyses the source for a recording, on another core while the tests run."""
 
 import time
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from posixpath import basename
 
+import msgspec
+
 from fastci_action.change.revision import Outlines, content_of, statements_of, to_recount
 from fastci_action.evidence.model import Evidence
 from fastci_action.project.context import Project
+from fastci_action.select.modules import Modules
+from fastci_action.source.outline import Outline
 from fastci_action.source.packaging import PACKAGING_FILES
 from fastci_action.source.statements import Statements
 
@@ -49,7 +53,7 @@ class Sources(ExitStack):
         )
         self._new_packages = worker.submit(project.modules_of, installed - packages.keys())
         self._worker, self._analyser, self._new = worker, project.analyser, new
-        self._files = project.files
+        self._project, self._files = project, project.files
         # A launcher's ranks leave no core idle, and most files are of no use to one suite.
         self._ahead = {} if project.suite.launcher else {e: self._outline(e) for e in new}
         self._old_packages = {each: packages[each] for each in installed & packages.keys()}
@@ -58,11 +62,21 @@ class Sources(ExitStack):
     def statements(self) -> Mapping[str, Statements]:
         return self._statements.result()
 
-    def outlines(self, needed: Container[str]) -> Mapping[str, bytes]:
-        """By content hash, those of committed files that the store lacks, if needed or ready."""
+    def outlines(self, used: Collection[str]) -> Mapping[str, bytes]:
+        """By content hash, those of committed files that the store lacks, if needed or ready.
+
+        A plan needs those of the files that the suite uses, and of all that they may import.
+        """
+        self.get_ready(used)
+        needed = {self._files[path] for path in used}
         begun = {d: each for d, each in self._ahead.items() if d in needed or not each.cancel()}
-        begun |= {d: self._outline(d) for d in self._new if d in needed and d not in begun}
-        return {digest: outline.result() for digest, outline in begun.items()}
+        ready = {digest: outline.result() for digest, outline in begun.items()}
+        if ready and self._new.keys() - ready.keys():
+            known = {d: msgspec.json.decode(each, type=Outline) for d, each in ready.items()}
+            files = Outlines(self._project, self._files, known)
+            Modules(files).loaded_with(used)
+            ready |= {digest: each for digest, each in files.made.items() if digest in self._new}
+        return ready
 
     def get_ready(self, paths: Iterable[str]) -> None:
         """Begins the outlines of these files."""

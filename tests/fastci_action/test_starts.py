@@ -1,5 +1,8 @@
 """How often pytest starts, and that a fork of it decides as a new one would."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -151,3 +154,14 @@ def test_calibration_starts_nothing_for_tests_that_are_quicker_than_the_start(ch
     assert "at a reduced size" not in checkout.record(files).output
     checkout.write({"conftest.py": ""})
     assert "at a reduced size" in checkout.fastci("record").output
+
+
+def test_a_pytest_that_was_started_in_vain_imports_no_conftest_and_is_ended(checkout):
+    record(checkout, "from lib import one\ndef test_one(): assert one() == 1")
+    checkout.write({"lib.py": (checkout.root / "lib.py").read_text() + "\n# A comment.\n"})
+    starts, ended = starts_of_a_run(checkout)
+    assert (starts, ended.status) == (0, 0)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_there = (process / "cwd").samefile(checkout.root)
+            assert not is_there or process.name == str(os.getpid())

@@ -22,6 +22,7 @@ from _fastci.plugin.reduction import MARKER
 from _fastci.plugin.startup_effects import StartupEffects
 from _fastci.plugin.tracebacks import Tracebacks
 from _fastci.runtime import child_env, gc_tuning
+from _fastci.runtime.expectations import await_leave
 from _fastci.runtime.finalizers import has_finalizers
 from _fastci.trace import tracing
 from _fastci.trace.recorder import current as recorder
@@ -31,6 +32,7 @@ from _fastci.trace.recorder import current as recorder
 def pytest_load_initial_conftests(
     early_config: pytest.Config, args: list[str]
 ) -> Generator[None, Any, None]:
+    await_leave()
     if os.environ.get("FASTCI_LAUNCHER") == "parent":
         child_env.export("FASTCI_LAUNCHER", "ancestor")
         recorder.lead()

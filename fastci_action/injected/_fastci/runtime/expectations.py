@@ -15,6 +15,12 @@ def expects(what: str) -> bool:
     return content(f"{os.environ['FASTCI_LOGS']}/expects-{what}") is not None
 
 
+def await_leave() -> None:
+    """Before any conftest is imported. If no test turns out to be needed, it is ended here."""
+    while content(f"{os.environ['FASTCI_LOGS']}/held") is not None:
+        real.sleep(_POLL_SECONDS)
+
+
 def files_to_collect() -> list[str] | None:
     """Waits until the plan is made. None is for all."""
     while (text := content(f"{os.environ['FASTCI_LOGS']}/files.json")) is None:
