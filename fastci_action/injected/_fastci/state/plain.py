@@ -6,11 +6,12 @@ import gc
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from enum import Enum
-from itertools import chain
+from itertools import chain, filterfalse
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 from _fastci.state.snapshots import DEPTH, SCALARS, Observer, address, addresses_of
+from _fastci.state.versions import Versions, is_numbered
 
 _CHANGING = frozenset({dict, list, set, Counter, OrderedDict, defaultdict, CellType})
 _LASTING = (type, BuiltinFunctionType, ModuleType, Enum)
@@ -28,7 +29,6 @@ class PlainPart:
     ) -> None:
         self.values: list[Any] = []
         self._holders: list[Any] = list(namespaces)
-        self._tables: list[Any] = []
         self._kept: list[Any] = []  # so that no other object gets one of their addresses
         self._is_more_than_text = is_more_than_text
         others = set()
@@ -37,19 +37,23 @@ class PlainPart:
                 self._kept.append(value)
             elif observer.is_telling(value) and not self._take(value):
                 others.add(address(value))
-        slots = map(address, gc.get_referents(*namespaces))
-        self._places = [place for place, each in enumerate(slots) if each in others]
-        self._addresses = self._addresses_of(gc.get_referents(*self._holders))
+        slots = [(each, *item) for each in namespaces for item in list(each.items())]
+        self._owners = [each for each, _, value in slots if address(value) in others]
+        self._names = [name for _, name, value in slots if address(value) in others]
+        self._numbered = list(filter(is_numbered, self._holders))
+        self._holders = list(filterfalse(is_numbered, self._holders))
+        self._versions = Versions(self._numbered)
+        self._versions.may_have_changed()
+        self._in_numbered, self._in_others = map(_addresses_in, (self._numbered, self._holders))
 
     def others(self) -> list[Any] | None:
         """The remaining values, or None if the plain part has changed."""
-        parts = gc.get_referents(*self._holders)
-        is_same = self._addresses_of(parts) == self._addresses
-        return list(map(parts.__getitem__, self._places)) if is_same else None
-
-    def _addresses_of(self, parts: list[Any]) -> tuple[bytes, bytes]:
-        """The collector is not shown a table's keys if they are all strings."""
-        return addresses_of(parts), addresses_of(chain(*self._tables))
+        is_doubted = self._versions.may_have_changed()
+        if is_doubted and _addresses_in(self._numbered) != self._in_numbered:
+            return None
+        if self._holders and _addresses_in(self._holders) != self._in_others:
+            return None
+        return list(map(dict.get, self._owners, self._names))
 
     def _take(self, value: Any) -> bool:
         holders, kept, seen, level = list[Any](), list[Any](), set[int](), [value]
@@ -70,12 +74,17 @@ class PlainPart:
             if not containers:
                 self.values.append(value)
                 self._holders += holders
-                self._tables += (each for each in holders if type(each) is dict)
                 self._kept += (*kept, *chain(*(each for each in holders if type(each) is dict)))
                 return True
             holders += (each for each in containers if type(each) in _CHANGING)
             level = gc.get_referents(*containers)
         return False
+
+
+def _addresses_in(holders: list[Any]) -> tuple[bytes, bytes]:
+    """The collector is not shown a table's keys if they are all strings."""
+    tables = (each for each in holders if type(each) is dict)
+    return addresses_of(gc.get_referents(*holders)), addresses_of(chain(*tables))
 
 
 def _is_fixed(kind: type) -> bool:

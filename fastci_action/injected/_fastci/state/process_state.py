@@ -11,6 +11,7 @@ from typing import Any
 
 from _fastci.runtime.real_os import real
 from _fastci.state.snapshots import SCALARS, Node, is_mock, label_of
+from _fastci.state.versions import Versions
 
 # Reached through their parents, so no module of the project need hold them.
 PATCHED_OFTEN = (
@@ -39,13 +40,27 @@ def named(found: dict[bytes, bytes]) -> Node:
     )
 
 
+class _Modules:
+    def __init__(self) -> None:
+        self._table = sys.modules
+        self._versions, self._has_mock = Versions([self._table]), False
+
+    def has_mock(self) -> bool:
+        if self._versions.may_have_changed() or sys.modules is not self._table:
+            self._has_mock = any(map(is_mock, set(map(type, list(sys.modules.values())))))
+        return self._has_mock
+
+
+_modules = _Modules()
+
+
 def settings() -> Node:
     found = Node(
         {
             "sys.argv": label_of(tuple(vars(sys).get("argv", ()))),
             # Not their order: pytest puts a package's root first again, for its first test.
             "sys.path": tuple(sorted({str(e) for e in sys.path if "-packages" not in str(e)})),
-            "sys.modules": any(map(is_mock, set(map(type, list(sys.modules.values()))))),
+            "sys.modules": _modules.has_mock(),
             "the recursion limit": _recursion_limit(),
             "the working folder": None,
             "mock's patches": 0,

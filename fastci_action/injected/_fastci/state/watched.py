@@ -15,6 +15,7 @@ from _fastci.runtime.real_os import content, real
 from _fastci.state import process_state
 from _fastci.state.plain import PlainPart
 from _fastci.state.snapshots import Node, Observer, address, addresses_of, label_of
+from _fastci.state.versions import Versions
 
 Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a namespace
 
@@ -91,9 +92,12 @@ class Libraries:
     def __init__(self, own_modules: set[str]) -> None:
         self._own_modules, self._roots = own_modules, list[Root]()
         self._signatures, self._snapshots = list[bytes](), list[Node]()
+        self._all, self._versions = Versions(), list[Versions]()
 
     def changes(self) -> Iterator[tuple[Root, Node, Node]]:
-        for place, root in enumerate(self._roots):
+        for place, root in enumerate(self._roots) if self._all.may_have_changed() else ():
+            if not self._versions[place].may_have_changed():
+                continue
             if (now := _addresses_in(root[2])) != self._signatures[place]:
                 before, self._signatures[place] = self._snapshots[place], now
                 self._snapshots[place] = process_state.patches_in(root[2], self._own_modules)
@@ -101,6 +105,8 @@ class Libraries:
 
     def add(self, root: Root) -> None:
         self._roots.append(root)
+        self._all.add(root[2])
+        self._versions.append(Versions([root[2]]))
         self._signatures.append(_addresses_in(root[2]))
         self._snapshots.append(process_state.patches_in(root[2], self._own_modules))
 

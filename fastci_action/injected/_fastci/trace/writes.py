@@ -34,6 +34,8 @@ def start(recorder: Recorder) -> None:
                 wrote(arguments[0])
         elif event == "os.putenv":
             name = os.fsdecode(arguments[0])
+            if name == "PYTEST_CURRENT_TEST":  # three times in every test
+                return
             if _is_in_import_of_library(recorder, caller):
                 set_by_libraries.add(f"${name}")
             elif not recorder.is_for_coverage and not _is_restoring(caller):
