@@ -43,7 +43,7 @@ def measure_pace(
         return None
     ratio, startup = typical_ratio(pairs), min(trial.startup.seconds, traced.startup.seconds)
     if pool.shares_starts(options):  # as plain pytest's ranks do not
-        startup = max(startup, ratio * traced.startup.seconds)
+        startup = traced.startup.seconds
     plain = startup + total - in_short * (1 - ratio)
     return round(plain / (traced.startup.seconds + total), 3)
 
