@@ -20,7 +20,7 @@ from fastci_action.project.context import Project
 from fastci_action.shared_state.timeline import State
 from fastci_action.support.text import plural
 
-# For further failures, and again for earlier tests. The first failure's own file always runs.
+# For further failures, and again for earlier tests. Each function of the first one's file runs.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 _ALLOWANCE_SHARE = 0.1  # of the suite
 _NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
@@ -227,7 +227,10 @@ def _predecessors(
     recordings: Mapping[str, Recording],
     results: Mapping[str, Result],
 ) -> set[str]:
-    """Those of its file, the last to leave each piece of state, and then the nearest that fit."""
+    """Each function of its file, the last to leave each piece of state, then the nearest that fit.
+
+    Of a function's cases, the first and the last stand for the others.
+    """
     place = {case.id: number for number, case in enumerate(cases)}
     seconds = {
         case.id: known.seconds
@@ -237,7 +240,9 @@ def _predecessors(
         and not (case.id in results and results[case.id].outcome == "failed")
     }
     first = place[chosen[0]]
-    own = {case.id for case in cases[:first] if case.path == cases[first].path} & seconds.keys()
+    in_file = [c.id for c in cases[:first] if c.path == cases[first].path and c.id in seconds]
+    ends = ({test.partition("[")[0]: test for test in each} for each in (in_file, in_file[::-1]))
+    own = {test for each in ends for test in each.values()}
     leftovers = ((test, left) for test in seconds for left in recordings[test].leftovers)
     last = {State(left.path, left.name): test for test, left in leftovers}
     own.update(test for state, test in last.items() if not state.is_cache)

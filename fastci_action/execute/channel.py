@@ -48,6 +48,12 @@ class Exited(Struct, tag=True):
 _decoder = msgspec.json.Decoder(Willing | AsksForTests | AtBarrier | Forkable | Forked | Exited)
 
 
+class ForkOrder(Struct):
+    files: Sequence[str] | None  # to have collected; None for all
+    number: int  # another for each batch
+    is_traced: bool
+
+
 class Channel(ExitStack):
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -82,9 +88,9 @@ class Channel(ExitStack):
         self._tell_checkpoints({"files": files}, self.willing)
         return 0 < self.ranks_to_fork == sum(self.willing.values())
 
-    def fork(self, files: Sequence[str] | None, number: int) -> None:
+    def fork(self, order: ForkOrder) -> None:
         self.forks, self.statuses, self._at_barrier = {}, {}, {}
-        self._tell_checkpoints({"files": files, "number": number}, self.forks)
+        self._tell_checkpoints(msgspec.structs.asdict(order), self.forks)
 
     def wait_for(self, answers: Sized, seconds: float = _ANSWER_SECONDS) -> None:
         """Until each checkpoint has given one."""

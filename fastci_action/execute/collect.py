@@ -76,9 +76,11 @@ def collect(
 
 
 def _is_newly_broken(batch: Batch, options: RunOptions) -> bool:
-    """In files that collected on the base, and not for want of a real GPU."""
+    """In a conftest or in files that collected on the base, and not for want of a real GPU."""
     recorded = {each.case.path for each in options.recordings.values() if each.simulated}
     is_limited = any(map(needs_gpu.stops_collection, batch.broken.values()))
+    if batch.problem and not batch.cases and not batch.broken:
+        return bool(recorded) and not needs_gpu.stops_collection(batch.problem)
     return bool(batch.broken) and recorded.issuperset(batch.broken) and not is_limited
 
 

@@ -96,7 +96,7 @@ class WorkerPool(ExitStack):
             if not is_unfit or batch.was_interrupted:
                 return batch
         if options.may_fork and not request.waits and (worker := self._checkpoint(request, launch)):
-            worker.fork(request)
+            worker.fork(request, is_traced=launch.tracing.depth != "nothing")
             return worker.wait(options, self.progress)
         is_whole = request.sparing and request.sparing.is_whole
         worker = self._start(options, simulated, bool(request.tests and not is_whole))

@@ -3,14 +3,14 @@
 import json
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import cluster_model
 from fastci_action.execute import cleanup
-from fastci_action.execute.channel import Channel
+from fastci_action.execute.channel import Channel, ForkOrder
 from fastci_action.execute.options import Tracing
 from fastci_action.project.context import Project
 from fastci_action.project.environment import injected
@@ -80,12 +80,10 @@ class NewPytest(ExitStack):
 class ForkedPytest(ExitStack):
     """Closing it stops them, and leaves the checkpoint."""
 
-    def __init__(
-        self, channel: Channel, logs: Path, files: Sequence[str] | None, number: int
-    ) -> None:
+    def __init__(self, channel: Channel, logs: Path, order: ForkOrder) -> None:
         super().__init__()
         self._channel, self._ranks = channel, channel.ranks_to_fork
-        channel.fork(files, number)
+        channel.fork(order)
         for pid in channel.forks.values():
             self.enter_context(cleanup.watchdog(-pid, [logs.parent]))
         self.callback(cleanup.stop_strays, logs)

@@ -18,7 +18,7 @@ from fastci_action.evidence.joining import joined
 from fastci_action.execute import cleanup, events
 from fastci_action.execute.activity import Activity
 from fastci_action.execute.batch import Batch, Request
-from fastci_action.execute.channel import Channel
+from fastci_action.execute.channel import Channel, ForkOrder
 from fastci_action.execute.dumps import Dumps
 from fastci_action.execute.event_log import EventLog
 from fastci_action.execute.events import Finished
@@ -102,14 +102,14 @@ class Worker(ExitStack):
             (self._logs / "files.new").rename(self._logs / "files.json")
         self._channel.answer_with(None if request.waits else asdict(request))
 
-    def fork(self, request: Request) -> None:
+    def fork(self, request: Request, is_traced: bool) -> None:
         for file in (*self._logs.glob("*.jsonl"), *self._logs.glob("*.stack")):
             file.unlink()
         os.truncate(self._logs / "output", 0)
         self._begin()
         self.ask(request)
-        forked = ForkedPytest(self._channel, self._logs, request.files, next(_fork_numbers))
-        self._processes = self.enter_context(forked)
+        order = ForkOrder(request.files, next(_fork_numbers), is_traced)
+        self._processes = self.enter_context(ForkedPytest(self._channel, self._logs, order))
 
     def _begin(self) -> None:
         self._log, self._began = EventLog(self._logs), time.monotonic()

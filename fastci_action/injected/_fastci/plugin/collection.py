@@ -82,7 +82,7 @@ class Collection:
             effects.stop()
             is_of_use = not hasattr(config, "workerinput") and not expects("no-tests")
             if is_of_use and (asked := checkpoint.take(effects, self._can_collect_late)):
-                self._resume(session, items, asked["files"])
+                self._resume(session, items, asked)
         items += commands_of(session, context.launch["commands"])
         yield
         if context.watcher:
@@ -120,14 +120,17 @@ class Collection:
         return not any(acts_as_it_is_imported(each.path) for each in early)
 
     def _resume(
-        self, session: pytest.Session, items: list[pytest.Item], files: list[str] | None
+        self, session: pytest.Session, items: list[pytest.Item], order: dict[str, Any]
     ) -> None:
         """In a fork of the checkpoint, which may need files that the first batch did not."""
         recorder.lead()
         self._context.lead()
         for kind, details in self._logged:
             log(kind, **details)
-        self._want(files)
+        if not order["is_traced"]:
+            self._context.tracing = "nothing"
+            tracing.stop()
+        self._want(order["files"])
         waiting, self._passed_over = self._passed_over, []
         late = [item for file in waiting for item in _items_in(file, session)]
         if late:

@@ -95,8 +95,10 @@ def _wake() -> None:
 
 
 def stop() -> None:
+    global _tracer, _narrow
     if _tracer:
         _set_tracer(None)
+    _tracer = _narrow = None
 
 
 class paused:
