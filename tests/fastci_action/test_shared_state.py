@@ -520,3 +520,59 @@ def test_a_pool_of_ports_that_differ_in_every_run_brings_no_followers(checkout):
     checkout.record({"pool.py": pool, "lib.py": "def one():\n    return 1\n", "test_m.py": tests})
     checkout.edit("lib.py", "1", "2")
     assert [each["outcome"] for each in checkout.run().tests.values()] == ["passed", None]
+
+
+STYLES = """\
+    import functools
+    class Style:
+        def __init__(self, size):
+            self.size, self._hash, self._text = size, None, None
+        def __hash__(self):
+            self._hash = self._hash or hash(f"style {self.size}")
+            return self._hash
+        def text(self):
+            self._text = self._text or str(self.size)
+            return self._text
+    STYLES = [Style(size) for size in range(50)]
+    WIDTHS, SHOWN = {STYLES[0]: 0, STYLES[1]: 0, STYLES[2]: 0}, set()
+    @functools.lru_cache(maxsize=99)
+    def bigger(style): return Style(style.size + 1)
+    def show(*sizes):
+        SHOWN.add(Style(0))
+        for size in sizes: STYLES[size].text(), bigger(STYLES[size]).text()
+    """
+
+
+def record_styles(checkout, changed, later):
+    tests = f"""\
+        import pytest
+        from lib import value
+        from styles import *
+        @pytest.mark.parametrize("size", range(30))
+        def test_earlier(size): show(size)
+        def test_changed(): {changed}
+        def test_later(): {later}
+        """
+    files = {"lib.py": "def value(): return 1", "styles.py": STYLES, "test_m.py": tests}
+    checkout.record(files, "--no-reduce")
+    checkout.edit("lib.py", "1", "2")
+
+
+def test_what_shared_objects_work_out_on_first_use_brings_no_followers(checkout):
+    record_styles(checkout, "show(*range(30), value())", "show(3)")
+    ended = checkout.run()
+    assert (ended.status, ended.decided("run")) == (0, {"test_changed"})
+
+
+@pytest.mark.parametrize(
+    ("changed", "later"),
+    [
+        ("STYLES[40]._text = str(value())", "STYLES[40].text() == '1'"),
+        ("WIDTHS[STYLES[1]] = value() - 1", "WIDTHS[STYLES[1]] == 0"),
+        ("show(0); bigger(STYLES[0]).size = value() ** 9", "bigger(STYLES[0]).size == 1"),
+    ],
+    ids=["filled otherwise", "under an object", "in a cached object"],
+)
+def test_a_change_among_shared_objects_reaches_later_tests(checkout, changed, later):
+    record_styles(checkout, changed, f"assert {later}")
+    assert failed(checkout.run()) == failed_under_pytest() == {"test_later"}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from _fastci.state.snapshots import Attributes, Items, Node, TensorStamp
+from _fastci.state.snapshots import NUMBERED, Attributes, Items, Node, TensorStamp, Unnamed
 
 Keys = tuple[object, ...]  # the way from a name to a part of its value
 
@@ -39,6 +39,9 @@ def differences(keys: Keys, before: Any, after: Any, in_cache: bool) -> Iterator
     if is_one_value or not isinstance(before, Node) or type(before) is not type(after):
         if type(before) is type(after) is TensorStamp:
             yield Difference(keys, tuple(before), tuple(after), in_cache)
+        elif in_cache and after is not ABSENT and _fills_unnamed(keys, before):
+            if not any(map(_is_private, keys)):
+                yield Difference(keys, before, _public(after), in_cache)
         elif not (in_cache and after is ABSENT):
             yield Difference(keys, before, after, in_cache, _added(keys, before, after))
         return
@@ -51,9 +54,27 @@ def differences(keys: Keys, before: Any, after: Any, in_cache: bool) -> Iterator
             continue
         if type(after) is Items and old is ABSENT:
             yield Difference((*keys, key), old, new, in_cache, (keys, key - len(before), new))
+        elif type(key) is tuple and key[:1] == (NUMBERED,) and old is ABSENT:
+            yield Difference((*keys, key), old, new, in_cache, (keys, key[1] - len(before), new))
         else:
             is_cache = in_cache or (type(after) is Attributes and is_named_as_cache(key))
             yield from differences((*keys, key), old, new, is_cache)
+
+
+def _fills_unnamed(keys: Keys, before: Any) -> bool:
+    return (before is ABSENT or before is None) and bool(keys) and type(keys[0]) is Unnamed
+
+
+def _is_private(key: object) -> bool:
+    return type(key) is str and key.startswith("_")
+
+
+def _public(value: object) -> object:
+    """An object works out the rest on first use, so that depends on the tests before."""
+    if not isinstance(value, Node):
+        return value
+    is_object = type(value) is Attributes
+    return Node((k, _public(v)) for k, v in value.items() if not (is_object and _is_private(k)))
 
 
 def _added(keys: Keys, before: Any, after: Any) -> object:

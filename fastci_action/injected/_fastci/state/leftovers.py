@@ -36,13 +36,15 @@ Slot = tuple[str, str, int]  # as a `Leftover`'s path, name and slot
 Changes = dict[Slot, tuple[int, int, int]]  # its `before`, `after` and `step`
 
 _ROOTS_AT_ONCE = 48  # under one signature: fewer are quicker to look at when it changes
-_MOST_SLOTS = 16  # of one name
+# Of one name; more are summed up in one. Which parts a test fills depends on the tests before it.
+_MOST_CHANGED, _MOST_FILLED = 16, 128
 # A temporary path, a UUID or a time.
 _TEMPORARY = re.compile(
     r"/tmp/[^\s:'\"]*|[^\s:'\"]*/pytest-of-[^\s:'\"]*"
     r"|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f-]{20,}|\b20\d\d-?\d\d-?\d\d[-_T ]\d[\d:.-]+"
 )
 _OF_ONE_RUN = re.compile(r"(?<![a-z])(port|pid)s?(?![a-z])", re.IGNORECASE)
+_KEPT_HASH = re.compile(r"\b_+hash")  # as `__hash__` may keep, which depends on the process's seed
 _DAY = 86_400
 _SHORTEST_SECRET = 6
 _generators = Generators()
@@ -226,15 +228,19 @@ class Watcher:
         return found
 
     def _slots(self, path: str, name: str, changes: list[Difference]) -> Changes:
+        at_place: dict[int, set[tuple[int, int, int]]] = {}  # objects as keys share one
+        for each in changes:
+            part = f"{name} {each.keys[-1:]}"
+            old, new, step = (self._hash(v, part) for v in (each.before, each.after, each.step))
+            place = self._hash((self._rank, each.place), name="")
+            at_place.setdefault(place, set()).add((old, new, step))
         found = {
-            (path, name, self._hash((self._rank, each.place), name="")): (
-                self._hash(each.before, name=f"{name} {each.keys[-1:]}"),
-                self._hash(each.after, name=f"{name} {each.keys[-1:]}"),
-                self._hash(each.step, name=f"{name} {each.keys[-1:]}"),
-            )
-            for each in changes
+            (path, name, place ^ number): row
+            for place, alike in at_place.items()
+            for number, row in enumerate(sorted(alike))
         }
-        if len(found) <= _MOST_SLOTS:
+        changed = sum(bool(old or step) for old, _, step in found.values())
+        if changed <= _MOST_CHANGED and len(found) <= _MOST_FILLED:
             return found
         rows = ((old, new and new ^ slot[2], step) for slot, (old, new, step) in found.items())
         sides = (sorted(filter(None, side)) for side in zip(*rows, strict=True))
@@ -254,7 +260,7 @@ class Watcher:
         if isinstance(value, Node):
             parts = ((self._plain(key, ""), self._plain(each, key)) for key, each in value.items())
             return sorted(map(ascii, parts))
-        if _OF_ONE_RUN.search(str(name)):
+        if _OF_ONE_RUN.search(str(name)) or (type(value) is int and _KEPT_HASH.search(str(name))):
             return "<set>"
         if type(value) is TensorStamp:  # one that is new may be random
             return value.facts

@@ -25,6 +25,7 @@ from zlib import crc32
 
 DEPTH = 32
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+NUMBERED = "<number>"  # begins a key that is told apart by its place alone
 address = object.__hash__  # `id` would call every audit hook
 
 # Below this, an object shows under one name only: comparing every path to it could take for ever.
@@ -66,6 +67,13 @@ class Items(Node):
 
 class Attributes(Node):
     """Of an object that is no container."""
+
+
+class Unnamed(int):
+    """The address of a cache's key, if its label would be that of other keys too."""
+
+    def __repr__(self) -> str:
+        return "<object>"
 
 
 def addresses_of(objects: Iterable[object]) -> bytes:
@@ -213,12 +221,20 @@ def parts_of(value: Any) -> Node:
     if kind is dict and SCALARS.issuperset(map(type, copy := value.copy())):
         parts.update(copy)
     elif base is dict:
-        parts.update((label_of(key), item) for key, item in list(dict.items(value)))
+        parts.update(_labelled(list(dict.items(value))))
     elif base:
-        parts.update(dict.fromkeys(map(label_of, list(base.__iter__(value))), True))
+        parts.update(_labelled((each, True) for each in list(base.__iter__(value))))
     if kind not in _SIZED:
         parts.update(_attributes_of(value))
     return parts
+
+
+def _labelled(entries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[object, Any]]:
+    """Keys that their labels do not tell apart are numbered."""
+    numbers = count()
+    for key, value in entries:
+        label = label_of(key)
+        yield label if _is_named(key) else (NUMBERED, next(numbers), label), value
 
 
 def _attributes_of(value: Any) -> Iterator[tuple[str, Any]]:
@@ -242,10 +258,21 @@ def _cached_by(wrapper: Any) -> Node:
     """
     held = gc.get_referents(wrapper)
     table = _table_among(held, wrapper).copy()
+    entries: Iterable[tuple[Any, Any]] = table.items()
     if wrapper.cache_info().maxsize is not None:
         keys, recent = set(map(address, table)), list(pairwise(held[-_RECENT_REFERENTS:]))
-        table = {label_of(key): result for key, result in reversed(recent) if address(key) in keys}
-    return parts_of(table)
+        entries = [each for each in reversed(recent) if address(each[0]) in keys]
+    elif SCALARS.issuperset(map(type, table)):
+        return Node(table)
+    return Node((label_of(k) if _is_named(k) else Unnamed(address(k)), v) for k, v in entries)
+
+
+def _is_named(key: Any) -> bool:
+    kind = type(key)
+    if kind is tuple or kind.__name__ == "_HashedSeq":
+        return all(map(_is_named, key))
+    # A bare object parts the keywords from the other arguments.
+    return kind in SCALARS or kind is object or label_of(key) != f"<{kind.__name__}>"
 
 
 def _recent_parts(wrapper: Any) -> list[Any]:
