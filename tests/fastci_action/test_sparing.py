@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from fastci_action.confirm import retry
+
 LIB = """\
     def scale(number):
         return number * 1
@@ -156,3 +158,42 @@ def test_many_files_that_do_not_import_each_keep_the_line_and_the_message(checko
         (1, 1)
     ] * 5
     assert ["most recent call last" in each for each in errors] == [False] * 3 + [True] * 2
+
+
+def test_a_failure_is_confirmed_untraced_after_the_first_and_last_of_earlier_cases(
+    checkout, monkeypatch
+):
+    tests = """\
+        import sys, pytest, lib
+        @pytest.mark.parametrize("number", range(4))
+        def test_earlier(number):
+            open("../order", "a").write(str(number))
+        def test_it():
+            open("../order", "a").write("+" if sys.gettrace() else "-")
+            assert lib.scale(1) == 1
+        """
+    checkout.record({"lib.py": LIB, "test_m.py": tests}, "--no-reduce")
+    checkout.edit("lib.py", "* 1", "* 2")
+    checkout.write({"../order": ""})
+    monkeypatch.setattr(retry, "_MOST_SECONDS", 0)
+    assert checkout.run().tests["test_it"]["blame"] == "change"
+    assert (checkout.root.parent / "order").read_text()[1:] == "03-"
+
+
+@before_monitoring
+def test_a_cache_is_not_taken_for_a_caller_of_a_busy_operator(checkout):
+    library = """\
+        import functools
+        class Size:
+            def __len__(self): return 1
+        @functools.cache
+        def width(): return 8
+        """
+    tests = """\
+        from lib import Size, width
+        def test_busy(): assert all(len(Size()) for _ in range(5000)) and width()
+        def test_apart(): assert width() == 8
+        """
+    checkout.record({"lib.py": library, "test_m.py": tests}, "--no-reduce")
+    checkout.edit("lib.py", "return 1", "return 2")
+    assert checkout.run().decided("run") == {"test_busy"}

@@ -165,3 +165,10 @@ def test_a_pytest_that_was_started_in_vain_imports_no_conftest_and_is_ended(chec
         with suppress(OSError):
             is_there = (process / "cwd").samefile(checkout.root)
             assert not is_there or process.name == str(os.getpid())
+
+
+def test_a_conftest_that_no_longer_imports_takes_one_start(checkout):
+    record(checkout, "def test_one(): pass", "from lib import two")
+    checkout.edit("lib.py", "def two", "def three")
+    starts, ended = starts_of_a_run(checkout)
+    assert (starts, ended.status) == (1, 1)

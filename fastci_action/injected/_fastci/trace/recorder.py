@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 
 SESSION = ("session", "", 0)
 FILE = -1  # as in evidence/model.py
-# How many calls of a function, for each actor, are examined for their caller.
-CALLS_EXAMINED = 256
+# How many calls of a function, for each actor, are examined for their caller. A trace function is
+# told of every call anyway, whereas `sys.monitoring` can make the later ones free.
+CALLS_EXAMINED = 256 if hasattr(sys, "monitoring") else 65_536
 _SCRIPTS = ("__main__", "__mp_main__")
 
 current: Recorder

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from _fastci.trace.recorder import Recorder, Unit
 
+_CALLS_BETWEEN_CHECKS = 256  # of whether a function has any line left to see
+
 _tracer: Any = None
 _resting: Any = None  # the one that new threads and forks get, while this thread has none
 _narrow: Callable[[Mapping[str, Collection[int]] | None], bool] | None = None
@@ -248,16 +250,16 @@ def _trace(recorder: Recorder) -> None:
             return on_statement
         if unit.on_line is None:
             unit.on_line = line_tracer(unit)
-        if unit.calls < CALLS_EXAMINED and not recorder.is_for_coverage:
-            recorder.enter(unit, frame)
-            if snapshot := snapshots.pop(id(frame), None):
-                return clearing(snapshot, unit.on_line)
-        elif unit.exhausted is code and not _on_return:
-            return None
-        else:
+        if unit.calls >= CALLS_EXAMINED or recorder.is_for_coverage:
             unit.calls += 1
-            if not unit.calls % CALLS_EXAMINED and body_of(code) <= unit.lines:
-                unit.exhausted = code
+        else:
+            recorder.enter(unit, frame)
+            if snapshots and (snapshot := snapshots.pop(id(frame), None)):
+                return clearing(snapshot, unit.on_line)
+        if unit.exhausted is code and not _on_return:
+            return None
+        if not unit.calls % _CALLS_BETWEEN_CHECKS and body_of(code) <= unit.lines:
+            unit.exhausted = code
         return unit.on_line
 
     def tracer_of(lines: Mapping[str, Collection[int]]) -> Callable[..., object]:
