@@ -146,7 +146,7 @@ def carry_out(pool: WorkerPool, run: Run, shadow: bool = False) -> Report:
     counted = counting.result()
     run = _trace_strays(pool, run, counted)
     run = _execute_pruned(pool, run, counted)
-    run = _execute_followers(pool, run)
+    run = _execute_followers(pool, run, may_run_whole=not shadow)
     run, coverage = _hold_to_floor(pool, run, counted)
     if not (settings.prune or settings.reduce):  # as in a merge queue
         run = replace(run, escaped=escapes(pool, run.plan.possible, run.results, run.options))
@@ -219,7 +219,7 @@ def _execute_pruned(pool: WorkerPool, run: Run, counted: Mapping[str, Statements
     return confirm_without_gpus(pool, run)
 
 
-def _execute_followers(pool: WorkerPool, run: Run) -> Run:
+def _execute_followers(pool: WorkerPool, run: Run, may_run_whole: bool) -> Run:
     """The tests after one that now leaves other state than it did on the base."""
     if run.plan.is_whole and not _was_restarted_by_failure(run.results):
         return run
@@ -233,6 +233,11 @@ def _execute_followers(pool: WorkerPool, run: Run) -> Run:
         more := run.plan.sharing.follow_up(run.results, run.plan.reasons, run.plan.workloads)
     ):
         run = run.with_more(more).without_results(more)
+        plan = whole_if_quicker(run.plan, pool.project, run.options, more.keys())
+        if may_run_whole and plan.is_whole and not run.plan.is_whole:
+            run = replace(run, plan=plan).without_results(plan.to_run)
+            run = _execute(pool, run, "Running the whole suite", plan.to_run, spares=True)
+            return _execute_followers(pool, run, may_run_whole=False)
         run = _execute(pool, run, "Running the tests that share state with those", set(more))
         run = run.with_other_shards_failures()
     return run

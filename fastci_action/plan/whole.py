@@ -4,6 +4,7 @@ Tests that are left out, moved or spread over processes call for watching what e
 """
 
 import math
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from fastci_action.evidence.model import Case, Evidence
@@ -19,26 +20,39 @@ _QUICKER = Reason("unsure", "running the whole suite is quicker than watching wh
 _LEAST_SECONDS = 0.5  # to be worth giving up the order of risk
 
 
-def whole_if_quicker(plan: Plan, project: Project, options: RunOptions) -> Plan:
-    """Not for a run that may stop early, which needs its riskiest tests first."""
-    if plan.share or options.fail_fast or options.deadline < math.inf or not plan.to_run:
+def whole_if_quicker(
+    plan: Plan, project: Project, options: RunOptions, followers: Set[str] = frozenset()
+) -> Plan:
+    """Than the plan's tests, or than its `followers` once the others have run.
+
+    Not for a run that may stop early, which needs its riskiest tests first.
+    """
+    pending = followers or plan.to_run
+    if plan.share or options.fail_fast or options.deadline < math.inf or not pending:
         return plan
     known = plan.recordings
     tests = plan.to_run.union(
         case.id for case in plan.cases if case.id in known and known[case.id].outcome != "needs-gpu"
     )
     if evidence := plan.evidence:
-        watching = sum(known[test].watch_seconds for test in plan.to_run & known.keys())
-        if watching < _LEAST_SECONDS + _seconds_saved(plan, tests, evidence, project, options):
+        watching = sum(known[test].watch_seconds for test in pending & known.keys())
+        tracing = sum(plan.seconds(followers).values()) * (1 - (evidence.snapshot.pace or 1))
+        saved = _seconds_saved(plan, plan.seconds(pending), tests, evidence, project, options)
+        if watching + tracing < _LEAST_SECONDS + saved:
             return plan
     return replace(plan.with_more(dict.fromkeys(tests, _QUICKER)), is_whole=True)
 
 
 def _seconds_saved(
-    plan: Plan, tests: set[str], evidence: Evidence, project: Project, options: RunOptions
+    plan: Plan,
+    planned: Mapping[str, float],
+    tests: set[str],
+    evidence: Evidence,
+    project: Project,
+    options: RunOptions,
 ) -> float:
-    """By the plan as it is, over running all these tests."""
-    snapshot, planned = evidence.snapshot, plan.seconds(plan.to_run)
+    """By running only the `planned` of these tests."""
+    snapshot = evidence.snapshot
     cases = [case for case in plan.cases if case.id in tests]
     selected = [case for case in cases if case.id in planned]
     left_out = sum(plan.at_full_size(tests).seconds(tests).values()) - sum(planned.values())

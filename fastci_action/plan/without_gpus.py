@@ -46,9 +46,11 @@ def to_repeat(
             use.actor for path in paths for use in evidence.uses[path] if use.how == "ran-on-cpu"
         }
 
+    is_about_devices = cache(names_devices)  # a table may have thousands of entries
+
     def differs(test: str, recording: Recording, reason: Reason) -> bool:
         edit = reason.cause.edit if reason.cause else None
-        if edit and names_devices(edit):
+        if edit and is_about_devices(edit):
             return True
         has_sides = edit and any(each.has_sides for each in edit.new_statements)
         if not reason.cause or not edit or reason.kind != "runs" or has_sides:

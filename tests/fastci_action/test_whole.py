@@ -66,3 +66,18 @@ def test_a_slow_test_is_worth_leaving_out(checkout):
     checkout.record({"lib.py": LIB, "test_a.py": WRITER, "test_b.py": slow}, "--no-reduce")
     checkout.edit("lib.py", "list(FLAGS)", "[*FLAGS]")
     assert checkout.run().decided("unaffected") == {"test_slow"}
+
+
+def test_the_whole_suite_runs_in_place_of_many_followers(checkout, monkeypatch):
+    # As if the plan's one test were quick to watch, and those that follow it slow.
+    monkeypatch.setattr(whole, "_seconds_saved", lambda _, planned, *__: 9 - 6 * len(planned))
+    files = {"test_a.py": WRITER, "test_b.py": "def test_apart(): pass"}
+    reader = "import lib\ndef test_reads(): assert len(lib.FLAGS) < 2"
+    checkout.record({"lib.py": LIB, **files, "test_c.py": reader}, "--no-reduce")
+    checkout.edit("lib.py", "list(FLAGS)", "[FLAGS][0]")
+    ended = checkout.run()
+    assert ended.status == 0
+    assert "quicker" in ended.tests["test_apart"]["reason"]
+    checkout.edit("lib.py", "[FLAGS][0]", "FLAGS.append(0) or FLAGS")
+    ended = checkout.run()
+    assert (ended.status, ended.tests["test_reads"]["blame"]) == (1, "change")
