@@ -18,6 +18,7 @@ from fastci_action.select import Reason
 
 _QUICKER = Reason("unsure", "running the whole suite is quicker than watching what its tests share")
 _LEAST_SECONDS = 0.5  # to be worth giving up the order of risk
+_TRACING_SECONDS = 1.0  # after which the plan's own tests are spared it
 
 
 def whole_if_quicker(
@@ -36,8 +37,11 @@ def whole_if_quicker(
     )
     if evidence := plan.evidence:
         watching = sum(known[test].watch_seconds for test in pending & known.keys())
-        tracing = sum(plan.seconds(followers).values()) * (1 - (evidence.snapshot.pace or 1))
-        saved = _seconds_saved(plan, plan.seconds(pending), tests, evidence, project, options)
+        planned = plan.seconds(pending)
+        tracing = sum(planned.values()) * max(1 - (evidence.snapshot.pace or 1), 0)
+        if not followers:  # tracing alone is no reason to give up the plan
+            tracing = min(tracing, _TRACING_SECONDS, watching)
+        saved = _seconds_saved(plan, planned, tests, evidence, project, options)
         if watching + tracing < _LEAST_SECONDS + saved:
             return plan
     return replace(plan.with_more(dict.fromkeys(tests, _QUICKER)), is_whole=True)
