@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 from zlib import crc32
 
-from _fastci.state.snapshots import SCALARS, label_of
+from _fastci.state.parts import SCALARS, label_of
 from _fastci.trace.contexts import disguised
 
 _DEPTH = 3

@@ -14,14 +14,8 @@ from types import FrameType
 from typing import Any
 from zlib import crc32
 
-from _fastci.state.snapshots import (
-    class_in,
-    ends_of,
-    has_parts,
-    is_on_real_gpu,
-    parts_of,
-    tensor_class,
-)
+from _fastci.state.parts import class_in, has_parts, parts_of
+from _fastci.state.stamps import ends_of, is_on_real_gpu, tensor_class
 from _fastci.trace.recorder import Recorder, Unit
 
 _SUSPENDS = 0x20 | 0x80 | 0x200  # code flags: a generator or a coroutine

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from _fastci.state.snapshots import NUMBERED, Attributes, Items, Node, TensorStamp, Unnamed
+from _fastci.state.parts import NUMBERED, Attributes, Items, Node, Unnamed
+from _fastci.state.stamps import TensorStamp
 
 Keys = tuple[object, ...]  # the way from a name to a part of its value
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from _fastci.runtime.import_hooks import after_import
-from _fastci.state.snapshots import label_of
+from _fastci.state.parts import label_of
 
 _WORDS = 624  # in a Mersenne Twister's state: its position tells the draws only modulo this
 _TORCH_POSITION = slice(16, 24)  # in the bytes of its CPU generator's state

@@ -20,14 +20,9 @@ from _fastci.secrets.credentials import is_named_as_secret
 from _fastci.state import process_state
 from _fastci.state.differences import ABSENT, Difference, differences, is_named_as_cache
 from _fastci.state.generators import Generators
-from _fastci.state.snapshots import (
-    Items,
-    Node,
-    Observer,
-    TensorStamp,
-    address,
-    class_in,
-)
+from _fastci.state.parts import Items, Node, address, class_in
+from _fastci.state.snapshots import Observer
+from _fastci.state.stamps import TensorStamp
 from _fastci.state.watched import Libraries, Root, Watched
 from _fastci.trace import tracing, writes
 from _fastci.trace.recorder import Recorder

@@ -10,7 +10,8 @@ from itertools import chain, filterfalse
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
-from _fastci.state.snapshots import DEPTH, SCALARS, Observer, address, addresses_of
+from _fastci.state.parts import SCALARS, address, addresses_of
+from _fastci.state.snapshots import DEPTH, Observer
 from _fastci.state.versions import Versions, is_numbered
 
 _CHANGING = frozenset({dict, list, set, Counter, OrderedDict, defaultdict, CellType})

@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from _fastci.runtime.real_os import real
-from _fastci.state.snapshots import SCALARS, Node, is_mock, label_of
+from _fastci.state.parts import SCALARS, Node, is_mock, label_of
 from _fastci.state.versions import Versions
 
 # Reached through their parents, so no module of the project need hold them.

@@ -13,8 +13,9 @@ from zlib import crc32
 
 from _fastci.runtime.real_os import content, real
 from _fastci.state import process_state
+from _fastci.state.parts import Node, address, addresses_of, label_of
 from _fastci.state.plain import PlainPart
-from _fastci.state.snapshots import Node, Observer, address, addresses_of, label_of
+from _fastci.state.snapshots import Observer
 from _fastci.state.versions import Versions
 
 Root = tuple[str, str, dict[Any, Any]]  # a path, the start of its names, and a namespace
