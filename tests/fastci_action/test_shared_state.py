@@ -576,3 +576,19 @@ def test_what_shared_objects_work_out_on_first_use_brings_no_followers(checkout)
 def test_a_change_among_shared_objects_reaches_later_tests(checkout, changed, later):
     record_styles(checkout, changed, f"assert {later}")
     assert failed(checkout.run()) == failed_under_pytest() == {"test_later"}
+
+
+def test_a_deep_value_with_shared_parts_is_compared(checkout):
+    tests = """\
+        from lib import value
+        KEPT = {}
+        def test_keeps():
+            deep, steps = {"leaf": "'" * value()}, [{}]
+            for _ in range(25): deep = {"inner": deep}
+            for _ in range(60): steps.append({"left": steps[-1], "right": steps[-1]})
+            KEPT["all"] = [deep, steps]
+        def test_later(): assert "''" not in str(KEPT["all"][0])
+        """
+    checkout.record({"lib.py": "def value(): return 1", "test_m.py": tests}, "--no-reduce")
+    checkout.edit("lib.py", "1", "2")
+    assert failed(checkout.run()) == {"test_later"}

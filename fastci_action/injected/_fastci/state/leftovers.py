@@ -253,8 +253,7 @@ class Watcher:
         if type(value) is Items and _OF_ONE_RUN.search(str(name)):  # a pool that tests take from
             return "<set>"
         if isinstance(value, Node):
-            parts = ((self._plain(key, ""), self._plain(each, key)) for key, each in value.items())
-            return sorted(map(ascii, parts))
+            return self._digest(value)
         if _OF_ONE_RUN.search(str(name)) or (type(value) is int and _KEPT_HASH.search(str(name))):
             return "<set>"
         if type(value) is TensorStamp:  # one that is new may be random
@@ -273,6 +272,13 @@ class Watcher:
         text = _TEMPORARY.sub("<temporary>", text)
         is_label = text.startswith(("<", "torch.")) or len(text) < _SHORTEST_SECRET
         return text if is_label else crc32(text.encode()) & 0xFFF
+
+    def _digest(self, node: Node) -> int:
+        """Written out, a value would double with each level, and with each way to a shared part."""
+        if node.digest is None:
+            parts = ((self._plain(key, ""), self._plain(each, key)) for key, each in node.items())
+            node.digest = crc32("".join(sorted(map(ascii, parts))).encode())
+        return node.digest
 
     def _watch_new_modules(self) -> set[str]:
         """Returns those that were imported for a second time."""

@@ -42,6 +42,8 @@ _OPAQUE = (
 class Node(dict[Any, Any]):
     """What an object holds, by key, position or attribute."""
 
+    digest: int | None = None
+
 
 class Items(Node):
     """Of a sequence."""
