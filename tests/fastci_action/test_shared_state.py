@@ -592,3 +592,21 @@ def test_a_deep_value_with_shared_parts_is_compared(checkout):
     checkout.record({"lib.py": "def value(): return 1", "test_m.py": tests}, "--no-reduce")
     checkout.edit("lib.py", "1", "2")
     assert failed(checkout.run()) == {"test_later"}
+
+
+def test_a_cached_value_with_shared_parts_is_compared_under_an_object(checkout):
+    tests = """\
+        import functools
+        from lib import value
+        KEY = frozenset()
+        @functools.cache
+        def steps_of(key):
+            steps = [{}]
+            for _ in range(60): steps.append({"left": steps[-1], "right": steps[-1]})
+            return steps
+        def test_keeps(): steps_of(KEY)[0]["leaf"] = value()
+        def test_later(): assert dict(steps_of(KEY)[0]) == {"leaf": 1}
+        """
+    checkout.record({"lib.py": "def value(): return 1", "test_m.py": tests}, "--no-reduce")
+    checkout.edit("lib.py", "1", "2")
+    assert checkout.run().tests["test_later"]["outcome"] == "failed"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from _fastci.state.parts import NUMBERED, Attributes, Items, Node, Unnamed
+from _fastci.state.parts import NUMBERED, Attributes, Items, Node, Unnamed, address
 from _fastci.state.stamps import TensorStamp
 
 Keys = tuple[object, ...]  # the way from a name to a part of its value
@@ -42,7 +42,7 @@ def differences(keys: Keys, before: Any, after: Any, in_cache: bool) -> Iterator
             yield Difference(keys, tuple(before), tuple(after), in_cache)
         elif in_cache and after is not ABSENT and _fills_unnamed(keys, before):
             if not any(map(_is_private, keys)):
-                yield Difference(keys, before, _public(after), in_cache)
+                yield Difference(keys, before, _public(after, {}), in_cache)
         elif not (in_cache and after is ABSENT):
             yield Difference(keys, before, after, in_cache, _added(keys, before, after))
         return
@@ -70,12 +70,15 @@ def _is_private(key: object) -> bool:
     return type(key) is str and key.startswith("_")
 
 
-def _public(value: object) -> object:
+def _public(value: object, copies: dict[int, Node]) -> object:
     """An object works out the rest on first use, so that depends on the tests before."""
     if not isinstance(value, Node):
         return value
-    is_object = type(value) is Attributes
-    return Node((k, _public(v)) for k, v in value.items() if not (is_object and _is_private(k)))
+    if address(value) not in copies:  # many ways may lead to one part
+        is_object = type(value) is Attributes
+        kept = ((k, v) for k, v in value.items() if not (is_object and _is_private(k)))
+        copies[address(value)] = Node((k, _public(v, copies)) for k, v in kept)
+    return copies[address(value)]
 
 
 def _added(keys: Keys, before: Any, after: Any) -> object:
